@@ -1,4 +1,4 @@
-export { type CacheGuardAsyncOptions, CacheGuardModule } from './cache-guard.module.js';
+export { type CacheGuardAsyncOptions, CacheGuardModule } from './nest/cache-guard.module.js';
 export type { CacheType, TypeCodec } from './envelope/cache-type.interface.js';
 export type { Envelope } from './envelope/envelope.js';
 export { EnvelopeSerializer } from './envelope/envelope.serializer.js';
@@ -11,9 +11,9 @@ export {
   LockLostError,
   LockTimeoutError,
 } from './errors.js';
-export { CacheGuardService } from './guard/cache-guard.service.js';
-export { HotCache, HotCacheEvict } from './interception/decorators.js';
-export { HotCacheInterceptor } from './interception/hot-cache.interceptor.js';
+export { CacheGuardService } from './nest/cache-guard.service.js';
+export { HotCache, HotCacheEvict } from './nest/decorators.js';
+export { HotCacheInterceptor } from './nest/hot-cache.interceptor.js';
 export type { Lock, LockOptions } from './lock/lock.interface.js';
 export { RedisLockService } from './lock/redis-lock.service.js';
 export type {
@@ -22,14 +22,11 @@ export type {
   HotCacheEvictOptions,
   HotCacheOptions,
   ScopeOptions,
-} from './policy/cache-policy.interface.js';
+} from './options/cache-policy.interface.js';
 export type {
   CacheGuardOptions,
   CacheGuardOptionsFactory,
-} from './policy/module-options.interface.js';
+} from './options/module-options.interface.js';
 export type { CacheEvent } from './telemetry/cache-event.interface.js';
-export {
-  type CacheGuardHealth,
-  CacheGuardHealthIndicator,
-} from './telemetry/cache-guard.health.js';
+export { type CacheGuardHealth, CacheGuardHealthIndicator } from './nest/cache-guard.health.js';
 export type { CacheStats, MethodStats } from './telemetry/cache-stats.interface.js';

@@ -1,5 +1,5 @@
 import { Injectable } from '@nestjs/common';
-import { Settings } from '../policy/settings.js';
+import { Settings } from '../options/settings.js';
 import { randomId } from '../runtime/random.js';
 import type { Moment } from '../runtime/sequence.js';
 import { type Cancel, Timers } from '../runtime/timers.js';

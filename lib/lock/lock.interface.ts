@@ -1,4 +1,4 @@
-import type { Duration } from '../policy/cache-policy.interface.js';
+import type { Duration } from '../options/cache-policy.interface.js';
 
 /** How a lock is taken and held. */
 export interface LockOptions {

@@ -1,8 +1,8 @@
 import { Injectable } from '@nestjs/common';
 import { performance } from 'node:perf_hooks';
 import { CacheUnavailableError, LockTimeoutError } from '../errors.js';
-import * as parse from '../policy/parsers.js';
-import { leaseDuration, Settings } from '../policy/settings.js';
+import * as parse from '../options/parsers.js';
+import { leaseDuration, Settings } from '../options/settings.js';
 import { CallContext } from '../runtime/call-context.js';
 import { isObject } from '../runtime/objects.js';
 import { randomId } from '../runtime/random.js';

@@ -1,4 +1,4 @@
-import type { Settings } from '../policy/settings.js';
+import type { Settings } from '../options/settings.js';
 import { InProcessStore } from './in-process/in-process.store.js';
 import { IN_PROCESS, type RedisSource } from './redis/redis-source.js';
 import { RedisStore } from './redis/redis.store.js';

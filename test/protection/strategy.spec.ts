@@ -1,8 +1,8 @@
 import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import type { CachePolicy, Envelope } from 'nestjs-cache-guard';
-import { isDueForRefresh, judge, renewalLimit } from '../../lib/guard/strategy.js';
-import { completePolicy, policyWith } from '../../lib/policy/policy.js';
+import { isDueForRefresh, judge, renewalLimit } from '../../lib/core/strategy.js';
+import { completePolicy, policyWith } from '../../lib/options/policy.js';
 
 function policy(given: CachePolicy) {
   const own = policyWith({})({ ttl: 10_000, ...given }, { owner: 'test', option: '' });

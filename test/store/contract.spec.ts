@@ -1,6 +1,6 @@
 import { beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
 import { formatEnvelope, parseEnvelope } from '../../lib/envelope/envelope-format.js';
-import { Settings } from '../../lib/policy/settings.js';
+import { Settings } from '../../lib/options/settings.js';
 import { randomId } from '../../lib/runtime/random.js';
 import { createStore } from '../../lib/store/create-store.js';
 import type { LockRef, Notice, Store } from '../../lib/store/store.interface.js';

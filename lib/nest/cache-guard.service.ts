@@ -1,21 +1,21 @@
 import { Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import { CacheConfigError } from '../errors.js';
-import { Methods } from '../interception/methods.js';
-import type { NoInfer } from '../interception/no-infer.js';
-import type { CachePolicy, ScopeOptions } from '../policy/cache-policy.interface.js';
-import * as parse from '../policy/parsers.js';
-import { completePolicy, type PartialPolicy, policyWith } from '../policy/policy.js';
-import { Settings } from '../policy/settings.js';
+import { Methods } from './methods.js';
+import type { NoInfer } from './no-infer.js';
+import type { CachePolicy, ScopeOptions } from '../options/cache-policy.interface.js';
+import * as parse from '../options/parsers.js';
+import { completePolicy, type PartialPolicy, policyWith } from '../options/policy.js';
+import { Settings } from '../options/settings.js';
 import { Sequence } from '../runtime/sequence.js';
 import type { CacheEvent } from '../telemetry/cache-event.interface.js';
 import type { CacheStats } from '../telemetry/cache-stats.interface.js';
 import { Telemetry } from '../telemetry/telemetry.js';
-import { Call, type Target } from './call.js';
-import { Invalidator } from './invalidator.js';
-import { ReadPath } from './read/read-path.js';
-import { Loader } from './rebuild/loader.js';
-import { findScope, requireScope, type Scope, scopeName } from './scopes.js';
+import { Call, type Target } from '../core/call.js';
+import { Invalidator } from '../core/invalidator.js';
+import { ReadPath } from '../core/read/read-path.js';
+import { Loader } from '../core/rebuild/loader.js';
+import { findScope, requireScope, type Scope, scopeName } from '../core/scopes.js';
 
 type KeyPolicy<T> = CachePolicy<[key: string], T> & ScopeOptions;
 

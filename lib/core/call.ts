@@ -1,5 +1,5 @@
-import { type Dynamic, evaluate } from '../policy/parsers.js';
-import type { Policy } from '../policy/policy.js';
+import { type Dynamic, evaluate } from '../options/parsers.js';
+import type { Policy } from '../options/policy.js';
 import type { Moment } from '../runtime/sequence.js';
 import { storeName } from '../store/store-name.js';
 import type { Meter } from '../telemetry/meter.js';

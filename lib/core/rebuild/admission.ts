@@ -3,7 +3,7 @@ import { CacheWaitTimeoutError } from '../../errors.js';
 import type { Lease } from '../../lock/lease.js';
 import { LoadSlots, type Slot } from '../../lock/load-slots.js';
 import { type EntryClaim, RedisLockService } from '../../lock/redis-lock.service.js';
-import { Settings } from '../../policy/settings.js';
+import { Settings } from '../../options/settings.js';
 import { PAUSE, Store } from '../../store/store.interface.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
 import type { Call } from '../call.js';

@@ -2,7 +2,7 @@ import { Injectable } from '@nestjs/common';
 import { performance } from 'node:perf_hooks';
 import { CacheConfigError } from '../../errors.js';
 import type { Slot } from '../../lock/load-slots.js';
-import { Settings } from '../../policy/settings.js';
+import { Settings } from '../../options/settings.js';
 import { Sequence } from '../../runtime/sequence.js';
 import { type Ending, PAUSE } from '../../store/store.interface.js';
 import { Telemetry } from '../../telemetry/telemetry.js';

@@ -1,7 +1,7 @@
 import { AsyncResource } from 'node:async_hooks';
 import { performance } from 'node:perf_hooks';
 import type { SharedValue } from '../../envelope/shared-value.js';
-import type { Policy } from '../../policy/policy.js';
+import type { Policy } from '../../options/policy.js';
 import { isObject } from '../../runtime/objects.js';
 import type { Subject } from '../../telemetry/meter.js';
 import type { Telemetry } from '../../telemetry/telemetry.js';

@@ -1,5 +1,5 @@
 import type { Envelope } from '../envelope/envelope.js';
-import type { Policy } from '../policy/policy.js';
+import type { Policy } from '../options/policy.js';
 
 // Every decision about time, as pure functions of an envelope, a policy and the fleet's clock.
 

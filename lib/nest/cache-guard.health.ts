@@ -1,7 +1,7 @@
 import { Injectable } from '@nestjs/common';
-import { Settings } from '../policy/settings.js';
+import { Settings } from '../options/settings.js';
 import { Store } from '../store/store.interface.js';
-import { Telemetry } from './telemetry.js';
+import { Telemetry } from '../telemetry/telemetry.js';
 
 /** One indicator's part of a `@nestjs/terminus` report. */
 export type CacheGuardHealth<Key extends string = string> = Record<

@@ -1,10 +1,11 @@
 import type { Type } from '@nestjs/common';
 import { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
 import { isObject } from '../runtime/objects.js';
-import { type RedisSource, redisSource } from '../store/redis/redis-source.js';
+import type { RedisSource } from '../store/redis/redis-source.js';
 import * as parse from './parsers.js';
 import type { Parser } from './parsers.js';
 import { type PartialPolicy, policyWith, unitWarning } from './policy.js';
+import { redisSource } from './redis-source.js';
 
 const OWNER = 'CacheGuardModule';
 

@@ -2,7 +2,7 @@ import { Injectable, NotFoundException } from '@nestjs/common';
 import { formatEnvelope } from '../../envelope/envelope-format.js';
 import type { Envelope, EnvelopeKind, TagTokens } from '../../envelope/envelope.js';
 import { EnvelopeSerializer } from '../../envelope/envelope.serializer.js';
-import { evaluate } from '../../policy/parsers.js';
+import { evaluate } from '../../options/parsers.js';
 import { isObject, prototypeOf } from '../../runtime/objects.js';
 import { jittered, randomId } from '../../runtime/random.js';
 import { Store, type Write } from '../../store/store.interface.js';

@@ -1,5 +1,5 @@
 import { Injectable } from '@nestjs/common';
-import { Settings } from '../policy/settings.js';
+import { Settings } from '../options/settings.js';
 import { storeName } from '../store/store-name.js';
 import { Store, type Write } from '../store/store.interface.js';
 import { Telemetry } from '../telemetry/telemetry.js';

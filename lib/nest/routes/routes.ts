@@ -1,14 +1,14 @@
 import { type CallHandler, type ExecutionContext, Injectable } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
 import { defer, lastValueFrom, type Observable } from 'rxjs';
-import { CacheGuardService } from '../guard/cache-guard.service.js';
-import type { Call, Target } from '../guard/call.js';
-import { evaluate } from '../policy/parsers.js';
-import { completePolicy, type Policy } from '../policy/policy.js';
-import { Settings } from '../policy/settings.js';
-import { isObject } from '../runtime/objects.js';
-import { Store } from '../store/store.interface.js';
-import { Telemetry } from '../telemetry/telemetry.js';
+import { CacheGuardService } from '../cache-guard.service.js';
+import type { Call, Target } from '../../core/call.js';
+import { evaluate } from '../../options/parsers.js';
+import { completePolicy, type Policy } from '../../options/policy.js';
+import { Settings } from '../../options/settings.js';
+import { isObject } from '../../runtime/objects.js';
+import { Store } from '../../store/store.interface.js';
+import { Telemetry } from '../../telemetry/telemetry.js';
 import { cacheStatus } from './cache-status.js';
 import { type Route, routesOf } from './route.js';
 

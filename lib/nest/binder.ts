@@ -6,8 +6,8 @@ import { type Bound, declarationsOf, INTERCEPTOR } from './declaration.js';
 import { Evictions } from './evictions.js';
 import { HotCacheInterceptor } from './hot-cache.interceptor.js';
 import { Methods } from './methods.js';
-import { routesOf } from './route.js';
-import { Routes } from './routes.js';
+import { routesOf } from './routes/route.js';
+import { Routes } from './routes/routes.js';
 
 type Module = ReturnType<ModulesContainer['get']> & {};
 type Provider = ReturnType<Module['providers']['get']> & {};

@@ -1,8 +1,8 @@
 import { Injectable } from '@nestjs/common';
-import { Invalidator } from '../guard/invalidator.js';
-import { findScope, requireScope, type Scope } from '../guard/scopes.js';
-import * as parse from '../policy/parsers.js';
-import { Settings } from '../policy/settings.js';
+import { Invalidator } from '../core/invalidator.js';
+import { findScope, requireScope, type Scope } from '../core/scopes.js';
+import * as parse from '../options/parsers.js';
+import { Settings } from '../options/settings.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { type Declaration, labelOf } from './declaration.js';
 import { runOriginal } from './methods.js';

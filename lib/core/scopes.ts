@@ -1,6 +1,6 @@
 import { CacheConfigError } from '../errors.js';
-import * as parse from '../policy/parsers.js';
-import type { Settings } from '../policy/settings.js';
+import * as parse from '../options/parsers.js';
+import type { Settings } from '../options/settings.js';
 
 /** `null` is the shared scope. */
 export type Scope = string | null;

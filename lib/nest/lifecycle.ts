@@ -1,13 +1,13 @@
 import { Injectable, type OnApplicationShutdown, type OnModuleInit } from '@nestjs/common';
-import { Flights } from './guard/rebuild/flights.js';
-import { Binder } from './interception/binder.js';
-import { LoadSlots } from './lock/load-slots.js';
-import { RedisLockService } from './lock/redis-lock.service.js';
-import { Settings } from './policy/settings.js';
-import { Timers } from './runtime/timers.js';
-import { Store } from './store/store.interface.js';
-import { OpenTelemetry } from './telemetry/open-telemetry.js';
-import { Telemetry } from './telemetry/telemetry.js';
+import { Flights } from '../core/rebuild/flights.js';
+import { Binder } from './binder.js';
+import { LoadSlots } from '../lock/load-slots.js';
+import { RedisLockService } from '../lock/redis-lock.service.js';
+import { Settings } from '../options/settings.js';
+import { Timers } from '../runtime/timers.js';
+import { Store } from '../store/store.interface.js';
+import { OpenTelemetry } from '../telemetry/open-telemetry.js';
+import { Telemetry } from '../telemetry/telemetry.js';
 
 /** The order in which the parts start and stop. */
 @Injectable()

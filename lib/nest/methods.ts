@@ -1,11 +1,11 @@
 import { Injectable } from '@nestjs/common';
 import { isObservable, lastValueFrom } from 'rxjs';
 import { CacheConfigError } from '../errors.js';
-import type { Target } from '../guard/call.js';
-import { Shortcuts } from '../guard/read/shortcuts.js';
-import * as parse from '../policy/parsers.js';
-import { completePolicy, policyWith, unitWarning } from '../policy/policy.js';
-import { Settings } from '../policy/settings.js';
+import type { Target } from '../core/call.js';
+import { Shortcuts } from '../core/read/shortcuts.js';
+import * as parse from '../options/parsers.js';
+import { completePolicy, policyWith, unitWarning } from '../options/policy.js';
+import { Settings } from '../options/settings.js';
 import { isObject, prototypeOf } from '../runtime/objects.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { type Declaration, declarationsOf, labelOf } from './declaration.js';

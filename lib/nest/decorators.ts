@@ -1,6 +1,6 @@
 /* eslint-disable @typescript-eslint/no-explicit-any -- with no method in sight, all options fit */
 import type { Observable } from 'rxjs';
-import type { HotCacheEvictOptions, HotCacheOptions } from '../policy/cache-policy.interface.js';
+import type { HotCacheEvictOptions, HotCacheOptions } from '../options/cache-policy.interface.js';
 import { declare } from './declaration.js';
 import type { NoInfer } from './no-infer.js';
 

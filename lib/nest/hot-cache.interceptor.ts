@@ -1,12 +1,12 @@
 import { Injectable } from '@nestjs/common';
 import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
 import type { Observable } from 'rxjs';
-import { CacheGuardService } from '../guard/cache-guard.service.js';
+import { CacheGuardService } from './cache-guard.service.js';
 import { prototypeOf } from '../runtime/objects.js';
 import type { Declaration } from './declaration.js';
 import { Evictions } from './evictions.js';
 import { Methods } from './methods.js';
-import { Routes } from './routes.js';
+import { Routes } from './routes/routes.js';
 
 /**
  * Enforces `@HotCache` and `@HotCacheEvict`, which reach it by themselves.

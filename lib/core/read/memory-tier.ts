@@ -3,7 +3,7 @@ import { LRUCache } from 'lru-cache';
 import { performance } from 'node:perf_hooks';
 import type { TagTokens } from '../../envelope/envelope.js';
 import type { SharedValue } from '../../envelope/shared-value.js';
-import { Settings } from '../../policy/settings.js';
+import { Settings } from '../../options/settings.js';
 import { type Moment, Sequence } from '../../runtime/sequence.js';
 import { type Notice, Store } from '../../store/store.interface.js';
 import type { Call } from '../call.js';
