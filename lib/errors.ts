@@ -45,6 +45,23 @@ export class CacheLoadTimeoutError extends CacheGuardError {
   }
 }
 
+/**
+ * A load was not started, to protect the database: the method's `breaker` is open, or the id is
+ * not among its `knownIds` and `unknownPerSecond` is used up. HTTP 503.
+ */
+export class CacheLoadRefusedError extends CacheGuardError {
+  constructor(
+    readonly key: string,
+    readonly reason: 'breaker' | 'unknown-id',
+  ) {
+    const message =
+      reason === 'breaker'
+        ? 'The load was refused: the breaker is open, as the last loads failed.'
+        : 'The load was refused: the id is not in knownIds, and unknownPerSecond is used up.';
+    super('CACHE_LOAD_REFUSED', HttpStatus.SERVICE_UNAVAILABLE, message);
+  }
+}
+
 /** A write or a lock did not reach Redis; `cause` says why. Reads never throw it. HTTP 503. */
 export class CacheUnavailableError extends CacheGuardError {
   // Only the text of a client's error is kept: ioredis attaches the command, password and all.

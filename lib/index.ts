@@ -5,6 +5,7 @@ export { EnvelopeSerializer } from './envelope/envelope.serializer.js';
 export {
   CacheConfigError,
   CacheGuardError,
+  CacheLoadRefusedError,
   CacheLoadTimeoutError,
   CacheUnavailableError,
   CacheWaitTimeoutError,
