@@ -1,6 +1,6 @@
 export type Task = () => Promise<unknown>;
 
-interface Debt {
+interface Replay {
   /** The Redis key that the task acts on. */
   readonly key: string;
   readonly task: Task;
@@ -9,27 +9,27 @@ interface Debt {
 const LIMIT = 10_000;
 const REPLAY_BATCH = 100;
 
-/** What this process still owes Redis after an outage: evictions, and locks to free. */
+/** What this process must still send after an outage: evictions, and locks to free. */
 export class Backlog {
-  private readonly evictions = new Map<string, Debt>();
-  private readonly releases = new Map<string, Debt>();
+  private readonly evictions = new Map<string, Replay>();
+  private readonly releases = new Map<string, Replay>();
   /** Counted, so that a clear that is asked for during a replay is not forgotten. */
-  private readonly clears = { asked: 0, paid: 0 };
+  private readonly clears = { asked: 0, done: 0 };
 
   constructor(private readonly clear: Task) {}
 
   get isEmpty(): boolean {
-    return this.evictionsOwed + this.releases.size === 0;
+    return this.pendingEvictions + this.releases.size === 0;
   }
 
   /** A clear counts as one. */
-  get evictionsOwed(): number {
-    return this.evictions.size + Number(this.owesClear);
+  get pendingEvictions(): number {
+    return this.evictions.size + Number(this.hasPendingClear);
   }
 
   /** Whether Redis may hold, under this key, something that this process has evicted. */
-  distrusts(key: string): boolean {
-    return this.owesClear || (this.evictions.size > 0 && this.evictions.has(key));
+  hasPendingEviction(key: string): boolean {
+    return this.hasPendingClear || (this.evictions.size > 0 && this.evictions.has(key));
   }
 
   addEviction(key: string, task: Task): void {
@@ -47,35 +47,36 @@ export class Backlog {
     if (this.releases.size < LIMIT) this.releases.set(token, { key, task });
   }
 
-  /** Pays what it can, and leaves the rest for the next time. */
+  /** Sends what it can, and leaves the rest for the next time. */
   async replay(isReachable: (key: string) => boolean): Promise<void> {
     await replayAll(this.evictions, isReachable);
     await replayAll(this.releases, isReachable);
     const { clears } = this;
     const { asked } = clears;
-    if (this.owesClear && (await succeeds(this.clear))) clears.paid = Math.max(clears.paid, asked);
+    if (this.hasPendingClear && (await succeeds(this.clear)))
+      clears.done = Math.max(clears.done, asked);
   }
 
-  private get owesClear(): boolean {
-    return this.clears.asked > this.clears.paid;
+  private get hasPendingClear(): boolean {
+    return this.clears.asked > this.clears.done;
   }
 }
 
 async function replayAll(
-  debts: Map<string, Debt>,
+  replays: Map<string, Replay>,
   isReachable: (key: string) => boolean,
 ): Promise<void> {
-  const due = [...debts].filter(([, { key }]) => isReachable(key));
+  const due = [...replays].filter(([, { key }]) => isReachable(key));
   while (due.length > 0) {
-    const paid = await Promise.all(
-      due.splice(0, REPLAY_BATCH).map(async ([name, debt]) => {
-        if (!(await succeeds(debt.task))) return false;
-        // The key may have been evicted again meanwhile, and that is still owed.
-        if (debts.get(name) === debt) debts.delete(name);
+    const done = await Promise.all(
+      due.splice(0, REPLAY_BATCH).map(async ([name, replay]) => {
+        if (!(await succeeds(replay.task))) return false;
+        // The key may have been evicted again meanwhile, and that is still to be sent.
+        if (replays.get(name) === replay) replays.delete(name);
         return true;
       }),
     );
-    if (!paid.includes(true)) return;
+    if (!done.includes(true)) return;
   }
 }
 

@@ -54,7 +54,7 @@ export class Connection {
   }
 
   /** Resolves when the first attempt to connect has ended: with what went wrong, or `''`. */
-  connect(patience: number): Promise<string> {
+  connect(timeout: number): Promise<string> {
     if (this.client.status === 'end') return Promise.resolve('The client is closed.');
     const events: EventEmitter = this.client;
     return new Promise((resolve) => {
@@ -69,8 +69,8 @@ export class Connection {
       let checks = 0;
       const timer = setInterval(() => {
         if (++checks < BOOT_CHECKS) return;
-        finish(this.isReady ? '' : `No connection in ${patience} ms.`);
-      }, patience / BOOT_CHECKS);
+        finish(this.isReady ? '' : `No connection in ${timeout} ms.`);
+      }, timeout / BOOT_CHECKS);
       events.on('ready', onReady).on('error', onError);
       if (this.isReady) onReady();
       else if (this.client.status === 'wait') this.client.connect().catch(() => {});
@@ -149,7 +149,7 @@ export class Connection {
   }
 
   /** A new connection to one server, not yet opened, that never reconnects by itself. */
-  spare(): Redis | undefined {
+  duplicate(): Redis | undefined {
     const nodes = this.cluster?.nodes() ?? [this.client as Redis];
     return nodes[Math.floor(Math.random() * nodes.length)]?.duplicate({
       lazyConnect: true,

@@ -3,35 +3,35 @@ import type { CacheUnavailableError } from '../../errors.js';
 import type { StoreObserver } from '../store.interface.js';
 
 const RETRY_EVERY = 200;
-const RELAPSE_WITHIN = 5_000;
-const LONGEST_PROBATION = 32;
+const REPEAT_WITHIN = 5_000;
+const MOST_CHECKS_NEEDED = 32;
 
 /**
  * Reports each change between healthy and degraded once, and retries until health is back.
  *
- * A server at the edge of `maxmemory` fails and mends many times a second. It is used whenever it
- * is up, but after each relapse it must stay up twice as long before it is reported as back.
+ * A server at the edge of `maxmemory` fails and recovers many times a second. It is used whenever it
+ * is up, but after each new failure it must stay up twice as long before it is reported as back.
  */
 export class Recovery {
   isDegraded = false;
   private closed = false;
   private timer: NodeJS.Timeout | undefined;
   private recoveredAt = -Infinity;
-  /** How many attempts in a row must find it well, and how many have. */
-  private probation = 1;
-  private wellFor = 0;
+  /** How many attempts in a row must find it healthy, and how many have. */
+  private checksNeeded = 1;
+  private healthyChecks = 0;
 
   constructor(
     private readonly observer: StoreObserver,
-    private readonly patient: { mend(attempt: number): Promise<void>; isWell(): boolean },
+    private readonly target: { retry(attempt: number): Promise<void>; isHealthy(): boolean },
   ) {}
 
   begin(error: CacheUnavailableError): void {
-    this.wellFor = 0;
+    this.healthyChecks = 0;
     if (this.isDegraded || this.closed) return;
     this.isDegraded = true;
-    const isRelapse = performance.now() - this.recoveredAt < RELAPSE_WITHIN;
-    this.probation = isRelapse ? Math.min(this.probation * 2, LONGEST_PROBATION) : 1;
+    const isRepeat = performance.now() - this.recoveredAt < REPEAT_WITHIN;
+    this.checksNeeded = isRepeat ? Math.min(this.checksNeeded * 2, MOST_CHECKS_NEEDED) : 1;
     this.schedule(1);
     this.observer.degraded(error);
   }
@@ -46,10 +46,10 @@ export class Recovery {
   }
 
   private async retry(attempt: number): Promise<void> {
-    await this.patient.mend(attempt);
+    await this.target.retry(attempt);
     if (this.closed) return;
-    this.wellFor = this.patient.isWell() ? this.wellFor + 1 : 0;
-    if (this.wellFor < this.probation) return this.schedule(attempt + 1);
+    this.healthyChecks = this.target.isHealthy() ? this.healthyChecks + 1 : 0;
+    if (this.healthyChecks < this.checksNeeded) return this.schedule(attempt + 1);
     this.isDegraded = false;
     this.recoveredAt = performance.now();
     this.observer.recovered();

@@ -19,6 +19,7 @@ import { Backlog, type Task } from './backlog.js';
 import { type Argument, Connection, type Keys } from './connection.js';
 import { writeInTime } from './deadline.js';
 import { Keyspace } from './keyspace.js';
+import { Reader } from './reader.js';
 import type { RedisSource } from './redis-source.js';
 import * as scripts from './scripts.js';
 import { Subscriber } from './subscriber.js';
@@ -33,8 +34,6 @@ interface RedisStoreOptions {
 
 type Busy = [timeLeft: number, holder: string];
 
-const UNKNOWN: Lookup = Promise.resolve(undefined);
-
 /** The store on Redis: it maps each operation to its keys and its script. */
 export class RedisStore extends Store {
   readonly notices$ = new Subject<Notice>();
@@ -42,6 +41,7 @@ export class RedisStore extends Store {
   private readonly connection: Connection;
   private readonly keys: Keyspace;
   private readonly transport: Transport;
+  private readonly reader: Reader;
   private readonly subscriber: Subscriber;
   private opening: Promise<void> | undefined;
 
@@ -57,6 +57,7 @@ export class RedisStore extends Store {
       timeout: options.redisTimeout,
       probeKey: this.keys.key('fleet', 'probe'),
     });
+    this.reader = new Reader(this.connection, this.transport, this.backlog);
     this.subscriber = new Subscriber(this.connection, this.keys.channel, {
       deliver: (notice) => this.notices$.next(notice),
       fault: (error) => observer.fault(error),
@@ -91,19 +92,9 @@ export class RedisStore extends Store {
     if (!this.opening) this.open().catch(() => {});
     const keys = ids.map((id) => this.keys.key('entry', id));
     for (const tag of tags) keys.push(this.keys.key('tag', tag));
-    if (this.transport.isOpen) this.transport.keepTime();
-
-    const lookups: Lookup[] = [];
-    this.connection.inOneWrite(() => {
-      for (const group of this.connection.groups(keys)) {
-        const mget = (): Promise<unknown> => this.connection.mget(group);
-        const reply = this.transport.send<(string | null)[]>(group[0], 'read', mget);
-        const texts = reply.catch(() => undefined);
-        group.forEach((key, index) => {
-          lookups.push(this.backlog.distrusts(key) ? UNKNOWN : texts.then((all) => all?.[index]));
-        });
-      }
-    });
+    const resolvers: ((text: Awaited<Lookup>) => void)[] = [];
+    const lookups = keys.map((): Lookup => new Promise((resolve) => resolvers.push(resolve)));
+    this.reader.read(keys, (index, text) => resolvers[index]!(text));
     return lookups;
   }
 
@@ -124,7 +115,7 @@ export class RedisStore extends Store {
     try {
       return Number(await this.write(scripts.COMMIT, this.keys.entryAndLock(id), args)) === 1;
     } catch (error) {
-      throw this.oweRelease({ kind: 'load', name: id }, fence, error);
+      throw this.queueRelease({ kind: 'load', name: id }, fence, error);
     }
   }
 
@@ -150,7 +141,7 @@ export class RedisStore extends Store {
       this.write(scripts.SET, keys, [this.keys.channel, id, deadline, keepFor, text]);
     return this.invalidate('evicted', id, keys, () => {
       // What is not sent cannot land late, so it rejects at once.
-      if (this.backlog.distrusts(keys[0]) || !this.transport.accepts(keys[0], 'write'))
+      if (this.backlog.hasPendingEviction(keys[0]) || !this.transport.accepts(keys[0], 'write'))
         return send(0);
       return writeInTime(this.transport.clock, this.options.redisTimeout, send);
     });
@@ -178,7 +169,7 @@ export class RedisStore extends Store {
       // It could never be paid, and this process would go without Redis for good.
       if (error instanceof CacheConfigError) throw error;
       this.backlog.addClear();
-      this.transport.owe(error as CacheUnavailableError);
+      this.transport.startRecovery(error as CacheUnavailableError);
       throw error;
     } finally {
       this.notices$.next({ type: 'cleared', name: '' });
@@ -199,7 +190,7 @@ export class RedisStore extends Store {
 
   unlock(ref: LockRef, token: string): Promise<boolean> {
     return this.sendUnlock(ref, token).catch((error) => {
-      throw this.oweRelease(ref, token, error);
+      throw this.queueRelease(ref, token, error);
     });
   }
 
@@ -211,7 +202,7 @@ export class RedisStore extends Store {
 
   /** Runs a script whose answer will be believed, which it cannot be while an eviction is owed. */
   private write<T>(script: scripts.Script, keys: Keys, args: Argument[]): Promise<T> {
-    return this.backlog.distrusts(keys[0])
+    return this.backlog.hasPendingEviction(keys[0])
       ? Promise.reject(new CacheUnavailableError('An eviction of this key is still owed.'))
       : this.transport.run(script, keys, args, 'write');
   }
@@ -229,7 +220,7 @@ export class RedisStore extends Store {
       await (instead ?? evict)();
     } catch (error) {
       this.backlog.addEviction(keys[0], evict);
-      this.transport.owe(error as CacheUnavailableError);
+      this.transport.startRecovery(error as CacheUnavailableError);
       throw error;
     } finally {
       this.notices$.next({ type, name });
@@ -262,13 +253,13 @@ export class RedisStore extends Store {
     try {
       return await attempt();
     } catch (error) {
-      throw isSent ? this.oweRelease(ref, token, error) : error;
+      throw isSent ? this.queueRelease(ref, token, error) : error;
     }
   }
 
-  private oweRelease(ref: LockRef, token: string, error: unknown): unknown {
+  private queueRelease(ref: LockRef, token: string, error: unknown): unknown {
     this.backlog.addRelease(this.lockKey(ref), token, () => this.sendUnlock(ref, token));
-    this.transport.owe(error as CacheUnavailableError);
+    this.transport.startRecovery(error as CacheUnavailableError);
     return error;
   }
 

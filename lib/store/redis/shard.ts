@@ -21,7 +21,7 @@ export class Shard {
   /** Why it is not up. */
   reason = '';
   /** A key that it served when it failed, to aim probes at it. */
-  witness = '';
+  probeKey = '';
 
   /** The commands that wait, oldest first, each with its place in the order of sending. */
   private readonly waiting = new Map<Reject, number>();
@@ -63,7 +63,7 @@ export class Shard {
   }
 
   /** Fails everything that waits. */
-  abandon(reason: string): void {
+  failAll(reason: string): void {
     this.failBefore(Infinity, reason);
     this.stopChecking();
   }
@@ -79,13 +79,13 @@ export class Shard {
     if (this.progress.push(this.lastAnswered) > CHECKS_PER_TIMEOUT) {
       this.failBefore(this.progress.shift()!, OVERTAKEN);
     }
-    this.listen();
+    this.checkSocket();
     if (++this.silentChecks < CHECKS_PER_TIMEOUT) return;
     // Timers run before sockets are read, so a reply may be there already.
     setImmediate(() => {
-      this.listen();
+      this.checkSocket();
       if (this.silentChecks < CHECKS_PER_TIMEOUT) return;
-      this.abandon(`Redis was silent for ${this.timeout} ms.`);
+      this.failAll(`Redis was silent for ${this.timeout} ms.`);
     });
   }
 
@@ -93,7 +93,7 @@ export class Shard {
    * A large reply that is arriving is a sign of life, and so are the replies to a borrowed
    * client's other users, for as long as ours can be in line behind them.
    */
-  private listen(): void {
+  private checkSocket(): void {
     const node = this.node();
     const line = node?.status === 'ready' ? node.commandQueue : undefined;
     const { bytesRead, lastInLine } = this;

@@ -43,7 +43,8 @@ export class Subscriber {
 
   /** Resolves when the first attempt has ended, or has had a beat. It then keeps trying. */
   start(): Promise<void> {
-    const client = !this.closed && this.connection.isReady ? this.connection.spare() : undefined;
+    const client =
+      !this.closed && this.connection.isReady ? this.connection.duplicate() : undefined;
     if (!client) return Promise.resolve(this.retry(RETRY_AFTER));
     this.client = client;
 

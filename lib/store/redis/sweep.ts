@@ -26,7 +26,7 @@ export async function sweep(
 
   // A sweep that fails is tried again and again. While one primary is away it must not begin, or
   // each try would take the locks from the fleet's loads on the others.
-  const shards = await transport.rollCall();
+  const shards = await transport.pingPrimaries();
   for (const pattern of patterns) {
     await Promise.all(shards.map((shard) => sweepShard(shard, pattern).catch(explain)));
   }

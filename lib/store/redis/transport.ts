@@ -19,10 +19,10 @@ import { Shard } from './shard.js';
 export type Access = 'read' | 'write';
 
 /** A connection that is still opening at boot is no outage, for this long. */
-const BOOT_PATIENCE = 3_000;
+const BOOT_TIMEOUT = 3_000;
 /** In recovery attempts: about three seconds. */
 const REROUTE_EVERY = 15;
-/** How long a shutdown may take to deliver the evictions that are owed. */
+/** How long a shutdown may take to deliver the pending evictions. */
 const LAST_REPLAY = 1_000;
 const CLOSED = 'The application has closed.';
 const NO_SCRIPT = new Error('The server does not have this script yet.');
@@ -44,8 +44,8 @@ export class Transport {
     private readonly options: { timeout: number; probeKey: string },
   ) {
     this.recovery = new Recovery(observer, {
-      mend: (attempt) => this.mend(attempt),
-      isWell: () => backlog.isEmpty && this.ailing().length === 0,
+      retry: (attempt) => this.retry(attempt),
+      isHealthy: () => backlog.isEmpty && this.failedShards().length === 0,
     });
   }
 
@@ -64,13 +64,13 @@ export class Transport {
 
   /** The backlog ends with this process, so it gets one last try. */
   async close(): Promise<void> {
-    if (!this.isOpen || this.backlog.evictionsOwed === 0) return this.stop();
+    if (!this.isOpen || this.backlog.pendingEvictions === 0) return this.stop();
     await new Promise<void>((resolve) => {
       const timer = setTimeout(resolve, LAST_REPLAY);
-      void this.catchUp().then(() => resolve(clearTimeout(timer)));
+      void this.probeAndReplay().then(() => resolve(clearTimeout(timer)));
     });
     this.stop();
-    const lost = this.backlog.evictionsOwed;
+    const lost = this.backlog.pendingEvictions;
     if (lost === 0) return;
     const effect = 'Their entries may be served until they expire.';
     this.observer.fault(new Error(`Evictions that never reached Redis: ${lost}. ${effect}`));
@@ -116,8 +116,8 @@ export class Transport {
   }
 
   /** The address of every primary, once each has answered. */
-  async rollCall(): Promise<string[]> {
-    const down = this.ailing().find((shard) => shard.state === 'down');
+  async pingPrimaries(): Promise<string[]> {
+    const down = this.failedShards().find((shard) => shard.state === 'down');
     if (down) throw down.unavailable();
     const addresses = await this.connection.shards().catch((error) => {
       throw new CacheUnavailableError(reasonOf(error));
@@ -132,12 +132,12 @@ export class Transport {
   }
 
   /** Starts recovery, which replays the backlog. */
-  owe(error: CacheUnavailableError): void {
+  startRecovery(error: CacheUnavailableError): void {
     this.recovery.begin(error);
   }
 
   /** Clocks drift, and a process that only ever hits sends nothing else that returns the time. */
-  keepTime(): void {
+  syncClock(): void {
     if (!this.clock.isDue()) return;
     const setClock = this.clock.sample();
     this.run<[number]>(PROBE, [this.options.probeKey], ['read'], 'read').then(
@@ -149,7 +149,7 @@ export class Transport {
   private async connect(): Promise<void> {
     if (this.state === 'closed') return;
     const { probeKey, timeout } = this.options;
-    const failure = await this.connection.connect(Math.max(BOOT_PATIENCE, timeout));
+    const failure = await this.connection.connect(Math.max(BOOT_TIMEOUT, timeout));
     const shard = this.shardAt(this.connection.shardOf(probeKey));
     const reason = failure || (await this.probe(shard, probeKey));
     const mistake = mistakeIn(reason);
@@ -164,7 +164,7 @@ export class Transport {
   private stop(): void {
     this.state = 'closed';
     this.recovery.close();
-    for (const shard of this.shards.values()) shard.abandon(CLOSED);
+    for (const shard of this.shards.values()) shard.failAll(CLOSED);
     this.connection.close();
   }
 
@@ -177,30 +177,30 @@ export class Transport {
       return error;
     }
     // The probe key shares the slot of the key that failed.
-    if (shard.state === 'up') shard.witness = key;
+    if (shard.state === 'up') shard.probeKey = key;
     shard.state = isRefusal(reason) ? 'refusing' : 'down';
     shard.reason = reason;
     this.recovery.begin(error);
     return error;
   }
 
-  private async mend(attempt: number): Promise<void> {
+  private async retry(attempt: number): Promise<void> {
     if (attempt % REROUTE_EVERY === 0 || (this.connection.cluster && attempt % 3 === 0)) {
-      if (this.ailing().some((shard) => shard.state === 'down')) this.connection.reroute();
+      if (this.failedShards().some((shard) => shard.state === 'down')) this.connection.reroute();
       this.probing.clear();
     }
     this.reportMistake();
-    await this.catchUp();
+    await this.probeAndReplay();
   }
 
-  private async catchUp(): Promise<void> {
+  private async probeAndReplay(): Promise<void> {
     if (!this.connection.isReady) return;
     await Promise.all(
-      this.ailing().map(async (shard) => {
-        // A frozen server is not sent a probe while it owes the answer to the last.
+      this.failedShards().map(async (shard) => {
+        // A frozen server is not sent a probe until it has answered the last.
         if (this.probing.has(shard)) return;
-        const reason = await this.probe(shard, `${shard.witness}:probe`);
-        if (reason) this.fail(shard, shard.witness, reason);
+        const reason = await this.probe(shard, `${shard.probeKey}:probe`);
+        if (reason) this.fail(shard, shard.probeKey, reason);
         else shard.state = 'up';
       }),
     );
@@ -229,7 +229,7 @@ export class Transport {
     }
   }
 
-  private ailing(): Shard[] {
+  private failedShards(): Shard[] {
     return [...this.shards.values()].filter((shard) => shard.state !== 'up');
   }
 
