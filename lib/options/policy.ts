@@ -1,10 +1,10 @@
 import { HttpException } from '@nestjs/common';
 import type { CacheType } from '../envelope/cache-type.interface.js';
-import { classOf, isCodec } from '../envelope/value-types.js';
-import { hidesState, isObject } from '../runtime/objects.js';
+import { isObject } from '../runtime/objects.js';
 import { storeName } from '../store/store-name.js';
 import * as parse from './parsers.js';
 import type { Dynamic, Parsed, Parser, Place, UserFunction } from './parsers.js';
+import { mergeTypes, types } from './types.js';
 
 const MAX_TAGS = 64;
 
@@ -39,11 +39,6 @@ const tags: Parser<string[]> = (value, place) => {
   if (list.length <= MAX_TAGS) return list.map((tag) => storeName(tag));
   const problem = `gives ${list.length} tags, over the limit of ${MAX_TAGS}. Use broader tags.`;
   throw parse.misconfigured(place, problem);
-};
-
-const types: Parser<CacheType[]> = (value, place) => {
-  if (!Array.isArray(value)) throw parse.invalid(place, 'an array of classes', value);
-  return value.map((type, index) => cacheType(type, { ...place, option: `types[${index}]` }));
 };
 
 export const POLICY_SCHEMA = {
@@ -124,34 +119,4 @@ export function unitWarning(ttl: unknown, owner: string): string | undefined {
 function isClientError(error: unknown): boolean {
   const status = error instanceof HttpException ? error.getStatus() : 0;
   return status >= 400 && status < 500 && status !== 408 && status !== 429;
-}
-
-const codec = parse.options(
-  { name: parse.text, type: parse.callback, encode: parse.callback, decode: parse.callback },
-  ['name', 'type', 'encode', 'decode'],
-);
-
-function cacheType(value: unknown, place: Place): CacheType {
-  if (isObject(value)) return codec(value, place) as CacheType;
-  if (typeof value !== 'function' || !value.prototype || !value.name) {
-    throw parse.invalid(place, 'a named class or { name, type, encode, decode }', value);
-  }
-  if (hidesState(value.prototype as object)) {
-    const line = `{ name: '${value.name}', type: ${value.name}, encode, decode }`;
-    throw parse.misconfigured(place, `has private or native state. List it as ${line}.`);
-  }
-  return value;
-}
-
-function mergeTypes(listed: CacheType[], owner: string): CacheType[] {
-  const byName = new Map<string, CacheType>();
-  for (const type of listed) {
-    const rival = byName.get(type.name);
-    if (rival && (classOf(rival) !== classOf(type) || isCodec(rival) !== isCodec(type))) {
-      const fix = 'Give one its own name: { name, type, encode, decode }.';
-      throw parse.misconfigured({ owner, option: 'types' }, `lists ${type.name} twice. ${fix}`);
-    }
-    byName.set(type.name, type);
-  }
-  return [...byName.values()];
 }
