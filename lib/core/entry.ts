@@ -2,6 +2,7 @@ import type { CacheType } from '../envelope/cache-type.interface.js';
 import type { Envelope } from '../envelope/envelope.js';
 import type { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
 import { SharedValue } from '../envelope/shared-value.js';
+import { isSameTypes } from '../envelope/value-types.js';
 
 /** An envelope in this process, decoded once for all the calls that read it. */
 export class Entry {
@@ -15,14 +16,10 @@ export class Entry {
 
   /** Throws if the payload cannot be decoded with these types. */
   open(types: readonly CacheType[]): SharedValue {
-    if (!this.value || (types !== this.types && !sameItems(types, this.types))) {
+    if (!this.value || !isSameTypes(types, this.types)) {
       this.value = new SharedValue(this.envelope.payload, this.serializer, types);
       this.types = types;
     }
     return this.value;
   }
-}
-
-function sameItems(one: readonly unknown[], other: readonly unknown[]): boolean {
-  return one.length === other.length && one.every((item, index) => item === other[index]);
 }

@@ -77,6 +77,38 @@ describe.each(['Redis', 'in-process'])('on %s', (name) => {
     expect(await cache.getOrLoad('k', unexpected, { types: [Team] })).toStrictEqual(new Team());
   });
 
+  test('a codec that is written inline decodes once for an immutable value in memory', async () => {
+    const { cache } = await start();
+    let decoded = 0;
+    const call = () =>
+      cache.getOrLoad('k', async () => new URL('https://shop.example/'), {
+        memoryTtl: '1m',
+        immutable: true,
+        types: [
+          { name: 'URL', type: URL, encode: String, decode: (href) => (decoded++, new URL(href)) },
+        ],
+      });
+    await call();
+    const [hit, before] = [await call(), decoded];
+    for (let round = 0; round < 5; round++) expect(await call()).toBe(hit);
+    expect(decoded).toBe(before);
+  });
+
+  test('two codecs of one name that decode differently each get their own way', async () => {
+    const { cache } = await start();
+    const url = { name: 'URL', type: URL, encode: String };
+    const call = (decode: (href: string) => URL) =>
+      cache.getOrLoad('k', async () => new URL('https://shop.example/'), {
+        memoryTtl: '1m',
+        immutable: true,
+        types: [{ ...url, decode }],
+      });
+    for (let round = 0; round < 3; round++) {
+      expect((await call((href) => new URL(href))).pathname).toBe('/');
+      expect((await call((href) => new URL('cart', href))).pathname).toBe('/cart');
+    }
+  });
+
   test('an unlisted class is returned as it is, with one logged error that gives the fix', async () => {
     const { cache, logs, eventsOf } = await start();
     const value = { users: [new User()] };
