@@ -1,0 +1,102 @@
+import { type ChildProcess, execFile, execFileSync, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { chownSync, mkdtempSync, realpathSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { dirname, join } from 'node:path';
+import { promisify } from 'node:util';
+import pg from 'pg';
+import { onCleanUp } from './cleanup.js';
+import { postgresBinary } from './postgres-binary.js';
+import { freePort, HOST } from './redis-server.js';
+
+const SETTINGS = [
+  `listen_addresses=${HOST}`,
+  'unix_socket_directories=',
+  'max_connections=200',
+  'shared_buffers=16MB',
+  'fsync=off',
+  // Some systems send the log to a file, and the start is read from it.
+  'logging_collector=off',
+];
+
+/** PostgreSQL refuses to run as root, so root runs it as `nobody`. */
+function account() {
+  if (process.getuid?.() !== 0) return undefined;
+  const id = (flag: string) => Number(execFileSync('id', [flag, 'nobody'], { encoding: 'utf8' }));
+  return { uid: id('-u'), gid: id('-g') };
+}
+
+/** A real, empty server on a free loopback port. It is stopped when the test or the file ends. */
+export class PostgresServer {
+  port = 0;
+  private readonly binary = realpathSync(postgresBinary());
+  private readonly directory = mkdtempSync(join(tmpdir(), 'cache-guard-postgres-'));
+  private readonly spawnOptions;
+  private child: ChildProcess | undefined;
+
+  private constructor() {
+    const owner = account();
+    if (owner) chownSync(this.directory, owner.uid, owner.gid);
+    this.spawnOptions = { ...owner, cwd: this.directory, env: { LC_ALL: 'C' } };
+    onCleanUp(async () => {
+      await this.kill();
+      rmSync(this.directory, { recursive: true, force: true });
+    });
+  }
+
+  static async start() {
+    const server = new PostgresServer();
+    await server.createFiles();
+    // Another process may take a free port before the server binds it.
+    for (let attempt = 1; ; attempt++) {
+      server.port = await freePort();
+      try {
+        await server.restart();
+        return server;
+      } catch (error) {
+        if (attempt === 5 || !/already in use/.test(String(error))) throw error;
+      }
+    }
+  }
+
+  get url() {
+    return `postgres://postgres@${HOST}:${this.port}/postgres?sslmode=disable`;
+  }
+
+  /** A connection for the test's own queries. It is closed when the test or the file ends. */
+  async client() {
+    const client = new pg.Client(this.url).on('error', () => {});
+    await client.connect();
+    onCleanUp(() => client.end());
+    return client;
+  }
+
+  /** Starts it again on the same port, after `kill`. What was committed is there. */
+  async restart() {
+    const settings = [...SETTINGS, `port=${this.port}`].flatMap((setting) => ['-c', setting]);
+    const args = ['-D', this.directory, ...settings];
+    const child = (this.child = spawn(this.binary, args, this.spawnOptions));
+    let log = '';
+    await new Promise<void>((resolve, reject) => {
+      child.stderr.on('data', (chunk) => {
+        log = (log + String(chunk)).slice(-4_000);
+        if (log.includes('ready to accept connections')) resolve();
+      });
+      child.on('error', reject).on('close', () => reject(new Error(`PostgreSQL exited:\n${log}`)));
+    });
+  }
+
+  /** Ends it at once, with its connections. SIGKILL would leave its other processes behind. */
+  async kill() {
+    const { child } = this;
+    if (!child?.pid || child.exitCode !== null || child.signalCode !== null) return;
+    child.kill('SIGQUIT');
+    await once(child, 'exit');
+  }
+
+  private async createFiles() {
+    const flags = ['--username=postgres', '--auth=trust', '--encoding=UTF8', '--no-sync'];
+    const initdb = join(dirname(this.binary), 'initdb');
+    await promisify(execFile)(initdb, [...flags, this.directory], this.spawnOptions);
+  }
+}
