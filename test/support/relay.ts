@@ -68,12 +68,15 @@ export class Relay {
   onRequest: ((chunk: Buffer, link: Link) => 'cut before the reply' | void) | undefined;
   readonly links = new Set<Link>();
 
+  /** `target` takes the connections that are made from now on. */
+  private constructor(public target: RedisServer) {}
+
   static async start(target: RedisServer, tls?: TlsOptions) {
-    const relay = new Relay();
+    const relay = new Relay(target);
     const all = new Set<Link>();
     const accept = (client: Socket) => {
       if (relay.isRefusing) return client.destroy();
-      const server = connect(target.port, HOST);
+      const server = connect(relay.target.port, HOST);
       const link = new Link(client, server, relay);
       relay.links.add(link);
       all.add(link);

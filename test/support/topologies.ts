@@ -28,6 +28,14 @@ async function startNode(): Promise<RedisServer> {
   );
 }
 
+/** A Cluster of one node that has every slot, as managed services offer behind a plain URL. */
+export async function startOneShard() {
+  const node = await startNode();
+  await node.admin.call('cluster', 'addslots', ...Array(SLOTS).keys());
+  await until(async () => /cluster_state:ok/.test(await node.admin.cluster('INFO')));
+  return node;
+}
+
 /** A real Cluster of three primaries. The first `replicas` of them have one replica each. */
 export class RedisCluster {
   private constructor(

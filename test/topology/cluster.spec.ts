@@ -7,6 +7,7 @@ import { uniqueNamespace } from '../support/app.js';
 import { gate, sleep, times, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { HOST, RedisServer } from '../support/redis-server.js';
+import { Relay } from '../support/relay.js';
 import { isPrimary, RedisCluster } from '../support/topologies.js';
 import { ACL, CREDENTIALS } from './acl.js';
 
@@ -105,12 +106,28 @@ describe('a healthy Cluster', () => {
     const redisOptions = { username: 'nobody', password: 'wrong' };
     await expect(start(cluster.client({ redisOptions }))).rejects.toThrow(/credentials/);
 
-    const boots = await Promise.allSettled(cluster.primaries.map(({ url }) => start(url)));
-    expect(String(boots.find((boot) => boot.status === 'rejected')?.reason)).toMatch(/a Cluster/);
+    for (const { url } of cluster.nodes) await expect(start(url)).rejects.toThrow(/a Cluster/);
 
     const single = new Cluster([{ host: HOST, port: (await RedisServer.start()).port }]);
     onCleanUp(() => single.on('error', () => {}).disconnect());
     await expect(start(single)).rejects.toThrow(/no Cluster/);
+  });
+});
+
+describe('a URL to one node of several', () => {
+  it('that is absent at boot is never used, and the log says why', async () => {
+    const relay = await Relay.start(cluster.primaries[cluster.primaryOf('probe')]!);
+    relay.partition();
+    const app = await start(relay.url);
+    relay.heal();
+    await until(() => app.logs.some(({ message }) => /Give an ioredis `Cluster`/.test(message)));
+    expect(changes(app)).toEqual(['degraded']);
+  });
+
+  it('works if a hash tag in `keyPrefix` keeps every key on that node', async () => {
+    const { port } = cluster.primaries[cluster.primaryOf('shop')]!;
+    const [a, b] = await startPair(() => ({ host: HOST, port, keyPrefix: '{shop}:' }));
+    await expectEveryFeature(a, b);
   });
 });
 

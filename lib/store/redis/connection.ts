@@ -26,6 +26,11 @@ const OWN_OPTIONS: RedisOptions = {
 export class Connection {
   readonly keyPrefix: string;
   readonly cluster: Cluster | undefined;
+  /**
+   * Whether all keys of a command must share a slot. For a single endpoint, the first probe that
+   * it answers tells; no other command is sent before that.
+   */
+  enforcesSlots: boolean;
   /** Why our own client last failed to connect. A borrowed one tells its owner. */
   lastFailure = '';
   private readonly client: Redis | Cluster;
@@ -42,6 +47,7 @@ export class Connection {
     }
     this.owned = this.client !== source;
     this.cluster = this.client.isCluster ? (this.client as Cluster) : undefined;
+    this.enforcesSlots = this.client.isCluster;
     this.keyPrefix = String(this.client.options.keyPrefix ?? '');
     // Faults are reported when a command meets them; unheard, ioredis would print each retry.
     if (!this.owned) return;
@@ -107,7 +113,7 @@ export class Connection {
 
   /** Splits keys, in order, into lists that one command may carry. */
   groups(keys: string[]): Keys[] {
-    const size = this.cluster ? 1 : KEYS_PER_COMMAND;
+    const size = this.enforcesSlots ? 1 : KEYS_PER_COMMAND;
     const groups: Keys[] = [];
     for (let start = 0; start < keys.length; start += size) {
       groups.push(keys.slice(start, start + size) as Keys);
@@ -138,7 +144,8 @@ export class Connection {
 
   /** Runs `send`, and gives each server what it sent in one write. */
   inOneWrite<T>(send: () => T): T {
-    const nodes = this.cluster?.nodes('master') ?? [];
+    if (!this.enforcesSlots) return send();
+    const nodes = this.cluster?.nodes('master') ?? [this.client as Redis];
     const sockets = nodes.filter((node) => node.status === 'ready').map((node) => node.stream);
     for (const socket of sockets) socket.cork();
     try {

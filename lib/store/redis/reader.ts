@@ -15,6 +15,10 @@ export class Reader {
 
   /** Calls `onReply` once for each key, and never before it has returned. It must not throw. */
   read(keys: string[], onReply: OnReply): void {
+    if (this.transport.isNew) {
+      const readNow = (): void => this.read(keys, onReply);
+      return void this.transport.open().then(readNow, readNow);
+    }
     if (this.transport.isOpen) this.transport.syncClock();
     this.connection.inOneWrite(() => {
       let start = 0;

@@ -17,7 +17,10 @@ const MISTAKES: readonly (readonly [RegExp, string])[] = [
     /DB index is out of range|SELECT is not allowed/,
     'Redis has no database of that number. Check `db`, or the path of the URL.',
   ],
-  [/^MOVED /, 'This Redis is a node of a Cluster. Give an ioredis `Cluster` as `redis`.'],
+  [
+    /^MOVED /,
+    'This Redis is one of several nodes of a Cluster. Give an ioredis `Cluster` as `redis`.',
+  ],
   [
     /cluster support disabled/,
     'This Redis is no Cluster. Give its URL, or an ioredis `Redis`, as `redis`.',
@@ -41,6 +44,10 @@ export function isUnknownScript(reason: string): boolean {
   return /(^|Last error: ReplyError: )NOSCRIPT /.test(reason);
 }
 
+export function isCrossSlot(reason: string): boolean {
+  return /\bCROSSSLOT\b/.test(reason);
+}
+
 /** The user's ACL does not allow the command, or the server has it switched off. */
 export function isDenied(reason: string): boolean {
   return DENIED.test(reason);
@@ -60,7 +67,7 @@ export function isRefusal(reason: string): boolean {
  */
 export function isIsolated(reason: string, isConnected: boolean): boolean {
   if (/^Too many Cluster redirections.*\bMOVED\b/.test(reason)) return isConnected;
-  return reason === OVERTAKEN || /\b(TRYAGAIN|ASK)\b/.test(reason);
+  return reason === OVERTAKEN || /\b(TRYAGAIN|ASK|CROSSSLOT)\b/.test(reason);
 }
 
 /** The fix, if waiting will not help. */

@@ -2,7 +2,9 @@ import { CacheConfigError, CacheUnavailableError } from '../../errors.js';
 import type { StoreObserver } from '../store.interface.js';
 import type { Backlog } from './backlog.js';
 import type { Argument, Connection, Keys } from './connection.js';
+import { checkSlots, probe } from './probe.js';
 import {
+  isCrossSlot,
   isDenied,
   isIsolated,
   isRefusal,
@@ -51,6 +53,11 @@ export class Transport {
 
   get isOpen(): boolean {
     return this.state === 'open';
+  }
+
+  /** Until it has opened, `connection.enforcesSlots` is not known. */
+  get isNew(): boolean {
+    return this.state === 'new';
   }
 
   get isDegraded(): boolean {
@@ -172,6 +179,8 @@ export class Transport {
     if (isUnknownScript(reason)) return NO_SCRIPT;
     const error = new CacheUnavailableError(reason);
     if (this.state === 'closed') return error;
+    // Another kind of server has taken the address.
+    if (isCrossSlot(reason)) this.connection.enforcesSlots = true;
     if (isIsolated(reason, shard.isConnected)) {
       this.observer.fault(error);
       return error;
@@ -209,7 +218,9 @@ export class Transport {
 
   /** A wrong password may show only after boot, behind an outage that was reported already. */
   private reportMistake(): void {
-    const mistake = mistakeIn(this.connection.lastFailure);
+    const mistake = mistakeIn(
+      this.connection.lastFailure || (this.failedShards()[0]?.reason ?? ''),
+    );
     if (mistake && mistake !== this.reportedMistake) this.observer.fault(new Error(mistake));
     this.reportedMistake = mistake;
   }
@@ -218,11 +229,13 @@ export class Transport {
   private async probe(shard: Shard, key: string): Promise<string> {
     const setClock = this.clock.sample();
     this.probing.add(shard);
-    const reply = this.connection.send('eval', [PROBE.source, 1, key, 'write']);
+    const { connection, options } = this;
+    const replies = Promise.all([probe(connection, key), checkSlots(connection, options.probeKey)]);
     try {
-      const answered = reply.finally(() => this.probing.delete(shard));
-      const [time, refusal] = (await shard.watch(answered)) as [number, string];
-      setClock(Number(time));
+      const [{ time, refusal }] = await shard.watch(
+        replies.finally(() => this.probing.delete(shard)),
+      );
+      setClock(time);
       return refusal;
     } catch (error) {
       return reasonOf(error);
