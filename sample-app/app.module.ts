@@ -3,16 +3,17 @@ import { CacheGuardModule } from 'nestjs-cache-guard';
 import { randomUUID } from 'node:crypto';
 import { Database } from './database/database.js';
 import { Drain } from './drain.js';
+import { LiveController } from './live/live.controller.js';
+import { QueryMeter } from './live/query-meter.js';
+import { RunService } from './live/run.service.js';
 import { ProductController } from './products/product.controller.js';
 import { ProductRepository } from './products/product.repository.js';
 import { ProductService } from './products/product.service.js';
 import { SETTINGS, type Settings } from './settings.js';
-import { StampedeController } from './stampede/stampede.controller.js';
-import { StampedeService } from './stampede/stampede.service.js';
 
 @Module({
-  controllers: [ProductController, StampedeController],
-  providers: [Database, Drain, ProductRepository, ProductService, StampedeService],
+  controllers: [ProductController, LiveController],
+  providers: [Database, Drain, ProductRepository, ProductService, QueryMeter, RunService],
 })
 export class AppModule {
   static register(settings: Settings): DynamicModule {

@@ -3,6 +3,7 @@ import { NestFactory } from '@nestjs/core';
 import type { NestExpressApplication } from '@nestjs/platform-express';
 import { fileURLToPath } from 'node:url';
 import { AppModule } from './app.module.js';
+import { QueryMeter } from './live/query-meter.js';
 import type { Settings } from './settings.js';
 
 /** The app, not yet listening. */
@@ -18,6 +19,7 @@ export async function createApp(
     ...options,
   });
   app.useGlobalPipes(new StandardSchemaValidationPipe());
+  app.use(app.get(QueryMeter).middleware);
   // Without a prefix, every request would look for a file first.
   return app.useStaticAssets(fileURLToPath(new URL('public', import.meta.url)), {
     prefix: '/live',

@@ -2,15 +2,14 @@ import { randomUUID } from 'node:crypto';
 import { parseArgs } from 'node:util';
 import { POOL_SIZE } from '../database/database.js';
 import { startEmbeddedPostgres } from '../database/embedded-postgres.js';
-import { SEEDED_PRODUCTS } from '../products/product.repository.js';
+import { AVALANCHE, STAMPEDE } from '../live/scenarios.js';
 import { readSettings } from '../settings.js';
-import { GUARDS } from '../stampede/guards.js';
 import { exit, stop, stopChildrenOnExit } from './children.js';
 import { Fleet } from './fleet.js';
 import { findRedis } from './redis.js';
 import { avalanche, type Measurement, stampede } from './runs.js';
 
-const MAX_REQUESTS = 3_000;
+const MAX_REQUESTS = STAMPEDE.requests.max;
 const COLUMNS = ['queries', 'peak', 'misses', 'p50', 'p99', 'failed'];
 
 stopChildrenOnExit();
@@ -53,9 +52,11 @@ async function demo(requests: number): Promise<void> {
 
   await fleet.serve({ ...settings, MAX_CONCURRENT_LOADS: 'off' });
   printHeading(`Stampede: ${requests} requests at once for one product whose entry has expired`);
-  for (const guard of GUARDS) printResult(guard, await stampede(fleet, guard, requests));
+  for (const variant of STAMPEDE.variants) {
+    printResult(variant.name, await stampede(fleet, variant, requests));
+  }
 
-  const products = Math.min(requests, SEEDED_PRODUCTS);
+  const products = Math.min(requests, AVALANCHE.requests.max);
   printHeading(`Avalanche: ${products} requests at once, each for a different uncached product`);
   printResult('no limit', await avalanche(fleet, products));
   await fleet.serve(settings);
@@ -68,7 +69,7 @@ async function demo(requests: number): Promise<void> {
     '\npeak:   the most queries open at once in the fleet, running or waiting for a connection.',
   );
   console.log('misses: requests that found no value to serve, and waited for a load.');
-  console.log('\nTo watch a stampede on a live chart: npm start');
+  console.log('\nTo watch these on live charts: npm start');
 }
 
 function readRequests(): number {
@@ -84,9 +85,12 @@ function printHeading(title: string): void {
 }
 
 function printResult(label: string, result: Measurement): void {
-  const { queries, peak, p50, p99, failed } = result;
+  const { queries, peak, p50, p99 } = result;
+  // Every product that the demo asks for exists, so a refusal is a failure too.
+  const failed = result.failed + result.refused;
+  const time = (ms: number | null): string => (ms === null ? '-' : `${ms.toFixed()} ms`);
   const misses = label === 'unguarded' ? '-' : result.misses;
-  printRow(label, [queries, peak, misses, `${p50?.toFixed()} ms`, `${p99?.toFixed()} ms`, failed]);
+  printRow(label, [queries, peak, misses, time(p50), time(p99), failed]);
   if (failed > 0) process.exitCode = 1;
 }
 

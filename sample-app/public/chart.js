@@ -1,49 +1,71 @@
-/* global document */
-const [WIDTH, HEIGHT] = [330, 250];
-const PLOT = { left: 48, right: WIDTH - 10, top: 24, bottom: HEIGHT - 22 };
+import { count, svg } from './dom.js';
 
-/** Draws `valueOf(sample)` over time, one line for each run. `runs` maps a guard to its samples. */
-export function drawChart(svg, runs, valueOf, axisFor = linearAxis) {
-  const samples = Object.values(runs).flat();
-  const time = linearAxis(Math.max(3, ...samples.map(({ ms }) => ms / 1000)));
-  const axis = axisFor(Math.max(1, ...samples.map(valueOf)));
-  const x = (ms) => PLOT.left + time.share(ms / 1000) * (PLOT.right - PLOT.left);
-  const y = (value) => PLOT.bottom - axis.share(value) * (PLOT.bottom - PLOT.top);
+const MARGIN = { left: 48, right: 14, top: 20, bottom: 22 };
+/** A square, a circle and a diamond: lines differ in more than colour. */
+const MARKS = ['m-3.5-3.5h7v7h-7z', 'm-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0', 'm0-5l5 5l-5 5l-5-5z'];
+/** Pixels between two marks of a line. */
+const MARK_GAP = 54;
 
-  svg.setAttribute('viewBox', `0 0 ${WIDTH} ${HEIGHT}`);
-  svg.replaceChildren();
-  const add = (name, attributes, text = '') => {
-    const element = document.createElementNS(svg.namespaceURI, name);
-    for (const entry of Object.entries(attributes)) element.setAttribute(...entry);
-    svg.appendChild(element).textContent = text;
-  };
+const mark = (line, x, y) => svg('path', { d: `M${x} ${y}${MARKS[line % MARKS.length]}` });
 
+/** A short piece of a line, for the legend. */
+export function swatch(line) {
+  const attributes = { viewBox: '0 0 36 12', width: 36, height: 12, 'aria-hidden': true };
+  return svg('svg', attributes, svg('polyline', { points: '0,6 36,6' }), mark(line, 18, 6));
+}
+
+/** Draws `valueOf(sample)` over time, one line for each list of samples in `results`. */
+export function drawChart(chart, { arrivalMs, expiryMs, variants }, results, valueOf, axisFor) {
+  const { width, height } = chart.getBoundingClientRect();
+  const { left, top } = MARGIN;
+  const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
+  const all = results.flat();
+  const time = linearAxis(Math.max(arrivalMs, ...all.map(({ ms }) => ms)) / 1000);
+  const axis = axisFor(Math.max(1, ...all.map(valueOf)));
+  const x = (ms) => left + time.share(ms / 1000) * (right - left);
+  const y = (value) => bottom - axis.share(value) * (bottom - top);
+  const label = (x, y, anchor, text) => svg('text', { x, y, 'text-anchor': anchor }, text);
+
+  chart.replaceChildren();
   for (const tick of axis.ticks) {
-    add('line', { x1: PLOT.left, x2: PLOT.right, y1: y(tick), y2: y(tick) });
-    add(
-      'text',
-      { x: PLOT.left - 6, y: y(tick) + 4, 'text-anchor': 'end' },
-      tick.toLocaleString('en'),
+    chart.append(svg('line', { x1: left, x2: right, y1: y(tick), y2: y(tick) }));
+    if (all.length > 0) chart.append(label(left - 8, y(tick) + 4, 'end', count(tick)));
+  }
+  chart.append(
+    ...time.ticks.map((tick) => label(x(tick * 1000), height - 4, 'middle', `${tick} s`)),
+  );
+  if (all.length === 0) chart.append(label((left + right) / 2, height / 2, 'middle', 'No run yet'));
+  else if (expiryMs) {
+    const at = x(expiryMs);
+    chart.append(svg('line', { class: 'expiry', x1: at, x2: at, y1: top - 4, y2: bottom }));
+    chart.append(label(at, top - 8, 'middle', 'entry expires'));
+  }
+  results.forEach((samples, line) => {
+    const known = samples.filter((sample) => valueOf(sample) !== null);
+    const points = known.map((sample) => [x(sample.ms), y(valueOf(sample))]);
+    // Each line has its marks at other places, so lines that coincide can all be seen.
+    const marks = spaced(points, left + (MARK_GAP * (line + 0.5)) / variants.length);
+    const polyline = svg('polyline', { points: points.join(' ') });
+    chart.append(
+      svg('g', { 'data-line': line }, polyline, ...marks.map((at) => mark(line, ...at))),
     );
+  });
+}
+
+/** Places on a line at `first` and every `MARK_GAP` after it. A shorter line gets its end. */
+function spaced(points, first) {
+  const places = [];
+  for (let x = first; x <= points.at(-1)?.[0]; x += MARK_GAP) {
+    const index = points.findIndex((point) => point[0] >= x);
+    if (index === 0) continue;
+    const [[x0, y0], [x1, y1]] = points.slice(index - 1);
+    places.push([x, y0 + ((y1 - y0) * (x - x0)) / (x1 - x0)]);
   }
-  for (const tick of time.ticks) {
-    add('text', { x: x(tick * 1000), y: HEIGHT - 4, 'text-anchor': 'middle' }, `${tick} s`);
-  }
-  const expiredAt = samples.find((sample) => sample.expiredAt)?.expiredAt;
-  if (expiredAt) {
-    const at = x(expiredAt);
-    add('line', { class: 'expiry', x1: at, x2: at, y1: PLOT.top - 4, y2: PLOT.bottom });
-    add('text', { x: at, y: PLOT.top - 9, 'text-anchor': 'middle' }, 'entry expires');
-  }
-  for (const [guard, run] of Object.entries(runs)) {
-    const known = run.filter((sample) => valueOf(sample) !== null);
-    const points = known.map((sample) => `${x(sample.ms)},${y(valueOf(sample))}`).join(' ');
-    add('polyline', { 'data-guard': guard, points });
-  }
+  return places.length > 0 ? places : points.slice(-1);
 }
 
 /** From 0 to at least `max`, in up to five round, whole steps. */
-function linearAxis(max) {
+export function linearAxis(max) {
   const unit = 10 ** Math.max(0, Math.floor(Math.log10(max / 5)));
   const step = [1, 2, 5, 10].map((factor) => factor * unit).find((size) => size * 5 >= max);
   const steps = Math.ceil(max / step);

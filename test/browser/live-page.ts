@@ -6,7 +6,11 @@ import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import { chromium, type Page } from 'playwright-core';
 import { serve } from '../sample-app/program.js';
+import { until } from '../support/async.js';
 import { cleanUp, onCleanUp } from '../support/cleanup.js';
+import { PostgresServer } from '../support/postgres-server.js';
+
+type App = Awaited<ReturnType<typeof serve>>;
 
 const SCREENSHOT = fileURLToPath(new URL('../../docs/images/live-page.png', import.meta.url));
 const { values: flags } = parseArgs({ options: { screenshot: { type: 'boolean' } } });
@@ -25,30 +29,191 @@ async function check(name: string, work: () => Promise<unknown>) {
   console.log(`ok  ${name}`);
 }
 
-const button = (page: Page) => page.getByRole('button', { name: 'Fire a stampede' });
-const finished = (page: Page) => page.locator('button:enabled').waitFor();
+const button = (page: Page, name = 'Fire') => page.getByRole('button', { name });
+const status = (page: Page, text: RegExp) => page.getByRole('status').getByText(text).waitFor();
+const alert = (page: Page, text: RegExp) => page.getByRole('alert').getByText(text).waitFor();
+const finished = (page: Page) => page.locator('#fire[aria-disabled="false"]').waitFor();
+const row = (page: Page, field: string) =>
+  page.locator(`[data-field="${field}"] td`).allTextContents();
+const states = (page: Page) => page.locator('thead small').allTextContents();
+const results = (page: Page) => page.locator('#results').innerHTML();
 
-async function fire(page: Page, guard: string) {
-  await page.locator(`input[value="${guard}"]`).check();
-  await button(page).click();
+/** Fires by keyboard. Without a number, the crowd has the page's default size. */
+async function fire(page: Page, scenario: string, requests?: number) {
+  await page.getByRole('radio', { name: scenario }).check();
+  const input = page.getByLabel('Requests', { exact: true });
+  if (requests) await input.fill(String(requests));
+  await input.press('Tab');
+  await page.keyboard.press('Enter');
 }
 
-/** The number of points that a chart's line has. */
-async function points(page: Page, chart: string, guard: string) {
-  const line = page.locator(`#${chart} polyline[data-guard="${guard}"]`);
-  return (await line.getAttribute('points'))!.match(/[\d.]+,[\d.]+/g)?.length ?? 0;
+/** Waits until the first variant has drawn a line, and has not ended. */
+async function midRun(page: Page) {
+  await status(page, /Running unguarded/);
+  await page.locator('#answered polyline:not([points=""])').waitFor({ state: 'attached' });
+  assert.deepEqual(await states(page), ['running', 'not fired', 'not fired']);
+}
+
+async function checkScenarios(page: Page, origin: string) {
+  await check(
+    'an avalanche has the same queries, and at most 10 at once when guarded',
+    async () => {
+      await fire(page, 'Avalanche', 200);
+      await status(page, /Avalanche done/);
+      assert.deepEqual(await row(page, 'queries'), ['200', '200']);
+      assert.deepEqual(await row(page, 'answered'), ['200', '200']);
+      const [unguarded, guarded] = (await row(page, 'peak')).map(Number);
+      assert(unguarded! > 10 && guarded! <= 10, `The peaks are ${unguarded} and ${guarded}.`);
+    },
+  );
+
+  await check('a flood of unknown ids takes 404 as an answer', async () => {
+    await fire(page, 'Unknown ids', 100);
+    await status(page, /Unknown ids done/);
+    const [answered, refused] = [await row(page, 'answered'), await row(page, 'refused')];
+    assert.deepEqual(
+      answered.map((count, index) => Number(count) + Number(refused[index])),
+      [100, 100],
+    );
+    assert.equal((await row(page, 'queries'))[0], '100');
+  });
+
+  await check("another scenario shows none of the last one's results", async () => {
+    await page.getByRole('radio', { name: 'Stampede' }).check();
+    assert.equal(await page.getByRole('status').textContent(), 'Ready.');
+    assert.deepEqual(await row(page, 'queries'), ['–', '–', '–']);
+  });
+
+  await check('a stampede is one query under each guard, beside other traffic', async () => {
+    await fire(page, 'Stampede');
+    await midRun(page);
+    while (await button(page).isDisabled()) await (await fetch(`${origin}/unguarded/2`)).text();
+    assert.deepEqual(await row(page, 'queries'), ['1,500', '1', '1']);
+    assert.deepEqual(await row(page, 'answered'), ['1,500', '1,500', '1,500']);
+    assert.deepEqual(await states(page), ['complete', 'complete', 'complete']);
+    for (const time of await row(page, 'p99')) assert.match(time, /^[\d,.]+ ms$/);
+  });
+}
+
+async function checkLooks(page: Page) {
+  await check('Fire keeps the keyboard focus through a run, and shows it', async () => {
+    assert.equal(await page.evaluate('document.activeElement.id'), 'fire');
+    const style = (name: string) =>
+      page.evaluate<string>(`getComputedStyle(document.activeElement).${name}`);
+    assert.equal(await style('outlineStyle'), 'solid');
+    // Apart from the button, so that it shows whatever the button's colour.
+    assert(parseFloat(await style('outlineOffset')) > 0);
+  });
+
+  await check('the charts have a legend, and no line hides another', async () => {
+    const legend = page.getByRole('list', { name: 'Legend' }).getByRole('listitem');
+    assert.deepEqual(await legend.allTextContents(), ['unguarded', 'mutex', 'logical-expire']);
+    for (const chart of ['queries', 'peak', 'answered', 'latency']) {
+      const onTop = await page.evaluate(`[...document.querySelectorAll('#${chart} g')].map((line) =>
+        [...line.querySelectorAll('path')].some((mark) => {
+          mark.scrollIntoView({ block: 'center' });
+          const { x, y, width, height } = mark.getBoundingClientRect();
+          return document.elementFromPoint(x + width / 2, y + height / 2 - 2) === mark;
+        }))`);
+      assert.deepEqual(onTop, [true, true, true], `A line of the ${chart} chart is hidden.`);
+    }
+  });
+
+  for (const width of [375, 320]) {
+    await check(`at ${width} px every figure is whole, and nothing scrolls sideways`, async () => {
+      await page.setViewportSize({ width, height: 740 });
+      const cut = await page.evaluate(`[...document.querySelectorAll('th, td')]
+        .filter((cell) => cell.scrollWidth > cell.clientWidth ||
+          cell.getBoundingClientRect().right > cell.closest('.card').getBoundingClientRect().right)
+        .map((cell) => cell.textContent)`);
+      assert.deepEqual(cut, []);
+      assert.equal(await page.evaluate('document.documentElement.scrollWidth'), width);
+    });
+  }
+}
+
+async function checkTrouble(page: Page, app: App, postgres: PostgresServer) {
+  const good = await results(page);
+  const expectLastGood = async (word: string) => {
+    await status(page, new RegExp(`${word}. The last complete results are shown`));
+    await finished(page);
+    assert.equal(await results(page), good);
+  };
+  const free = () =>
+    until(async () => {
+      const body = JSON.stringify({ scenario: 'avalanche', variant: 'unguarded', requests: 1 });
+      const headers = { 'Content-Type': 'application/json' };
+      const response = await fetch(`${app.origin}/runs`, { method: 'POST', headers, body });
+      await response.text();
+      return response.ok;
+    });
+
+  await check('Stop brings back the last complete results', async () => {
+    await fire(page, 'Stampede', 30);
+    await midRun(page);
+    await button(page, 'Stop').click();
+    await expectLastGood('Stopped');
+    await free();
+  });
+
+  await check('it says that a run is starting, and then that the app is frozen', async () => {
+    app.signal('SIGSTOP');
+    await fire(page, 'Stampede', 30);
+    await status(page, /Starting unguarded/);
+    await alert(page, /has not answered for 10 seconds.*restart it/);
+    await expectLastGood('Interrupted');
+    app.signal('SIGCONT');
+    await free();
+  });
+
+  await check('it says so when the app freezes in mid-run', async () => {
+    await fire(page, 'Stampede', 30);
+    await midRun(page);
+    app.signal('SIGSTOP');
+    await alert(page, /has not answered/);
+    await expectLastGood('Interrupted');
+    app.signal('SIGCONT');
+    await free();
+    assert.doesNotMatch(app.output(), /error/i);
+  });
+
+  await check('with the database down, nothing is answered and nothing is fast', async () => {
+    await postgres.kill();
+    await fire(page, 'Avalanche', 20);
+    await alert(page, /40 of the requests failed.*Check that the database is up/);
+    assert.deepEqual(await row(page, 'answered'), ['0', '0']);
+    assert.deepEqual(await row(page, 'p50'), ['–', '–']);
+    assert.deepEqual(await states(page), ['failures', 'failures']);
+    await postgres.restart();
+  });
+
+  await check('a run that the app cuts short replaces nothing', async () => {
+    const printed = app.output().length;
+    await fire(page, 'Stampede', 30);
+    await midRun(page);
+    app.signal('SIGINT');
+    assert.equal(await app.exited, 'SIGINT');
+    await alert(page, /ended the run early|cannot be reached/);
+    await expectLastGood('Interrupted');
+    assert.doesNotMatch(app.output().slice(printed), /error/i);
+  });
+
+  await check('with the app gone, it says what to do', async () => {
+    await fire(page, 'Stampede', 30);
+    await alert(page, /cannot be reached. Check that “npm start” is still running/);
+    await expectLastGood('Interrupted');
+  });
 }
 
 async function main() {
   const executablePath = findChromium();
-  const app = await serve('sample-app/dist/main.js');
+  const postgres = await PostgresServer.start();
+  const app = await serve('sample-app/dist/main.js', { DATABASE_URL: postgres.url });
   const browser = await chromium.launch({ executablePath });
   onCleanUp(() => browser.close());
-  const page = await browser.newPage({
-    viewport: { width: 1160, height: 720 },
-    deviceScaleFactor: 1.5,
-  });
-  page.setDefaultTimeout(120_000);
+  const viewport = { width: 1200, height: 820 };
+  const page = await browser.newPage({ viewport, deviceScaleFactor: 1.5, colorScheme: 'dark' });
+  page.setDefaultTimeout(60_000);
   const requested: string[] = [];
   const problems: string[] = [];
   page.on('request', (request) => requested.push(request.url()));
@@ -56,52 +221,21 @@ async function main() {
   page.on('console', (line) => line.type() === 'error' && problems.push(line.text()));
   await page.goto(app.origin);
 
-  const expected = { unguarded: '1,500', mutex: '1', 'logical-expire': '1' };
-  for (const [guard, expectedQueries] of Object.entries(expected)) {
-    await check(`${guard}: 1,500 requests, ${expectedQueries} in the database`, async () => {
-      await fire(page, guard);
-      // The chart is live: it has a line while the run is still going.
-      const line = `#answered polyline[data-guard="${guard}"]:not([points=""])`;
-      await page.locator(`body:has(button:disabled) ${line}`).waitFor({ state: 'attached' });
-      await finished(page);
-
-      const cells = page.locator(`tr[data-guard="${guard}"] td`);
-      const [answered, queries, p50, p99, failed] = await cells.allTextContents();
-      assert.deepEqual([answered, queries, failed], ['1,500', expectedQueries, '0']);
-      for (const time of [p50, p99]) assert.match(time!, /^[\d,.]+ ms$/);
-      for (const chart of ['answered', 'queries', 'latency']) {
-        assert((await points(page, chart, guard)) > 1, `The ${chart} chart has no line.`);
-      }
-    });
-  }
+  await check('it refuses a crowd that is too large', async () => {
+    await fire(page, 'Stampede', 3_001);
+    assert.equal(await page.locator('input:invalid').count(), 1);
+    assert.equal(await page.getByRole('status').textContent(), 'Ready.');
+  });
+  await checkScenarios(page, app.origin);
   if (flags.screenshot) await page.screenshot({ path: SCREENSHOT, fullPage: true });
-
+  await checkLooks(page);
   await check('it loads nothing from elsewhere, and logs no error', async () => {
     const foreign = requested.filter((url) => !url.startsWith(`${app.origin}/`));
     assert.deepEqual([foreign, problems], [[], []]);
   });
-
-  await check('it fits a phone', async () => {
-    await page.setViewportSize({ width: 360, height: 740 });
-    assert.equal(await page.evaluate('document.documentElement.scrollWidth'), 360);
-  });
-
-  await check('it refuses a crowd that is too large', async () => {
-    await page.getByLabel('Requests', { exact: true }).fill('3001');
-    await button(page).click();
-    assert.equal(await page.locator('input:invalid').count(), 1);
-    assert.equal(requested.filter((url) => url.endsWith('/stampede')).length, 3);
-  });
-
-  await check('it says so when the app stops in mid-run', async () => {
-    await page.getByLabel('Requests', { exact: true }).fill('3000');
-    await Promise.all([page.waitForResponse('**/stampede'), fire(page, 'unguarded')]);
-    app.signal('SIGINT');
-    assert.equal(await app.exited, 'SIGINT');
-    await page.getByRole('alert').getByText('The stampede failed').waitFor();
-    await finished(page);
-    assert.doesNotMatch(app.output(), /error/i);
-  });
+  // The charts are drawn anew in the frame after a resize.
+  await page.evaluate('new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn)))');
+  await checkTrouble(page, app, postgres);
 }
 
 process.once('SIGINT', () => void cleanUp());

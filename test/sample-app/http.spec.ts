@@ -1,16 +1,12 @@
-import { beforeAll, describe, expect, it, jest } from '@jest/globals';
+import { beforeAll, describe, expect, it } from '@jest/globals';
 import { CacheGuardService } from 'nestjs-cache-guard';
 import pg from 'pg';
-import { createApp } from '../../sample-app/app.js';
 import { startEmbeddedPostgres } from '../../sample-app/database/embedded-postgres.js';
 import { ProductRepository } from '../../sample-app/products/product.repository.js';
-import { readSettings } from '../../sample-app/settings.js';
-import { summarize } from '../../sample-app/stampede/crowd.js';
 import { gate, times, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { RedisServer } from '../support/redis-server.js';
-
-type Shop = Awaited<ReturnType<typeof openShop>>;
+import { holdReads, type Shop, startShop } from './shop.js';
 
 let redis: RedisServer;
 let databaseUrl: string;
@@ -18,32 +14,7 @@ let sql: pg.Client;
 let a: Shop;
 let b: Shop;
 
-async function openShop() {
-  const settings = readSettings({
-    DATABASE_URL: databaseUrl,
-    QUERY_LATENCY_MS: '0',
-    REDIS_URL: redis.url,
-    REDIS_TIMEOUT_MS: '10000',
-  });
-  const app = await createApp(settings, { logger: false });
-  onCleanUp(() => app.close());
-  // A busy test machine must not have idle connections closed under its requests.
-  app.getHttpServer().keepAliveTimeout = 0;
-  await app.listen(0, '127.0.0.1');
-  const origin = await app.getUrl();
-  const request = (method: string, path: string, body?: unknown, signal?: AbortSignal) =>
-    fetch(origin + path, {
-      method,
-      headers: { 'Content-Type': 'application/json' },
-      body: JSON.stringify(body),
-      signal,
-    });
-  const send = async (method: string, path: string, body?: unknown) => {
-    const response = await request(method, path, body);
-    return { status: response.status, body: (await response.json()) as any };
-  };
-  return { app, request, send, get: (path: string) => send('GET', path) };
-}
+const openShop = () => startShop({ DATABASE_URL: databaseUrl, REDIS_URL: redis.url });
 
 const either = (index: number) => (index % 2 ? a : b);
 
@@ -55,19 +26,6 @@ async function queriesDuring(work: () => Promise<unknown>) {
   const before = await total(({ queries }) => queries);
   await work();
   return (await total(({ queries }) => queries)) - before;
-}
-
-/** Holds each read of a product in a shop after its query, until the gate opens. */
-function holdReads(...shops: Shop[]) {
-  const held = gate();
-  for (const { app } of shops) {
-    const repository = app.get(ProductRepository);
-    const find = repository.find.bind(repository);
-    const spy = jest.spyOn(repository, 'find');
-    spy.mockImplementation((id) => find(id).then((row) => held.pass().then(() => row)));
-    onCleanUp(() => (held.open(), spy.mockRestore()));
-  }
-  return held;
 }
 
 beforeAll(async () => {
@@ -272,47 +230,13 @@ describe('bad input gets 400, and costs no query', () => {
   });
 
   it.each([
-    { guard: 'none', requests: 1 },
-    { guard: 'mutex', requests: 0 },
-    { guard: 'mutex', requests: 3_001 },
-  ])('a stampede of %j', async (plan) => {
-    await refused('POST', '/stampede', plan);
-  });
-});
-
-describe("the live page's stampede", () => {
-  it('streams samples up to the last answer, and counts the one query', async () => {
-    const response = await a.request('POST', '/stampede', { guard: 'mutex', requests: 30 });
-    const lines = (await response.text()).trim().split('\n');
-    expect(JSON.parse(lines.at(-1)!)).toMatchObject({
-      queries: 1,
-      total: { answered: 30, failed: 0 },
-    });
-  });
-
-  it('runs alone, and ends when its client leaves', async () => {
-    const held = holdReads(a);
-    const plan = { guard: 'mutex', requests: 3 };
-    const first = new AbortController();
-    // The run is held at its first visit: only the client's leaving can end it.
-    a.request('POST', '/stampede', plan, first.signal).catch(() => {});
-    await held.reached;
-    expect((await a.send('POST', '/stampede', plan)).status).toBe(409);
-
-    first.abort();
-
-    const next = { guard: 'unguarded', requests: 1 };
-    jest.mocked(a.app.get(ProductRepository).find).mockRestore();
-    await until(async () => {
-      const response = await a.request('POST', '/stampede', next);
-      await response.body?.cancel();
-      return response.ok;
-    });
-  });
-
-  it('takes percentiles by nearest rank', () => {
-    const answers = Array.from({ length: 200 }, (_, n) => ({ ok: n > 2, ms: 200 - n }));
-    expect(summarize(answers)).toEqual({ answered: 200, failed: 3, p50: 100, p99: 198 });
-    expect(summarize([])).toEqual({ answered: 0, failed: 0, p50: null, p99: null });
+    [{ scenario: 'constructor' }, 'stampede, avalanche, flood'],
+    [{ variant: 'guarded' }, 'unguarded, mutex, logical-expire'],
+    [{ requests: 0 }, 'requests'],
+    [{ requests: 3_001 }, 'at most 3000'],
+    [{ scenario: 'avalanche', requests: 501 }, 'at most 500'],
+  ])('a run with %j', async (fault, message) => {
+    const plan = { scenario: 'stampede', variant: 'unguarded', requests: 1, ...fault };
+    expect(await refused('POST', '/runs', plan)).toContain(message);
   });
 });

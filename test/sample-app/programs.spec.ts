@@ -32,7 +32,7 @@ it(
     const app = await serve('sample-app/main.ts');
     expect(app.output()).toContain('database: embedded, cache: in-process');
     expect(await (await fetch(`${app.origin}/sale/1`)).json()).toMatchObject({ id: 1 });
-    expect(await (await fetch(app.origin)).text()).toContain('Fire a stampede');
+    expect(await (await fetch(app.origin)).text()).toContain('Cache failures, live');
     const spare = connect(Number(new URL(app.origin).port), '127.0.0.1').on('error', () => {});
     await once(spare, 'connect');
 

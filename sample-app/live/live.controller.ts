@@ -3,6 +3,7 @@ import {
   ConflictException,
   Controller,
   Get,
+  Inject,
   Param,
   Post,
   Redirect,
@@ -12,23 +13,28 @@ import type { OnModuleDestroy } from '@nestjs/common';
 import { CacheGuardService, type CacheStats } from 'nestjs-cache-guard';
 import type { ServerResponse } from 'node:http';
 import { isIPv6 } from 'node:net';
-import { Database } from '../database/database.js';
+import { Database, POOL_SIZE } from '../database/database.js';
 import { type Product, productId } from '../products/product.js';
 import { ProductRepository } from '../products/product.repository.js';
 import { notFound } from '../products/product.service.js';
-import type { Sample, StampedePlan } from './stampede.service.js';
-import { stampedePlan, StampedeService } from './stampede.service.js';
+import { SETTINGS, type Settings } from '../settings.js';
+import { type Plan, plan } from './plan.js';
+import { RunService, type Sample } from './run.service.js';
+import { type Scenario, SCENARIOS } from './scenarios.js';
+
+const HEARTBEAT_MS = 500;
 
 /** Routes for watching the cache at work. A real shop would have none of them. */
 @Controller()
-export class StampedeController implements OnModuleDestroy {
+export class LiveController implements OnModuleDestroy {
   private running: AbortController | undefined;
 
   constructor(
-    private readonly stampedes: StampedeService,
+    private readonly runs: RunService,
     private readonly products: ProductRepository,
     private readonly database: Database,
     private readonly cache: CacheGuardService,
+    @Inject(SETTINGS) private readonly settings: Settings,
   ) {}
 
   onModuleDestroy(): void {
@@ -49,31 +55,40 @@ export class StampedeController implements OnModuleDestroy {
     return { queries: this.database.queries, cache: this.cache.stats() };
   }
 
+  /** What the page is built from. */
+  @Get('scenarios')
+  scenarios(): { scenarios: readonly Scenario[]; setUp: string } {
+    const { QUERY_LATENCY_MS, MAX_CONCURRENT_LOADS } = this.settings;
+    const database = `${POOL_SIZE} database connections, ${QUERY_LATENCY_MS} ms added to each query`;
+    return {
+      scenarios: SCENARIOS,
+      setUp: `${database}, maxConcurrentLoads: ${MAX_CONCURRENT_LOADS}`,
+    };
+  }
+
   /** Streams one line of JSON for each sample, and stops if the client leaves. */
-  @Post('stampede')
-  async fire(
-    @Body({ schema: stampedePlan }) plan: StampedePlan,
-    @Res() response: ServerResponse,
-  ): Promise<void> {
-    if (this.running) throw new ConflictException('A stampede is under way. Wait for its end.');
+  @Post('runs')
+  async fire(@Body({ schema: plan }) body: Plan, @Res() response: ServerResponse): Promise<void> {
+    if (this.running) throw new ConflictException('Another run is under way. Wait for its end.');
+    if (response.closed) return;
     const running = (this.running = new AbortController());
     response.on('close', () => running.abort());
-    const report = (sample: Sample): void => {
-      if (!response.headersSent)
-        response.writeHead(200, { 'Content-Type': 'application/x-ndjson' });
-      response.write(`${JSON.stringify(sample)}\n`);
-    };
+    response.writeHead(200, { 'Content-Type': 'application/x-ndjson' }).flushHeaders();
+    const report = (sample: Sample): void => void response.write(`${JSON.stringify(sample)}\n`);
+    // Empty lines let the page tell a run that is slow to start from an app that is frozen.
+    const heartbeat = setInterval(() => response.write('\n'), HEARTBEAT_MS);
 
     try {
-      await this.stampedes.run(ownOrigin(response), plan, report, running.signal);
-      response.end();
+      await this.runs.run(ownOrigin(response), body, report, running.signal);
     } finally {
+      clearInterval(heartbeat);
       this.running = undefined;
+      response.end();
     }
   }
 }
 
-/** From the socket, not the Host header: no client can aim the stampede elsewhere. */
+/** From the socket, not the Host header: no client can aim a run elsewhere. */
 function ownOrigin({ req }: ServerResponse): string {
   const { localAddress = '', localPort } = req.socket;
   return `http://${isIPv6(localAddress) ? `[${localAddress}]` : localAddress}:${localPort}`;

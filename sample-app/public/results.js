@@ -1,0 +1,99 @@
+import { drawChart, linearAxis, logAxis, swatch } from './chart.js';
+import { count, find, html, svg } from './dom.js';
+
+const NONE = '–';
+const time = (ms) => (ms === null ? NONE : `${ms < 10 ? ms.toFixed(1) : count(Math.round(ms))} ms`);
+
+/** The table's rows, by their field in a sample. */
+const ROWS = {
+  queries: { title: 'Database queries' },
+  peak: { title: 'Most queries at once' },
+  answered: { title: 'Answered' },
+  refused: { title: 'Refused' },
+  failed: { title: 'Failed' },
+  p50: { title: 'Latency p50', format: time },
+  p99: { title: 'Latency p99', format: time },
+};
+
+const CHARTS = [
+  { id: 'queries', title: 'Database queries', unit: 'total', valueOf: ({ queries }) => queries },
+  {
+    id: 'peak',
+    title: 'Queries at once',
+    unit: 'running or waiting',
+    valueOf: ({ recent }) => recent.peak,
+  },
+  {
+    id: 'answered',
+    title: 'Requests answered',
+    unit: 'total',
+    valueOf: ({ answered }) => answered,
+  },
+  {
+    id: 'latency',
+    title: 'Latency',
+    unit: 'p99 in ms, log scale',
+    valueOf: ({ recent }) => recent.p99,
+    axisFor: logAxis,
+  },
+];
+
+for (const { id, title, unit } of CHARTS) {
+  const caption = html('figcaption', {}, html('b', {}, title), ' ', html('small', {}, unit));
+  const label = `${title}, over time. The results table has the figures.`;
+  find('#charts').append(
+    html('figure', {}, caption, svg('svg', { id, role: 'img', 'aria-label': label })),
+  );
+}
+
+/** Names a scenario's variants, in the legend and under the table. */
+export function showVariants({ variants }) {
+  find('#legend').replaceChildren(
+    ...variants.map(({ name }, line) => html('li', { 'data-line': line }, swatch(line), name)),
+  );
+  find('#variants').replaceChildren(
+    ...variants.map(({ name, description }, line) =>
+      html('div', { 'data-line': line }, html('dt', {}, name), ' ', html('dd', {}, description)),
+    ),
+  );
+}
+
+/** `results` has a list of samples for each of the scenario's variants that has started. */
+export function showResults(scenario, results) {
+  showTable(scenario, results);
+  for (const { id, valueOf, axisFor = linearAxis } of CHARTS) {
+    drawChart(find(`#${id}`), scenario, results, valueOf, axisFor);
+  }
+}
+
+function showTable({ variants, headline }, results) {
+  const totals = variants.map((_, line) => results[line]?.at(-1));
+  const heads = variants.map(({ name }, line) =>
+    html(
+      'th',
+      { scope: 'col', 'data-line': line },
+      name,
+      html('small', {}, stateOf(results[line])),
+    ),
+  );
+  const rows = [...new Set([headline, ...Object.keys(ROWS)])].map((field) => {
+    const { title, format = count } = ROWS[field];
+    const cells = totals.map((total, line) => {
+      const cell = html('td', { 'data-line': line }, total ? format(total[field]) : NONE);
+      cell.classList.toggle('bad', field === 'failed' && total?.failed > 0);
+      return cell;
+    });
+    return html('tr', { 'data-field': field }, html('th', { scope: 'row' }, title), ...cells);
+  });
+  find('table').replaceChildren(
+    html('thead', {}, html('tr', {}, html('td'), ...heads)),
+    html('tbody', {}, ...rows),
+  );
+}
+
+function stateOf(samples) {
+  if (!samples) return 'not fired';
+  const last = samples.at(-1);
+  if (!last?.done) return 'running';
+  return last.failed > 0 ? 'failures' : 'complete';
+}
