@@ -16,9 +16,14 @@ const imported = await import(pathToRegexp);
 jest.doMock(pathToRegexp, () => imported);
 const { FastifyAdapter } = await import('@nestjs/platform-fastify');
 
+/** Both trust a proxy on loopback, so that a test can send `X-Forwarded-Proto`. */
 export const PLATFORMS = {
-  Express: () => new ExpressAdapter(),
-  Fastify: () => new FastifyAdapter(),
+  Express() {
+    const adapter = new ExpressAdapter();
+    adapter.set('trust proxy', HOST);
+    return adapter;
+  },
+  Fastify: () => new FastifyAdapter({ trustProxy: HOST }),
 };
 
 interface Setup {

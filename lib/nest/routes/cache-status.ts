@@ -2,9 +2,19 @@ import type { Call } from '../../core/call.js';
 
 const CACHE_NAME = 'CacheGuard';
 
-/** The `Cache-Status` header of RFC 9211. With no call, the request went past the cache. */
-export function cacheStatus(call: Call | undefined, now: number): string {
-  return `${CACHE_NAME}; ${call ? parameters(call, now) : 'fwd=bypass'}`;
+/**
+ * The `Cache-Status` header of RFC 9211, in which each cache adds itself after the `earlier` ones.
+ * With no call, the request went past the cache.
+ */
+export function cacheStatus(earlier: unknown, call: Call | undefined, now: number): string {
+  const own = `${CACHE_NAME}; ${call ? parameters(call, now) : 'fwd=bypass'}`;
+  return [earlier, own].flat().filter(Boolean).join(', ');
+}
+
+/** The `Age` header of RFC 9111: seconds since the load, where a stored entry gave the answer. */
+export function age({ source }: Call, now: number): string | undefined {
+  if (typeof source !== 'object') return undefined;
+  return String(Math.max(0, Math.floor((now - source.envelope.loadedAt) / 1_000)));
 }
 
 function parameters({ source, waitsUntil, policy }: Call, now: number): string {

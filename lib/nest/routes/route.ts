@@ -2,15 +2,14 @@ import { RequestMethod, type Type } from '@nestjs/common';
 import { MetadataScanner } from '@nestjs/core';
 import type { Fields } from '../../runtime/objects.js';
 import { declarationsOf } from '../declaration.js';
+import { type Inputs, inputsOf } from './inputs.js';
 
 // Nest's own metadata, which it does not export.
 const HTTP_METHOD = 'method';
 const INTERCEPTORS = '__interceptors__';
 const VERSION = '__version__';
 const SSE = '__sse__';
-const PARAMETERS = '__routeArguments__';
-/** The parameter types of `@Res()` and `@Next()`. */
-const WRITES_RESPONSE = /^[12]:/;
+const HEADERS = '__headers__';
 
 /** A handler whose responses may be cached. */
 export interface Route {
@@ -19,11 +18,14 @@ export interface Route {
   readonly version: unknown;
   /** What `@UseInterceptors` has bound to it and to its controller. */
   readonly interceptors: readonly unknown[];
+  readonly inputs: Inputs;
+  /** The names of the response headers that its `@Header()` decorators set, in lower case. */
+  readonly declaredHeaders: readonly string[];
 }
 
 /**
- * A controller's GET routes, by handler and by name. It leaves out those that write the response themselves,
- * and those that have a decorator of their own.
+ * A controller's GET routes, by handler and by name. It leaves out those that write the response
+ * themselves, and those that have a decorator of their own.
  */
 export function routesOf(controller: Type): Map<unknown, Route> {
   const prototype = controller.prototype as Fields;
@@ -32,15 +34,18 @@ export function routesOf(controller: Type): Map<unknown, Route> {
     const handler = prototype[name] as object;
     const own = (key: string): unknown => Reflect.getMetadata(key, handler);
     const shared = (key: string): unknown => Reflect.getMetadata(key, controller);
-    const parameters = (Reflect.getMetadata(PARAMETERS, controller, name) ?? {}) as object;
+    const inputs = inputsOf(controller, name);
+    const headers = (own(HEADERS) ?? []) as { name: string }[];
 
     if (own(HTTP_METHOD) !== RequestMethod.GET && own(HTTP_METHOD) !== RequestMethod.ALL) continue;
-    if (own(SSE) || Object.keys(parameters).some((type) => WRITES_RESPONSE.test(type))) continue;
+    if (own(SSE) || inputs.takesResponse) continue;
     if (declarationsOf(prototype).some((declared) => declared.name === name)) continue;
     const route = {
       label: `${controller.name}.${name}`,
       version: own(VERSION) ?? shared(VERSION),
       interceptors: [shared(INTERCEPTORS) ?? [], own(INTERCEPTORS) ?? []].flat(),
+      inputs,
+      declaredHeaders: headers.map((header) => header.name.toLowerCase()),
     };
     routes.set(handler, route).set(name, route);
   }
