@@ -26,7 +26,10 @@ import {
   HotCacheInterceptor,
 } from 'nestjs-cache-guard';
 import type { Envelope } from 'nestjs-cache-guard';
+import { IncomingMessage, ServerResponse } from 'node:http';
+import { Socket } from 'node:net';
 import { mergeMap } from 'rxjs';
+import { ResponseWatch } from '../../lib/nest/routes/response-watch.js';
 import { gate, times, until } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
 import { PLATFORMS, serveApp } from './http.js';
@@ -72,6 +75,11 @@ class Shop {
   @Get('plain')
   plain() {
     return run();
+  }
+
+  @Get('chunks')
+  async *chunks() {
+    yield run();
   }
 
   @Get('private')
@@ -144,6 +152,13 @@ class Shop {
   @Get('custom')
   custom(@Page() _page: string) {
     return run();
+  }
+}
+
+/** Makes each entry ten minutes old. */
+class LoadedEarlier extends EnvelopeSerializer {
+  override pack(envelope: Envelope) {
+    return super.pack({ ...envelope, loadedAt: envelope.loadedAt - 600_500 });
   }
 }
 
@@ -322,6 +337,23 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
       expect((await get('/page')).body).toBe('own 2');
     });
 
+    it('is not blamed for the 503 of a load that timed out', async () => {
+      const { get, logs } = await serve({ scope: () => null, defaults: { loadTimeout: 20 } });
+      const query = gate();
+      act = query.pass;
+      expect((await get('/page')).status).toBe(503);
+      query.open();
+      await new Promise(setImmediate);
+      expect(logs).toEqual([]);
+    });
+
+    it('gives each request its own async iterable', async () => {
+      const { get, logs } = await serve();
+      await get('/chunks');
+      expect(await get('/chunks')).toMatchObject({ body: 'run 2', cacheStatus: BYPASS });
+      expect(logs).toEqual([]);
+    });
+
     it('stores nothing when the request gets its user during the load', async () => {
       const { get } = await serve();
       act = (_response, request) => void (request.user = { id: 1 });
@@ -382,6 +414,21 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
       act = (response) => (response.status(304), 'no body');
       await get('/page', { 'if-none-match': etag });
       expect(await afterRefresh()).toBeUndefined();
+    });
+
+    it('removes a cached 404 if it sets that status and returns a body', async () => {
+      // An entry that is ten minutes old and has five left is due for a refresh.
+      const { get, cache, eventsOf } = await serve({
+        serializer: LoadedEarlier,
+        defaults: { emptyTtl: '5m', refreshAhead: '6m' },
+      });
+      act = () => Promise.reject(new NotFoundException());
+      await get('/page');
+      act = (response) => void response.status(404);
+      expect(await get('/page')).toMatchObject({ status: 404, cacheStatus: HIT });
+      await until(() => runs === 2);
+      await until(async () => !(await get('/page')).body.includes('Not Found'));
+      expect(await cache.peek(eventsOf('miss')[0]!.key)).toBeUndefined();
     });
 
     it('is stored if it sets any other header, though its response has gone', async () => {
@@ -453,14 +500,24 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
     });
 
     it('give the seconds since the load on a hit, and no age on a miss', async () => {
-      class LoadedEarlier extends EnvelopeSerializer {
-        override pack(envelope: Envelope) {
-          return super.pack({ ...envelope, loadedAt: envelope.loadedAt - 600_500 });
-        }
-      }
       const { get } = await serve({ serializer: LoadedEarlier });
       expect((await get('/plain')).headers.age).toBeUndefined();
       expect((await get('/plain')).headers.age).toMatch(/^6\d\d$/);
     });
   });
+});
+
+it.each([
+  ['Content-Type', 'text/html', undefined],
+  ['Vary', 'Accept-Encoding', undefined],
+  ['Cache-Control', 'private', 'sets cache-control'],
+  ['Set-Cookie', 'a=b', 'sets set-cookie'],
+])('judges %s where a request is answered in the middle of its load', async (name, value, why) => {
+  const response = new ServerResponse(new IncomingMessage(new Socket()));
+  let isAnswered = false;
+  const watch = new ResponseWatch(response, () => isAnswered);
+  await watch.start();
+  isAnswered = true;
+  response.setHeader(name, value);
+  expect(watch.stop('body')).toEqual({ unshared: why, headers: [] });
 });

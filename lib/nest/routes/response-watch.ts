@@ -86,18 +86,30 @@ export class ResponseWatch {
 
   private wrap(): void {
     this.isWrapped = true;
-    const onHeader = (name: unknown, value: unknown): boolean => this.note(String(name), value);
+    const onHeader = (name: unknown, value: unknown): boolean =>
+      this.noteHeader(String(name), value);
     listen(this.raw, 'setHeader', onHeader);
     listen(this.raw, 'appendHeader', onHeader);
+    for (const method of ['status', 'code']) {
+      listen(this.response, method, (status) => this.noteStatus(Number(status)));
+    }
     if (!this.response.raw) return;
     listen(this.response, 'header', onHeader);
     for (const [method, name] of Object.entries(SHORTHANDS)) {
-      listen(this.response, method, (value) => this.note(name, value));
+      listen(this.response, method, (value) => this.noteHeader(name, value));
     }
   }
 
+  /** A refresh may set the status that its response already has, such as that of a cached 404. */
+  private noteStatus(status: number): boolean {
+    if (this.changes && status !== this.routeStatus && !this.isBeingSent()) {
+      this.changes.unshared ??= `sets the status ${status}`;
+    }
+    return true;
+  }
+
   /** Returns whether to go on and set the header. */
-  private note(given: string, value: unknown): boolean {
+  private noteHeader(given: string, value: unknown): boolean {
     const { changes } = this;
     const name = given.toLowerCase();
     if (!changes) return true;
@@ -120,6 +132,6 @@ function listen(target: object, name: string, listener: (...args: unknown[]) => 
   const method: unknown = Reflect.get(target, name);
   if (typeof method !== 'function') return;
   Reflect.set(target, name, function (this: unknown, ...args: unknown[]): unknown {
-    return listener(...args) ? Reflect.apply(method, this, args) : this;
+    return listener(...args) ? (Reflect.apply(method, this, args) as unknown) : this;
   });
 }

@@ -114,12 +114,15 @@ export class Routes {
     // An entry becomes the call's source before its refresh starts, and so before `guard` returns.
     const isAnswered = (): boolean => hasReturned || typeof call?.source === 'object';
     const watch = new ResponseWatch(http.getResponse<Response>(), isAnswered);
-    const load = async (): Promise<unknown> => {
+    const load: Target['load'] = async (_self, _args, signal) => {
       if (!call) return run();
       await watch.start();
       const result = run();
       const body = await result.catch(() => undefined);
-      if (this.mayShare(route, request, watch.stop(body)) && !isStream(body)) return result;
+      const changes = watch.stop(body);
+      // Past `loadTimeout` nobody takes the result, and the status is that of the error.
+      if (signal().aborted) return UNSHARED;
+      if (this.mayShare(route, request, changes) && !isStream(body)) return result;
       own = result;
       return UNSHARED;
     };
