@@ -1,24 +1,27 @@
 import { Injectable } from '@nestjs/common';
 import type * as Api from '@opentelemetry/api';
 import { performance } from 'node:perf_hooks';
+import { classNameOf, isObject } from '../runtime/objects.js';
 import type { MethodStats } from './cache-stats.interface.js';
 import { COUNTERS } from './meter.js';
 import { Telemetry } from './telemetry.js';
 
 const SCOPE = 'nestjs-cache-guard';
 const METHOD = 'cache_guard.method';
+const ERROR_TYPE = 'error.type';
 const SECONDS = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30];
 
-const METRICS: Record<keyof MethodStats, [name: string, description: string]> = {
-  hits: ['hits', 'Calls that got a fresh value at once'],
-  memoryHits: ['memory_hits', 'Hits that the memory tier served'],
-  staleHits: ['stale_hits', 'Calls that got an expired value'],
-  misses: ['misses', 'Calls that found no value to serve'],
-  waits: ['waits', 'Misses that waited for a load or a load slot'],
-  loads: ['loads', 'Runs of a guarded method'],
-  fenced: ['fenced', 'Loads whose result was not stored, as they were overtaken'],
-  fallbacks: ['fallbacks', 'Calls that a fallback answered'],
-  errors: ['errors', 'Failures, seen by a caller or not'],
+// A unit in braces names what is counted. Prometheus would add any other to the metric's name.
+const METRICS: Record<keyof MethodStats, [name: string, unit: string, description: string]> = {
+  hits: ['hits', '{call}', 'Calls that got a fresh value at once'],
+  memoryHits: ['memory_hits', '{call}', 'Hits that the memory tier served'],
+  staleHits: ['stale_hits', '{call}', 'Calls that got an expired value'],
+  misses: ['misses', '{call}', 'Calls that found no value to serve'],
+  waits: ['waits', '{call}', 'Misses that waited for a load or a load slot'],
+  loads: ['loads', '{load}', 'Runs of a guarded method'],
+  fenced: ['fenced', '{load}', 'Loads whose result was not stored, as they were overtaken'],
+  fallbacks: ['fallbacks', '{call}', 'Calls that a fallback answered'],
+  errors: ['errors', '{error}', 'Failures, seen by a caller or not'],
 };
 
 type Operation = 'load' | 'miss';
@@ -26,7 +29,8 @@ type Operation = 'load' | 'miss';
 export interface Span {
   /** Runs `work` with this as the active span. */
   within<T>(work: () => T): T;
-  fail(): void;
+  /** Marks it as failed. Only the class of `error` is recorded, as its text may be personal. */
+  fail(error?: unknown): void;
   end(): void;
 }
 
@@ -79,11 +83,16 @@ export class OpenTelemetry {
     const span = tracer.startSpan(`cache_guard.${operation} ${method}`, { attributes });
     const context = api.trace.setSpan(api.context.active(), span);
     const began = performance.now();
+    let failure: Api.Attributes = {};
     return {
       within: (work) => api.context.with(context, work),
-      fail: () => void span.setStatus({ code: api.SpanStatusCode.ERROR }),
+      fail: (error) => {
+        failure = { [ERROR_TYPE]: errorType(error) };
+        span.setAttributes(failure).setStatus({ code: api.SpanStatusCode.ERROR });
+      },
       end: () => {
-        durations[operation].record((performance.now() - began) / 1_000, attributes);
+        const seconds = (performance.now() - began) / 1_000;
+        durations[operation].record(seconds, { ...attributes, ...failure });
         span.end();
       },
     };
@@ -91,13 +100,14 @@ export class OpenTelemetry {
 
   private observe(meter: Api.Meter): void {
     const counters = COUNTERS.map((field) => {
-      const [name, description] = METRICS[field];
+      const [name, unit, description] = METRICS[field];
       return {
         field,
-        counter: meter.createObservableCounter(`cache_guard.${name}`, { description }),
+        counter: meter.createObservableCounter(`cache_guard.${name}`, { unit, description }),
       };
     });
     const evictions = meter.createObservableCounter('cache_guard.evictions', {
+      unit: '{eviction}',
       description: 'Invalidations by this process that reached Redis',
     });
     const degraded = meter.createObservableGauge('cache_guard.degraded', {
@@ -121,4 +131,10 @@ export class OpenTelemetry {
     meter.addBatchObservableCallback(collect, all);
     this.stopObserving = () => meter.removeBatchObservableCallback(collect, all);
   }
+}
+
+/** `_OTHER` is OpenTelemetry's word for an error of no known type. */
+function errorType(error: unknown): string {
+  const name = isObject(error) ? classNameOf(error) : 'Object';
+  return name === 'Object' || name === '(anonymous)' ? '_OTHER' : name;
 }

@@ -10,6 +10,7 @@ import {
 } from '@opentelemetry/sdk-trace-node';
 import { type CacheGuardOptions, HotCache } from 'nestjs-cache-guard';
 import { readFileSync } from 'node:fs';
+import { OpenTelemetry } from '../../lib/telemetry/open-telemetry.js';
 import { startApp } from '../support/app.js';
 import { gate, rejection, times, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
@@ -145,14 +146,61 @@ describe('Spans', () => {
     users.query = () => Promise.reject(new Error(`No answer for ${EMAIL}`));
     await rejection(users.find(EMAIL));
     const spans = exported.getFinishedSpans();
-    const attributes = { 'cache_guard.method': 'Users.find' };
+    const attributes = {
+      'cache_guard.method': 'Users.find',
+      'error.type': expect.stringMatching(/^\w+$/),
+    };
     expect(spans.map((span) => span.attributes)).toEqual([attributes, attributes]);
     const rest = spans.map(({ name, status, events }) => ({ name, status, events }));
     expect(JSON.stringify(rest)).not.toContain(EMAIL);
   });
 });
 
+describe('A failure', () => {
+  class QueryFailedError extends Error {}
+
+  it.each([
+    ['QueryFailedError', new QueryFailedError(EMAIL)],
+    ['_OTHER', EMAIL],
+    ['_OTHER', { message: EMAIL }],
+  ])('has the error.type %s on its span and its duration', async (type, error) => {
+    const { module, users } = await start();
+    const span = module.get(OpenTelemetry).begin('load', 'Users.find');
+    span.fail(error);
+    span.end();
+    await users.find(EMAIL);
+
+    const types = exported.getFinishedSpans().map(({ attributes }) => attributes['error.type']);
+    expect(types).toEqual([type, undefined, undefined]);
+    expect((await scrape()).samples).toMatchObject({
+      [`cache_guard_load_duration_count{cache_guard_method="Users.find",error_type="${type}"}`]: 1,
+      [`cache_guard_load_duration_count${FIND}`]: 1,
+    });
+  });
+});
+
 describe('Metrics', () => {
+  it('give each counter a unit in braces, which Prometheus leaves out of its name', async () => {
+    await start();
+    const { scopeMetrics } = (await prometheus.collect()).resourceMetrics;
+    const units = scopeMetrics
+      .flatMap((scope) => scope.metrics)
+      .map(({ descriptor }) => [descriptor.name.replace('cache_guard.', ''), descriptor.unit]);
+    expect(Object.fromEntries(units)).toEqual({
+      hits: '{call}',
+      memory_hits: '{call}',
+      stale_hits: '{call}',
+      misses: '{call}',
+      waits: '{call}',
+      fallbacks: '{call}',
+      loads: '{load}',
+      fenced: '{load}',
+      errors: '{error}',
+      evictions: '{eviction}',
+      degraded: '',
+    });
+  });
+
   it('reach Prometheus by method', async () => {
     const { users, cache } = await start();
     await times(3, () => users.find(EMAIL));
