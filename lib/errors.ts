@@ -2,7 +2,8 @@ import { HttpException, HttpStatus } from '@nestjs/common';
 
 /**
  * Base of every error that this library raises. It is an `HttpException`, so exception filters
- * give it the right status; a client sees that status and `code`, never the message or a key.
+ * give it the right status. A client sees the `code`, over HTTP, GraphQL or a microservice
+ * transport; the message is for your own code and logs.
  */
 export abstract class CacheGuardError extends HttpException {
   /** Stable across releases, unlike the message. */

@@ -19,6 +19,7 @@ import { INTERCEPTOR } from './declaration.js';
 import { Evictions } from './evictions.js';
 import { HotCacheInterceptor } from './hot-cache.interceptor.js';
 import { Methods } from './methods.js';
+import { ErrorFilter } from './routes/error.filter.js';
 import { Routes } from './routes/routes.js';
 import { Lifecycle } from './lifecycle.js';
 import { LoadSlots } from '../lock/load-slots.js';
@@ -69,7 +70,7 @@ export type CacheGuardAsyncOptions = ConfigurableModuleAsyncOptions<
       useFactory: ({ serializer }: Settings, modules: ModuleRef) => modules.create(serializer),
     },
     { provide: INTERCEPTOR, useExisting: HotCacheInterceptor },
-    ...[HotCacheInterceptor, Binder, Methods, Evictions, Routes],
+    ...[HotCacheInterceptor, Binder, Methods, Evictions, Routes, ErrorFilter],
     ...[CacheGuardService, Invalidator, ReadPath, Reader, Unpacker, MemoryTier],
     ...[Rebuilder, Admission, Flights, Loader, Sealer, Upkeep, RedisLockService, LoadSlots],
     ...[Telemetry, OpenTelemetry, CacheGuardHealthIndicator],

@@ -1,7 +1,7 @@
 import { beforeAll, beforeEach, describe, expect, it } from '@jest/globals';
 import { ApolloDriver, type ApolloDriverConfig } from '@nestjs/apollo';
-import { Controller } from '@nestjs/common';
-import { APP_INTERCEPTOR } from '@nestjs/core';
+import { Catch, Controller, Get, type Provider } from '@nestjs/common';
+import { APP_FILTER, APP_INTERCEPTOR } from '@nestjs/core';
 import {
   Args,
   Field,
@@ -19,17 +19,28 @@ import {
   Ctx,
   MessagePattern,
   Payload,
+  RmqContext,
   RpcException,
+  Server as TransportServer,
   Transport,
 } from '@nestjs/microservices';
-import { HotCache, HotCacheEvict, HotCacheInterceptor } from 'nestjs-cache-guard';
+import { isInternalErrorReply } from '@nestjs/microservices/exceptions/internal-error-reply.js';
+import { GraphQLError } from 'graphql';
+import {
+  type CacheGuardOptions,
+  CacheLoadTimeoutError,
+  HotCache,
+  HotCacheEvict,
+  HotCacheInterceptor,
+} from 'nestjs-cache-guard';
 import type { AddressInfo, Server } from 'node:net';
-import { lastValueFrom } from 'rxjs';
+import { lastValueFrom, type Observable, of } from 'rxjs';
 import { compile, watch } from '../support/app.js';
 import { gate, rejection, times, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { HOST, RedisServer } from '../support/redis-server.js';
-import { serveApp } from './http.js';
+import { PLATFORMS, serveApp } from './http.js';
+import { isAnswer } from './is-answer.js';
 
 const everywhere = { provide: APP_INTERCEPTOR, useClass: HotCacheInterceptor };
 
@@ -45,7 +56,38 @@ beforeEach(() => {
   query = async () => {};
 });
 
-const options = () => ({ redis: redis.url, defaults: { ttl: '1h' } });
+type Defaults = CacheGuardOptions['defaults'];
+
+const options = (defaults?: Defaults) => ({
+  redis: redis.url,
+  defaults: { ttl: '1h', ...defaults },
+});
+
+const TIMES_OUT = { loadTimeout: 20 };
+const TIMEOUT = 'The load ran past loadTimeout (20 ms).';
+const never = () => new Promise(() => {});
+
+/** An application's own filter for every exception. */
+function ownFilter(answer: (error: Error) => unknown): Provider {
+  @Catch()
+  class OwnFilter {
+    catch = answer;
+  }
+  return { provide: APP_FILTER, useClass: OwnFilter };
+}
+
+/** Loads `product:1`, expires it, and lets its refresh throw `error`. Resolves when that has ended. */
+async function refreshWith(
+  error: Error,
+  app: ReturnType<typeof watch>,
+  ask: () => Promise<unknown>,
+) {
+  await ask();
+  await app.cache.expire('product:1');
+  query = () => Promise.reject(error);
+  await ask();
+  await until(() => app.eventsOf('load').length === 2);
+}
 
 async function run() {
   const number = ++runs;
@@ -75,6 +117,11 @@ describe('A GraphQL resolver', () => {
       return run();
     }
 
+    @Query(() => Product)
+    blank() {
+      return { id: 1 };
+    }
+
     @Query(() => Int)
     uncached(): Promise<number> {
       return run();
@@ -87,20 +134,60 @@ describe('A GraphQL resolver', () => {
     }
   }
 
-  async function start() {
+  async function start(defaults?: Defaults, providers: Provider[] = []) {
     const graphql = GraphQLModule.forRoot<ApolloDriverConfig>({
       driver: ApolloDriver,
       autoSchemaFile: true,
+      fieldResolverEnhancers: ['filters'],
     });
-    const { send, cache } = await serveApp(options(), {
+    const { send, ...app } = await serveApp(options(defaults), {
       imports: [graphql],
-      providers: [ProductResolver, everywhere],
+      providers: [ProductResolver, everywhere, ...providers],
     });
     const headers = { 'content-type': 'application/json' };
     const ask = async (query: string) =>
       JSON.parse((await send('POST', '/graphql', headers, JSON.stringify({ query }))).body);
-    return { ask, cache };
+    return { ask, ...app };
   }
+
+  it.each([
+    ['a query', '{ product(id: 1) { run } }'],
+    ['a field', '{ blank { stock } }'],
+  ])("gives a library error's code in %s, and logs its message", async (_place, text) => {
+    const { ask, logs } = await start(TIMES_OUT);
+    query = never;
+    const { errors } = await ask(text);
+
+    const code = 'CACHE_LOAD_TIMEOUT';
+    const extensions = { code, status: 503, originalError: { code } };
+    expect(errors).toMatchObject([{ message: 'Service Unavailable', extensions }]);
+    expect(JSON.stringify(errors)).not.toMatch(/loadTimeout|product:1|stock:1/);
+    expect(logs).toEqual([{ level: 'warn', message: expect.stringContaining(TIMEOUT) }]);
+  });
+
+  it("leaves a library error to the application's own filter", async () => {
+    const filter = ownFilter((error) => new GraphQLError(`${error.name}: ${error.message}`));
+    const { ask } = await start(TIMES_OUT, [filter]);
+    query = never;
+    const { errors } = await ask('{ product(id: 1) { run } }');
+    expect(errors[0].message).toBe(`CacheLoadTimeoutError: ${TIMEOUT}`);
+  });
+
+  it('stops serving a deleted row, where isAnswer knows its error', async () => {
+    const app = await start({ strategy: 'logical-expire', isAnswer });
+    const ask = () => app.ask('{ product(id: 1) { run } }');
+    await refreshWith(new GraphQLError('Gone', { extensions: { code: 'NOT_FOUND' } }), app, ask);
+    await until(async () => !(await app.cache.peek('product:1', { types: [Product] })));
+    expect((await ask()).errors).toMatchObject([{ extensions: { code: 'NOT_FOUND' } }]);
+  });
+
+  it('serves the expired row after any other error', async () => {
+    const app = await start({ strategy: 'logical-expire', isAnswer });
+    const ask = () => app.ask('{ product(id: 1) { run } }');
+    await refreshWith(new GraphQLError('The database is down.'), app, ask);
+    expect(app.eventsOf('load')[1]!.outcome).toBe('failure');
+    expect(await ask()).toEqual({ data: { product: { run: 1 } } });
+  });
 
   it('runs once for concurrent queries, and again after a mutation evicts', async () => {
     const { ask, cache } = await start();
@@ -154,19 +241,74 @@ describe('A microservice handler', () => {
     }
   }
 
-  async function start() {
-    const metadata = { controllers: [ProductHandlers], providers: [everywhere] };
-    const { module } = await compile(options(), metadata);
+  async function start(defaults?: Defaults, providers: Provider[] = []) {
+    const metadata = { controllers: [ProductHandlers], providers: [everywhere, ...providers] };
+    const { module, logs } = await compile(options(defaults), metadata);
     const transport = Transport.TCP;
     const app = module.createNestMicroservice({ transport, options: { host: HOST, port: 0 } });
-    const { cache } = watch(app);
+    const watched = watch(app);
     await app.listen();
     const { port } = app.unwrap<Server>().address() as AddressInfo;
     const client = ClientProxyFactory.create({ transport, options: { host: HOST, port } });
     onCleanUp(() => client.close());
     const ask = (pattern: string, data: unknown) => lastValueFrom(client.send(pattern, data));
-    return { ask, cache };
+    return { ask, logs, ...watched };
   }
+
+  it("gives a library error's code, and logs its message", async () => {
+    const { ask, logs } = await start(TIMES_OUT);
+    query = never;
+    expect(await rejection(ask('find', { id: 1 }))).toEqual({
+      status: 'error',
+      message: 'Internal server error',
+      code: 'CACHE_LOAD_TIMEOUT',
+    });
+    expect(logs).toEqual([{ level: 'warn', message: expect.stringContaining(TIMEOUT) }]);
+  });
+
+  it("leaves a library error to the application's own filter", async () => {
+    const { ask } = await start(TIMES_OUT, [ownFilter((error) => of(error.message))]);
+    query = never;
+    expect(await ask('find', { id: 1 })).toBe(TIMEOUT);
+  });
+
+  it('leaves the reply to Nest under RabbitMQ, which nacks a message by that reply', async () => {
+    class Direct extends TransportServer {
+      listen = (done: () => void) => done();
+      close() {}
+      on() {}
+      unwrap = () => undefined as never;
+    }
+    const strategy = new Direct();
+    const { module } = await compile(options(TIMES_OUT), { controllers: [ProductHandlers] });
+    const app = module.createNestMicroservice({ strategy });
+    watch(app);
+    await app.listen();
+    query = never;
+
+    const reply = await strategy.getHandlerByPattern('find')!(1, new RmqContext([{}, {}, 'find']));
+    expect(isInternalErrorReply(await rejection(lastValueFrom(reply as Observable<unknown>)))).toBe(
+      true,
+    );
+  });
+
+  it('stops serving a deleted row, where isAnswer knows its error', async () => {
+    const app = await start({ strategy: 'logical-expire', isAnswer });
+    const ask = () => app.ask('find with context', 1);
+    await refreshWith(new RpcException({ code: 'NOT_FOUND' }), app, ask);
+    await until(async () => !(await app.cache.peek('product:1')));
+    expect(await rejection(ask())).toEqual({ code: 'NOT_FOUND' });
+  });
+
+  it('serves a deleted row on without that isAnswer, and logs the failed refresh', async () => {
+    const app = await start({ strategy: 'logical-expire' });
+    const ask = () => app.ask('find with context', 1);
+    await refreshWith(new RpcException({ code: 'NOT_FOUND' }), app, ask);
+    expect(await ask()).toBe(1);
+    expect(app.logs).toEqual([
+      { level: 'warn', message: expect.stringContaining('refresh failed') },
+    ]);
+  });
 
   it('runs once for concurrent messages with one payload', async () => {
     const { ask, cache } = await start();
@@ -198,3 +340,23 @@ describe('A microservice handler', () => {
     expect([await ask('uncached', 1), await ask('uncached', 1)]).toEqual([1, 2]);
   });
 });
+
+it.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])(
+  "On %s, a route gives a library error's status and code",
+  async (platform) => {
+    @Controller()
+    class Failing {
+      @Get()
+      fail() {
+        throw new CacheLoadTimeoutError('product:1', 20);
+      }
+    }
+
+    const { get } = await serveApp(options(), { controllers: [Failing] }, { platform });
+    const { status, body } = await get('/');
+    expect([status, JSON.parse(body)]).toEqual([
+      503,
+      { statusCode: 503, message: 'Service Unavailable', code: 'CACHE_LOAD_TIMEOUT' },
+    ]);
+  },
+);
