@@ -40,15 +40,18 @@ export function drawChart(chart, { arrivalMs, expiryMs, variants }, results, val
     chart.append(svg('line', { class: 'expiry', x1: at, x2: at, y1: top - 4, y2: bottom }));
     chart.append(label(at, top - 8, 'middle', 'entry expires'));
   }
-  results.forEach((samples, line) => {
-    const known = samples.filter((sample) => valueOf(sample) !== null);
-    const points = known.map((sample) => [x(sample.ms), y(valueOf(sample))]);
-    // Each line has its marks at other places, so lines that coincide can all be seen.
-    const marks = spaced(points, left + (MARK_GAP * (line + 0.5)) / variants.length);
-    const polyline = svg('polyline', { points: points.join(' ') });
-    chart.append(
-      svg('g', { 'data-line': line }, polyline, ...marks.map((at) => mark(line, ...at))),
-    );
+  const lines = results.map((samples) =>
+    samples
+      .filter((sample) => valueOf(sample) !== null)
+      .map((sample) => [x(sample.ms), y(valueOf(sample))]),
+  );
+  lines.forEach((points, line) => {
+    chart.append(svg('polyline', { 'data-line': line, points: points.join(' ') }));
+  });
+  // Each line has its marks at other places, above all lines, so those that coincide can be seen.
+  lines.forEach((points, line) => {
+    const places = spaced(points, left + (MARK_GAP * (line + 0.5)) / variants.length);
+    chart.append(svg('g', { 'data-line': line }, ...places.map((at) => mark(line, ...at))));
   });
 }
 
