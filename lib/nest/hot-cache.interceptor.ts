@@ -12,8 +12,9 @@ import { Routes } from './routes/routes.js';
  * Enforces `@HotCache` and `@HotCacheEvict`, which reach it by themselves.
  *
  * Under `@UseInterceptors` it also guards GET routes, by host and URL and with the module's
- * `defaults`. It steps aside for a route with its own `@HotCache`, for streams and `@Res()`, and
- * for a request that has `Authorization`, a cookie or a `user`.
+ * `defaults`. It steps aside for a route with its own `@HotCache`, for streams and `@Res()`, for
+ * a request that has `Authorization`, a cookie or a `user`, and for a handler that takes a session,
+ * an address or a body, or sets `Cache-Control: private` or `no-store`, a cookie, `Vary` or a status.
  */
 @Injectable()
 export class HotCacheInterceptor implements NestInterceptor {
