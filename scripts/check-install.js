@@ -53,7 +53,7 @@ async function scaffold(folder, name, nest, env) {
   for (const stock of ['src', 'test']) rmSync(join(app, stock), { recursive: true });
 
   const source = (file) => join(app, 'src', file === 'suite.ts' ? 'shop.spec.ts' : file);
-  for (const file of ['shop.ts', 'checks.ts', 'main.ts', 'suite.ts']) {
+  for (const file of ['shop.ts', 'checks.ts', 'wiring.ts', 'main.ts', 'suite.ts']) {
     cpSync(join(ROOT, 'test/install', file), source(file));
     if (manifest.type === 'module') continue;
     // The stock jest set-up does not resolve './shop.js' to a TypeScript file.

@@ -1,80 +1,65 @@
-import { Injectable, type Type } from '@nestjs/common';
-import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { Injectable, type OnModuleInit } from '@nestjs/common';
+import { LazyModuleLoader, ModulesContainer } from '@nestjs/core';
 import { isPromise } from 'node:util/types';
 import { isObject, prototypeOf } from '../runtime/objects.js';
-import { type Bound, declarationsOf, INTERCEPTOR } from './declaration.js';
-import { Evictions } from './evictions.js';
-import { HotCacheInterceptor } from './hot-cache.interceptor.js';
-import { Methods } from './methods.js';
-import { routesOf } from './routes/route.js';
-import { Routes } from './routes/routes.js';
+import { type Bound, declarationsOf, INTERCEPTOR, type Invoker } from './declaration.js';
+import { Link } from './link.js';
 
 type Module = ReturnType<ModulesContainer['get']> & {};
 type Provider = ReturnType<Module['providers']['get']> & {};
 type Factory = (...args: unknown[]) => unknown;
 
-/** Finds the application's decorated classes: to bind those that Nest does not inject, and to check them. */
+export function providersOf(modules: ModulesContainer): Provider[] {
+  return [...modules.values()].flatMap(({ providers, controllers, injectables }) => [
+    ...providers.values(),
+    ...controllers.values(),
+    ...injectables.values(),
+  ]);
+}
+
+/**
+ * Gives the link to what `useValue` and `useFactory` make, as Nest injects no properties into that.
+ * A factory that is already running when it looks is missed, so it looks at each stage of the boot.
+ */
 @Injectable()
-export class Binder {
+export class Binder implements OnModuleInit {
+  private readonly watched = new WeakSet<Provider>();
+
   constructor(
     private readonly modules: ModulesContainer,
-    private readonly config: ApplicationConfig,
-    private readonly interceptor: HotCacheInterceptor,
-    private readonly methods: Methods,
-    private readonly evictions: Evictions,
-    private readonly routes: Routes,
+    private readonly link: Link,
+    lazyModules: LazyModuleLoader,
   ) {
-    // Nest injects no properties into what `useValue` and `useFactory` give. Some of those exist
-    // by now; the rest, such as one for each request, are bound as their factory returns.
-    for (const provider of this.providers()) {
+    this.bindAll();
+    this.watchLazyModules(lazyModules);
+  }
+
+  connect(interceptor: Invoker): void {
+    this.link.connect(interceptor);
+    this.bindAll();
+  }
+
+  onModuleInit(): void {
+    this.bindAll();
+  }
+
+  private bindAll(): void {
+    for (const provider of providersOf(this.modules)) {
       this.bind(provider.instance);
-      if (provider.isFactory) this.bindProducts(provider);
+      if (provider.isFactory && !this.watched.has(provider)) this.watchFactory(provider);
     }
-  }
-
-  /** Throws for the first bad option, so that it fails the boot and not a request. */
-  check(): void {
-    for (const { instance, metatype, isFactory } of this.providers()) {
-      // A factory that was already running when this class was made.
-      this.bind(instance);
-      const ofClass = isFactory ? null : (metatype?.prototype as object | undefined);
-      const prototype = ofClass ?? (isObject(instance) ? prototypeOf(instance) : null);
-      for (const declaration of declarationsOf(prototype)) {
-        if (declaration.decorator === 'HotCache') this.methods.targetOf(declaration, prototype!);
-        else this.evictions.ruleOf(declaration);
-      }
-    }
-    this.checkRoutes();
-  }
-
-  /** Only a route that the interceptor would really guard needs a `ttl` in the defaults. */
-  private checkRoutes(): void {
-    const global = this.config.getGlobalInterceptors();
-    for (const { controllers } of this.modules.values()) {
-      for (const { metatype } of controllers.values()) {
-        for (const route of routesOf(metatype as Type).values()) {
-          if ([...global, ...route.interceptors].some(isOurs)) this.routes.policyFor(route);
-        }
-      }
-    }
-  }
-
-  private providers(): Provider[] {
-    return [...this.modules.values()].flatMap(({ providers, controllers, injectables }) => [
-      ...providers.values(),
-      ...controllers.values(),
-      ...injectables.values(),
-    ]);
   }
 
   private bind(instance: unknown): unknown {
     if (isObject(instance) && declarationsOf(prototypeOf(instance)).length > 0) {
-      (instance as Bound)[INTERCEPTOR] = this.interceptor;
+      (instance as Bound)[INTERCEPTOR] = this.link;
     }
     return instance;
   }
 
-  private bindProducts(provider: Provider): void {
+  /** What it makes from now on, such as one instance for each request, is bound as it returns. */
+  private watchFactory(provider: Provider): void {
+    this.watched.add(provider);
     provider.metatype = new Proxy(provider.metatype as Factory, {
       apply: (factory, self, args: unknown[]) => {
         const product = factory.apply(self, args);
@@ -82,8 +67,15 @@ export class Binder {
       },
     });
   }
-}
 
-function isOurs(interceptor: unknown): boolean {
-  return interceptor === HotCacheInterceptor || interceptor instanceof HotCacheInterceptor;
+  /** Nest calls no hook for a lazy module. */
+  private watchLazyModules(loader: LazyModuleLoader): void {
+    const load = loader.load.bind(loader);
+    loader.load = async (...args) => {
+      const known = this.modules.size;
+      const loaded = await load(...args);
+      if (this.modules.size !== known) this.bindAll();
+      return loaded;
+    };
+  }
 }

@@ -14,12 +14,15 @@ import { Loader } from '../core/rebuild/loader.js';
 import { Rebuilder } from '../core/rebuild/rebuilder.js';
 import { Sealer } from '../core/rebuild/sealer.js';
 import { Upkeep } from '../core/rebuild/upkeep.js';
-import { Binder } from './binder.js';
+import { BootCheck } from './boot-check.js';
 import { INTERCEPTOR } from './declaration.js';
 import { Evictions } from './evictions.js';
 import { HotCacheInterceptor } from './hot-cache.interceptor.js';
 import { Methods } from './methods.js';
 import { ErrorFilter } from './routes/error.filter.js';
+import { CACHE_GUARD_OPTIONS } from './registrations.js';
+import { CacheGuardShutdown } from './shutdown.js';
+import { WIRING } from './wiring.js';
 import { Routes } from './routes/routes.js';
 import { Lifecycle } from './lifecycle.js';
 import { LoadSlots } from '../lock/load-slots.js';
@@ -35,11 +38,12 @@ import { CacheGuardHealthIndicator } from './cache-guard.health.js';
 import { OpenTelemetry } from '../telemetry/open-telemetry.js';
 import { MAIN_SERVER, Telemetry } from '../telemetry/telemetry.js';
 
-const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
-  new ConfigurableModuleBuilder<CacheGuardOptions>({ moduleName: 'CacheGuard' })
-    .setClassMethodName('forRoot')
-    .setFactoryMethodName('createCacheGuardOptions')
-    .build();
+const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<CacheGuardOptions>({
+  optionsInjectionToken: CACHE_GUARD_OPTIONS,
+})
+  .setClassMethodName('forRoot')
+  .setFactoryMethodName('createCacheGuardOptions')
+  .build();
 
 /** The options of `CacheGuardModule.forRootAsync`. */
 export type CacheGuardAsyncOptions = ConfigurableModuleAsyncOptions<
@@ -50,10 +54,11 @@ export type CacheGuardAsyncOptions = ConfigurableModuleAsyncOptions<
 /** Import it once, in the root module. It is global. */
 @Global()
 @Module({
+  imports: [CacheGuardShutdown],
   providers: [
     {
       provide: Settings,
-      inject: [MODULE_OPTIONS_TOKEN],
+      inject: [CACHE_GUARD_OPTIONS],
       useFactory: (given) => new Settings(given),
     },
     {
@@ -69,8 +74,8 @@ export type CacheGuardAsyncOptions = ConfigurableModuleAsyncOptions<
       inject: [Settings, ModuleRef],
       useFactory: ({ serializer }: Settings, modules: ModuleRef) => modules.create(serializer),
     },
-    { provide: INTERCEPTOR, useExisting: HotCacheInterceptor },
-    ...[HotCacheInterceptor, Binder, Methods, Evictions, Routes, ErrorFilter],
+    ...WIRING,
+    ...[HotCacheInterceptor, BootCheck, Methods, Evictions, Routes, ErrorFilter],
     ...[CacheGuardService, Invalidator, ReadPath, Reader, Unpacker, MemoryTier],
     ...[Rebuilder, Admission, Flights, Loader, Sealer, Upkeep, RedisLockService, LoadSlots],
     ...[Telemetry, OpenTelemetry, CacheGuardHealthIndicator],

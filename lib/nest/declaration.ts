@@ -3,9 +3,10 @@ import { defer } from 'rxjs';
 import { CacheConfigError } from '../errors.js';
 import { isObject } from '../runtime/objects.js';
 import { LOG_CONTEXT } from '../telemetry/quiet-logger.js';
+import { whyUncacheable } from './handlers.js';
 
 // Registered symbols and strings, as an application may load both the ESM and the CommonJS build.
-/** The injection token of the interceptor, and the property under which an instance holds it. */
+/** The injection token of the link to the interceptor, and the property under which an instance holds it. */
 export const INTERCEPTOR = Symbol.for('nestjs-cache-guard:interceptor');
 const DECLARATIONS = 'nestjs-cache-guard:declarations';
 
@@ -28,7 +29,8 @@ export interface Invoker {
 }
 
 export interface Bound {
-  [INTERCEPTOR]?: Invoker;
+  /** A test's automatic mocks fill every injected property. Only the real link has the brand. */
+  [INTERCEPTOR]?: { readonly brand: symbol; readonly invoker: Invoker };
 }
 
 /** The declarations of a prototype and of those above it, nearest first. */
@@ -42,7 +44,7 @@ export function labelOf(instanceOrPrototype: object, name: string | symbol): str
 
 /**
  * Nest runs interceptors only around route handlers. So the method is wrapped, and the wrapper
- * hands each call to the interceptor that its own application has injected into the instance.
+ * hands each call to its own application's interceptor, by the link that Nest has injected.
  */
 export function declare(decorator: Declaration['decorator'], options: unknown): MethodDecorator {
   return (prototype, name, descriptor?: PropertyDescriptor) => {
@@ -66,18 +68,22 @@ export function declare(decorator: Declaration['decorator'], options: unknown): 
 }
 
 function wrap(declaration: Declaration): Method {
-  const { method, returnsObservable } = declaration;
+  const { decorator, prototype, name, method, returnsObservable } = declaration;
   let warned = false;
+  /** Known only at the first call, when the method's other decorators have run. */
+  let applies: boolean | undefined;
   return function (this: unknown, ...args) {
-    const interceptor = (this as Bound | undefined)?.[INTERCEPTOR];
-    if (interceptor) {
-      return returnsObservable
-        ? defer(() => interceptor.invoke(declaration, this as object, args))
-        : interceptor.invoke(declaration, this as object, args);
+    const link = (this as Bound | undefined)?.[INTERCEPTOR];
+    if (link?.brand !== INTERCEPTOR) {
+      if (!warned) warnUnbound(declaration);
+      warned = true;
+      return method.apply(this, args);
     }
-    if (!warned) warnUnbound(declaration);
-    warned = true;
-    return method.apply(this, args);
+    applies ??= decorator !== 'HotCache' || !whyUncacheable(prototype, name);
+    if (!applies) return method.apply(this, args);
+    return returnsObservable
+      ? defer(() => link.invoker.invoke(declaration, this as object, args))
+      : link.invoker.invoke(declaration, this as object, args);
   };
 }
 
@@ -100,6 +106,7 @@ function isObservableClass(type: unknown): boolean {
 function warnUnbound({ decorator, prototype, name }: Declaration): void {
   new Logger(LOG_CONTEXT).warn(
     `@${decorator} on ${labelOf(prototype, name)} does nothing, as no application with ` +
-      'CacheGuardModule made this instance. Import the module, and inject the class.',
+      'CacheGuardModule has finished making this instance. Import the module, inject the class, ' +
+      'and do not call the method from a constructor or while its module loads.',
   );
 }

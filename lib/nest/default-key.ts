@@ -6,13 +6,14 @@ import {
   hidesState,
   prototypeOf,
 } from '../runtime/objects.js';
-import { digest } from '../store/store-name.js';
+import { digest, MAX_CHARACTERS } from '../store/store-name.js';
 
 const LONGEST_ARGUMENTS = 128;
 const REMEMBERED_KEYS = 4_096;
 const MAX_DEPTH = 100;
 /** Shared parts are written out each time they occur, so a small graph can make a vast text. */
 const MAX_OBJECTS = 100_000;
+const MAX_ITEMS = 5_000_000;
 
 /**
  * Makes one method's keys. Those of recent calls with one id or name are remembered: to build a
@@ -44,7 +45,10 @@ function defaultKey(prefix: string, args: readonly unknown[]): string {
 
   let text = '';
   for (let index = 0; index < count; index++) {
-    const part = primitive(args[index]) ?? new Canonizer(prefix, index).write(args[index]);
+    const value = args[index];
+    const room = MAX_CHARACTERS - text.length;
+    const fits = typeof value !== 'string' || value.length <= room;
+    const part = (fits && primitive(value)) || new Canonizer(prefix, index, room).write(value);
     text = index === 0 ? part : `${text},${part}`;
   }
   return `${prefix}(${text.length > LONGEST_ARGUMENTS ? digest(text) : text})`;
@@ -69,13 +73,17 @@ function primitive(value: unknown): string | undefined {
 class Canonizer {
   private readonly ancestors: object[] = [];
   private objects = 0;
+  private items = 0;
 
   constructor(
     private readonly owner: string,
     private readonly position: number,
+    /** How many more characters and bytes the arguments may hold. */
+    private room: number,
   ) {}
 
   readonly write = (value: unknown): string => {
+    if (typeof value === 'string') this.spend(value.length);
     const text = primitive(value);
     if (text !== undefined) return text;
     if (typeof value !== 'object' || value === null) throw this.refuse(`a ${typeof value}`);
@@ -94,6 +102,7 @@ class Canonizer {
       case 'Object':
         return this.fields(value);
       case 'Array':
+        this.count((value as unknown[]).length);
         return `[${Array.from(value as unknown[], this.write).join()}]`;
       case 'Date':
         return `Date(${(value as Date).getTime()})`;
@@ -101,9 +110,11 @@ class Canonizer {
         return `RegExp(${JSON.stringify((value as RegExp).toString())})`;
       case 'Set':
       case 'Map':
+        this.count((value as Set<unknown>).size);
         return `${kind}(${Array.from(value as Set<unknown>, this.write).join()})`;
       case 'Buffer':
       case 'Uint8Array':
+        this.spend((value as Uint8Array).length);
         return `${kind}(${Buffer.from(value as Uint8Array).toString('base64')})`;
       default:
         return this.instance(value as Fields);
@@ -131,10 +142,24 @@ class Canonizer {
     const isShown = (key: symbol): boolean =>
       Object.prototype.propertyIsEnumerable.call(value, key);
     if (Object.getOwnPropertySymbols(value).some(isShown)) throw this.refuse('a symbol as a key');
-    const names = Object.keys(value).sort();
+    const names = Object.keys(value);
+    this.count(names.length);
     const field = (name: string): string =>
-      `${JSON.stringify(name)}:${this.write((value as Fields)[name])}`;
-    return `{${names.map(field).join()}}`;
+      `${this.write(name)}:${this.write((value as Fields)[name])}`;
+    return `{${names.sort().map(field).join()}}`;
+  }
+
+  /** Like `count`, it is called before the work that it bounds. */
+  private spend(length: number): void {
+    this.room -= length;
+    if (this.room < 0) {
+      throw this.refuse(`more than the ${MAX_CHARACTERS} characters or bytes that a call may have`);
+    }
+  }
+
+  private count(items: number): void {
+    this.items += items;
+    if (this.items > MAX_ITEMS) throw this.refuse(`more than ${MAX_ITEMS} items`);
   }
 
   private refuse(what: string): CacheConfigError {

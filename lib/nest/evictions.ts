@@ -81,6 +81,13 @@ export class Evictions {
   }
 }
 
+/** A declaration's options, with the keys and tags of one call fixed before the method runs. */
+export function namedNow(declaration: Declaration, self: object, args: unknown[]): object {
+  const { key = [], tags = [] } = parseRule(declaration);
+  const [keys, tagList] = [key, tags].map((names) => parse.evaluate(names, self, args));
+  return { ...(declaration.options as object), key: () => keys, tags: () => tagList };
+}
+
 function parseRule({ prototype, name, options }: Declaration): Rule {
   const place = { owner: `@HotCacheEvict on ${labelOf(prototype, name)}`, option: '' };
   const rule = evictOptions(options ?? {}, place);

@@ -27,7 +27,8 @@ export class HotCacheInterceptor implements NestInterceptor {
   ) {}
 
   intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
-    return this.routes.handle(context, next);
+    // In a test without the module, automatic mocks stand in for all that this class injects.
+    return this.routes instanceof Routes ? this.routes.handle(context, next) : next.handle();
   }
 
   /** @internal One call of a decorated method. It is not `async`, to spare a hit a promise. */

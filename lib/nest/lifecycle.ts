@@ -1,6 +1,7 @@
-import { Injectable, type OnApplicationShutdown, type OnModuleInit } from '@nestjs/common';
+import { Injectable, type OnModuleInit } from '@nestjs/common';
 import { Flights } from '../core/rebuild/flights.js';
-import { Binder } from './binder.js';
+import { BootCheck } from './boot-check.js';
+import { Shutdown } from './shutdown.js';
 import { LoadSlots } from '../lock/load-slots.js';
 import { RedisLockService } from '../lock/redis-lock.service.js';
 import { Settings } from '../options/settings.js';
@@ -11,10 +12,10 @@ import { Telemetry } from '../telemetry/telemetry.js';
 
 /** The order in which the parts start and stop. */
 @Injectable()
-export class Lifecycle implements OnModuleInit, OnApplicationShutdown {
+export class Lifecycle implements OnModuleInit {
   constructor(
     private readonly settings: Settings,
-    private readonly binder: Binder,
+    private readonly bootCheck: BootCheck,
     private readonly store: Store,
     private readonly locks: RedisLockService,
     private readonly slots: LoadSlots,
@@ -22,24 +23,25 @@ export class Lifecycle implements OnModuleInit, OnApplicationShutdown {
     private readonly timers: Timers,
     private readonly telemetry: Telemetry,
     private readonly otel: OpenTelemetry,
-  ) {}
+    shutdown: Shutdown,
+  ) {
+    shutdown.add(() => this.close());
+  }
 
   async onModuleInit(): Promise<void> {
-    const { warning, enabled } = this.settings;
-    if (warning) this.telemetry.warn('defaults', () => warning);
+    const { enabled } = this.settings;
     try {
-      this.binder.check();
+      this.bootCheck.run();
       await this.otel.open();
       if (enabled) await Promise.all([this.store.open(), this.locks.open()]);
     } catch (error) {
       // Nest does not shut down an application that failed to start.
-      await this.onApplicationShutdown();
+      await this.close();
       throw error;
     }
   }
 
-  /** The last hook, so that other providers can use the cache in theirs. */
-  async onApplicationShutdown(): Promise<void> {
+  private async close(): Promise<void> {
     this.flights.dropQueuedRefreshes();
     await Promise.all([this.locks.close(), this.slots.close()]);
     await this.store.close();

@@ -4,7 +4,7 @@ import { CacheConfigError } from '../errors.js';
 import type { Target } from '../core/call.js';
 import { Shortcuts } from '../core/read/shortcuts.js';
 import * as parse from '../options/parsers.js';
-import { completePolicy, policyWith, unitWarning } from '../options/policy.js';
+import { completePolicy, policyWith } from '../options/policy.js';
 import { Settings } from '../options/settings.js';
 import { isObject, prototypeOf } from '../runtime/objects.js';
 import { Telemetry } from '../telemetry/telemetry.js';
@@ -77,9 +77,8 @@ export class Methods {
   private resolve(declaration: Declaration, prototype: object): Target {
     const label = labelOf(prototype, declaration.name);
     const owner = `@HotCache on ${label}`;
-    const { key, ...own } = hotCacheOptions(declaration.options, { owner, option: '' });
-    const warning = unitWarning((declaration.options as { ttl?: unknown }).ttl, owner);
-    if (warning) this.telemetry.warn(owner, () => warning);
+    const warn = (warning: string): void => this.telemetry.warn(warning, () => warning);
+    const { key, ...own } = hotCacheOptions(declaration.options, { owner, option: '', warn });
     const policy = completePolicy(own, this.settings, owner);
     const hasShortcuts = key === undefined && !this.settings.scope && Shortcuts.suit(policy);
     return {

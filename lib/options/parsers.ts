@@ -2,6 +2,7 @@ import ms, { type StringValue } from 'ms';
 import { inspect } from 'node:util';
 import { CacheConfigError } from '../errors.js';
 import { isObject } from '../runtime/objects.js';
+import { MAX_CHARACTERS, tooLong } from '../store/store-name.js';
 
 /** Where a value was given, for error messages. */
 export interface Place {
@@ -9,6 +10,8 @@ export interface Place {
   readonly owner: string;
   /** Such as `renew.below`; empty for the options object itself. */
   readonly option: string;
+  /** Hears of a value that is valid, and likely not what was meant. */
+  readonly warn?: (warning: string) => void;
 }
 
 /** Returns the value in its normal form, or throws an error that names the place and the fix. */
@@ -35,14 +38,14 @@ export function options<S extends Schema>(
   schema: S,
   required: (keyof S)[] = [],
 ): Parser<Parsed<S>> {
-  return (given, { owner, option: parent }) => {
+  return (given, { owner, option: parent, warn }) => {
     if (!isObject(given) || Array.isArray(given)) {
       const got = Array.isArray(given) ? 'an array' : given === null ? 'null' : typeof given;
       throw misconfigured({ owner, option: parent }, `must be an object, but got ${got}.`);
     }
     const parsed: Record<string, unknown> = {};
     for (const name of new Set([...Object.keys(given), ...(required as string[])])) {
-      const place = { owner, option: parent ? `${parent}.${name}` : name };
+      const place = { owner, option: parent ? `${parent}.${name}` : name, warn };
       const parse = Object.hasOwn(schema, name) ? schema[name] : undefined;
       if (!parse) {
         throw misconfigured(place, `is not an option. Use: ${Object.keys(schema).join(', ')}.`);
@@ -54,16 +57,31 @@ export function options<S extends Schema>(
   };
 }
 
-/** Whole milliseconds, rounded up. */
-export function duration({ min = 0, orInfinity = false } = {}): Parser<number> {
+/** Whole milliseconds, rounded up. A bare number up to `likeSeconds` earns a warning. */
+export function duration({ min = 0, orInfinity = false, likeSeconds = 30 } = {}): Parser<number> {
   return (value, place) => {
     const text = typeof value === 'string' ? value.trim() : '';
     const amount = text === 'Infinity' ? Infinity : text ? ms(text as StringValue) : value;
     if (amount === Infinity && orInfinity) return amount;
-    if (typeof amount === 'number' && amount >= min && amount <= CENTURY) return Math.ceil(amount);
+    if (typeof amount === 'number' && amount >= min && amount <= CENTURY) {
+      if (place.warn) warnOfUnit(text || amount, likeSeconds, place);
+      return Math.ceil(amount);
+    }
     const range = `${min} ms to ${orInfinity ? 'Infinity' : '100 years'}`;
     throw invalid(place, `a duration such as '30s', '5 min' or 60000 (${range})`, value);
   };
+}
+
+/** Other caches count in seconds, and date libraries write `M` for months. */
+function warnOfUnit(given: string | number, likeSeconds: number, place: Place): void {
+  const warn = (problem: string): void =>
+    place.warn?.(`${place.owner}: \`${place.option}: ${inspect(given)}\` is in ${problem}`);
+  const amount = parseFloat(String(given));
+  if (Number(given) > 0 && amount <= likeSeconds) {
+    warn(`milliseconds. Write '${amount}s', or '${amount}ms' if you mean it.`);
+  } else if (amount > 0 && typeof given === 'string' && /[\d ]M$/.test(given)) {
+    warn(`minutes. Write '${amount * 30}d' for months, or '${amount}m' if you mean it.`);
+  }
 }
 
 /** A number, or its text as an environment variable gives it. */
@@ -85,8 +103,11 @@ export const flag: Parser<boolean> = (value, place) => {
 };
 
 export const text: Parser<string> = (value, place) => {
-  if (typeof value === 'string' && value !== '') return value;
-  throw invalid(place, 'a string that is not empty', value);
+  if (typeof value !== 'string' || value === '') {
+    throw invalid(place, 'a string that is not empty', value);
+  }
+  if (value.length > MAX_CHARACTERS) throw misconfigured(place, tooLong(value));
+  return value;
 };
 
 /** One text or several, without repeats. */
@@ -114,7 +135,8 @@ export type Dynamic<T> = T | ((self: unknown, args: readonly unknown[]) => T);
 export function dynamic<T>(parse: Parser<T>): Parser<Dynamic<T>> {
   return (value, place) => {
     if (typeof value !== 'function') return parse(value, place);
-    const result = { ...place, option: `${place.option}()` };
+    // No warnings: what is computed, such as the time until a token expires, may well be small.
+    const result = { owner: place.owner, option: `${place.option}()` };
     return (self, args) => parse(Reflect.apply(value, self, args), result);
   };
 }

@@ -32,7 +32,9 @@ export interface Policy {
 
 const finite = parse.duration();
 const unbounded = parse.duration({ orInfinity: true });
-const renewal = parse.options({ below: finite, maxAge: unbounded }, ['below', 'maxAge']);
+const lifetime = parse.duration({ likeSeconds: 999 });
+const longLifetime = parse.duration({ likeSeconds: 999, orInfinity: true });
+const renewal = parse.options({ below: finite, maxAge: longLifetime }, ['below', 'maxAge']);
 
 const tags: Parser<string[]> = (value, place) => {
   const list = parse.texts(value, place);
@@ -43,10 +45,10 @@ const tags: Parser<string[]> = (value, place) => {
 
 export const POLICY_SCHEMA = {
   strategy: parse.oneOf('mutex', 'logical-expire'),
-  ttl: parse.dynamic(finite),
-  staleTtl: unbounded,
+  ttl: parse.dynamic(lifetime),
+  staleTtl: longLifetime,
   staleIfError: parse.flag,
-  emptyTtl: finite,
+  emptyTtl: lifetime,
   jitter: parse.number('a share from 0 to 1', (share) => share >= 0 && share <= 1),
   refreshAhead: (value: unknown, place: Place) => (value === 'auto' ? value : finite(value, place)),
   renew: renewal as Parser<Policy['renew']>,
@@ -103,17 +105,19 @@ export function completePolicy(
     fallback: given.fallback,
     isAnswer: given.isAnswer ?? isClientError,
     tags: given.tags ?? [],
-    bypass: given.bypass,
+    bypass: either(defaults.bypass, own.bypass),
     types: mergeTypes([...(defaults.types ?? []), ...(own.types ?? [])], owner),
     memoryTtl: given.memoryTtl ?? 0,
     immutable: given.immutable ?? false,
   };
 }
 
-/** Other caches count `ttl` in seconds, so a small bare number is likely a habit, not a wish. */
-export function unitWarning(ttl: unknown, owner: string): string | undefined {
-  if (typeof ttl !== 'number' || ttl < 1 || ttl > 999) return undefined;
-  return `${owner}: \`ttl: ${ttl}\` is in milliseconds. Write '${ttl}s', or '${ttl}ms' if you mean it.`;
+/** A method's own condition must not cancel the module's, which may stand for a transaction. */
+function either(first?: UserFunction, second?: UserFunction): UserFunction | undefined {
+  if (!first || !second) return first ?? second;
+  return function (...args) {
+    return first.apply(this, args) || second.apply(this, args);
+  };
 }
 
 function isClientError(error: unknown): boolean {

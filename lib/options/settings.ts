@@ -4,7 +4,7 @@ import { isObject } from '../runtime/objects.js';
 import type { RedisSource } from '../store/redis/redis-source.js';
 import * as parse from './parsers.js';
 import type { Parser } from './parsers.js';
-import { type PartialPolicy, policyWith, unitWarning } from './policy.js';
+import { type PartialPolicy, policyWith } from './policy.js';
 import { redisSource } from './redis-source.js';
 
 const OWNER = 'CacheGuardModule';
@@ -44,7 +44,7 @@ const moduleOptions = parse.options(
     defaults: policyWith({}),
     scope: parse.callback,
     deferEvict: parse.callback,
-    redisTimeout: parse.duration({ min: 1 }),
+    redisTimeout: parse.duration({ min: 1, likeSeconds: 9 }),
     lock: parse.options({ lease: leaseDuration, quorum }),
     maxConcurrentLoads: parse.count,
     memory: parse.options({ maxBytes: parse.count }),
@@ -68,10 +68,12 @@ export class Settings {
   readonly maxBytes: number;
   readonly serializer: Type<EnvelopeSerializer>;
   readonly enabled: boolean;
-  readonly warning: string | undefined;
+  /** About options that are valid, and likely not what was meant. */
+  readonly warnings: string[] = [];
 
   constructor(options: unknown) {
-    const given = moduleOptions(options, { owner: OWNER, option: '' });
+    const warn = (warning: string): void => void this.warnings.push(warning);
+    const given = moduleOptions(options, { owner: OWNER, option: '', warn });
     this.redis = given.redis as RedisSource;
     this.namespace = given.namespace ?? 'cg';
     this.defaults = given.defaults ?? {};
@@ -84,7 +86,5 @@ export class Settings {
     this.maxBytes = given.memory?.maxBytes ?? 64 * 1024 * 1024;
     this.serializer = given.serializer ?? EnvelopeSerializer;
     this.enabled = given.enabled ?? true;
-    const { defaults } = options as { defaults?: { ttl?: unknown } };
-    this.warning = unitWarning(defaults?.ttl, `${OWNER} defaults`);
   }
 }

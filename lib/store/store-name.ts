@@ -1,5 +1,8 @@
 import { createHash } from 'node:crypto';
+import { CacheConfigError } from '../errors.js';
 
+/** The most text that a name is made of. To hash more would block the process for too long. */
+export const MAX_CHARACTERS = 50_000_000;
 const LONGEST_NAME = 256;
 const ESCAPE = '~';
 
@@ -12,8 +15,16 @@ const ESCAPE = '~';
 export function storeName(text: string, scope: string | null = null): string {
   const isPlain = scope === null && text[0] !== ESCAPE && text[0] !== '}';
   if (isPlain && text.length <= LONGEST_NAME && text.isWellFormed()) return text;
+  if (scope !== null && scope.length > MAX_CHARACTERS) {
+    throw new CacheConfigError(`The scope ${tooLong(scope)}`);
+  }
   const json = JSON.stringify([scope, text]);
   return ESCAPE + (json.length <= LONGEST_NAME ? json : digest(json));
+}
+
+/** Ends a sentence about a text that is over the limit, without showing any of it. */
+export function tooLong({ length }: string): string {
+  return `has ${length} characters, over the limit of ${MAX_CHARACTERS}. Use an id or a hash of it.`;
 }
 
 export function digest(text: string): string {

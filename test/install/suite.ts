@@ -5,6 +5,7 @@ import { notStrictEqual, strictEqual } from 'node:assert';
 import { randomUUID } from 'node:crypto';
 import { checks } from './checks.js';
 import { Products, Shop } from './shop.js';
+import { wiring } from './wiring.js';
 
 type Step = () => Promise<unknown>;
 declare const it: (name: string, test: Step) => void;
@@ -21,6 +22,7 @@ beforeAll(async () => {
 afterAll(() => app.close());
 
 for (const [name, check] of Object.entries(checks)) it(name, () => check(app));
+for (const [name, check] of Object.entries(wiring)) it(name, () => check(process.env.REDIS_URL!));
 
 it('guards a testing module that was never started', async () => {
   const module = await compile();

@@ -136,7 +136,7 @@ test('a small bare ttl earns one warning that the unit is milliseconds', async (
   );
   await module.get(Products).findOne();
   expect(logs.map(({ message }) => message)).toEqual([
-    expect.stringContaining('defaults: `ttl: 300` is in milliseconds'),
+    expect.stringContaining('CacheGuardModule: `defaults.ttl: 300` is in milliseconds'),
     expect.stringContaining('Products.findOne: `ttl: 60` is in milliseconds'),
   ]);
 });

@@ -1,0 +1,69 @@
+import { Injectable, Logger, type Type } from '@nestjs/common';
+import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { Settings } from '../options/settings.js';
+import { isObject, prototypeOf } from '../runtime/objects.js';
+import { LOG_CONTEXT } from '../telemetry/quiet-logger.js';
+import { providersOf } from './binder.js';
+import { type Declaration, declarationsOf, labelOf } from './declaration.js';
+import { Evictions } from './evictions.js';
+import { whyUncacheable } from './handlers.js';
+import { HotCacheInterceptor } from './hot-cache.interceptor.js';
+import { Methods } from './methods.js';
+import { rivalRegistrations } from './registrations.js';
+import { routesOf } from './routes/route.js';
+import { Routes } from './routes/routes.js';
+
+/** Finds the mistakes in an application's use of the cache when it starts. */
+@Injectable()
+export class BootCheck {
+  private readonly logger = new Logger(LOG_CONTEXT);
+
+  constructor(
+    private readonly modules: ModulesContainer,
+    private readonly config: ApplicationConfig,
+    private readonly settings: Settings,
+    private readonly methods: Methods,
+    private readonly evictions: Evictions,
+    private readonly routes: Routes,
+  ) {}
+
+  /** Throws for the first bad option, so that it fails the boot and not a request. Logs the rest. */
+  run(): void {
+    for (const warning of this.settings.warnings) this.logger.warn(warning);
+    const rivals = rivalRegistrations(this.modules, this.settings);
+    if (rivals) this.logger.error(rivals);
+
+    for (const { instance, metatype, isFactory } of providersOf(this.modules)) {
+      const ofClass = isFactory ? null : (metatype?.prototype as object | undefined);
+      const prototype = ofClass ?? (isObject(instance) ? prototypeOf(instance) : null);
+      for (const declaration of declarationsOf(prototype)) {
+        if (declaration.decorator === 'HotCache') this.checkMethod(declaration, prototype!);
+        else this.evictions.ruleOf(declaration);
+      }
+    }
+    this.checkRoutes();
+  }
+
+  private checkMethod(declaration: Declaration, prototype: object): void {
+    this.methods.targetOf(declaration, prototype);
+    const why = whyUncacheable(declaration.prototype, declaration.name);
+    const label = labelOf(prototype, declaration.name);
+    if (why) this.logger.error(`@HotCache on ${label} does nothing: ${why}`);
+  }
+
+  /** Only a route that the interceptor would really guard needs a `ttl` in the defaults. */
+  private checkRoutes(): void {
+    const global = this.config.getGlobalInterceptors();
+    for (const { controllers } of this.modules.values()) {
+      for (const { metatype } of controllers.values()) {
+        for (const route of routesOf(metatype as Type).values()) {
+          if ([...global, ...route.interceptors].some(isOurs)) this.routes.policyFor(route);
+        }
+      }
+    }
+  }
+}
+
+function isOurs(interceptor: unknown): boolean {
+  return interceptor === HotCacheInterceptor || interceptor instanceof HotCacheInterceptor;
+}

@@ -1,0 +1,50 @@
+import { Injectable, Logger } from '@nestjs/common';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { describe, LOG_CONTEXT } from '../telemetry/quiet-logger.js';
+import { type Declaration, INTERCEPTOR, type Invoker, labelOf } from './declaration.js';
+import { namedNow } from './evictions.js';
+import { runOriginal } from './methods.js';
+
+/**
+ * What a decorated instance holds to reach its application's interceptor.
+ *
+ * The interceptor needs the module's options, and `forRootAsync` may get those from a decorated
+ * provider. If that provider waited for the interceptor, neither would ever be made.
+ */
+@Injectable()
+export class Link {
+  readonly brand = INTERCEPTOR;
+  invoker: Invoker = { invoke: (...call) => this.invokeEarly(...call) };
+  private resolve!: (interceptor: Invoker) => void;
+  private readonly interceptor = new Promise<Invoker>((resolve) => (this.resolve = resolve));
+
+  connect(interceptor: Invoker): void {
+    this.invoker = interceptor;
+    this.resolve(interceptor);
+  }
+
+  /** Gives Nest one turn of the event loop to make the interceptor: enough, unless options wait. */
+  async whenSettled(): Promise<this> {
+    await Promise.race([this.interceptor, nextTurn()]);
+    return this;
+  }
+
+  /** There is no cache yet, so the method runs. What it evicts is evicted as soon as there is one. */
+  private async invokeEarly(
+    declaration: Declaration,
+    self: object,
+    args: unknown[],
+  ): Promise<unknown> {
+    if (declaration.decorator === 'HotCache') return runOriginal(declaration, self, args);
+    const options = namedNow(declaration, self, args);
+    const result = await runOriginal(declaration, self, args);
+    const done = { ...declaration, options, method: () => result };
+    this.interceptor
+      .then((interceptor) => interceptor.invoke(done, self, args))
+      .catch((error) => {
+        const label = labelOf(self, declaration.name);
+        new Logger(LOG_CONTEXT).error(`${label} evicted nothing: ${describe(error)}`);
+      });
+    return result;
+  }
+}
