@@ -5,6 +5,9 @@ import { sleep } from './async.js';
 import { onCleanUp } from './cleanup.js';
 import { HOST, type RedisServer } from './redis-server.js';
 
+/** With `error`, the relay answers in the server's place, as a proxy may. */
+type Verdict = 'cut before the reply' | { error: string };
+
 /** One client's connection through a relay. */
 class Link {
   isSubscriber = false;
@@ -22,7 +25,7 @@ class Link {
     const pass = async (chunk: Buffer, from: Socket, to: Socket) => {
       if (!relay.bytesPerStep) return to.write(chunk);
       from.pause();
-      for (let rest = chunk; rest.length > 0; await sleep(10)) {
+      for (let rest = chunk; rest.length > 0 && !to.destroyed; await sleep(10)) {
         const size = relay.bytesPerStep || rest.length;
         to.write(rest.subarray(0, size));
         rest = rest.subarray(size);
@@ -30,10 +33,12 @@ class Link {
       from.resume();
     };
     client.on('data', (chunk) => {
+      relay.bytesSent += chunk.length;
       this.isSubscriber ||= chunk.includes('subscribe');
       const verdict = relay.onRequest?.(chunk, this);
       this.isDoomed ||= verdict === 'cut before the reply';
-      if (this.held) this.held.push(chunk);
+      if (typeof verdict === 'object') client.write(`-${verdict.error}\r\n`);
+      else if (this.held) this.held.push(chunk);
       else void pass(chunk, client, server);
     });
     server.on('data', (chunk) => (this.isDoomed ? this.cut() : void pass(chunk, server, client)));
@@ -65,7 +70,9 @@ export class Relay {
   isRefusing = false;
   /** If set, each direction trickles: this many bytes every 10 ms. */
   bytesPerStep = 0;
-  onRequest: ((chunk: Buffer, link: Link) => 'cut before the reply' | void) | undefined;
+  /** By all clients so far. */
+  bytesSent = 0;
+  onRequest: ((chunk: Buffer, link: Link) => Verdict | void) | undefined;
   readonly links = new Set<Link>();
 
   /** `target` takes the connections that are made from now on. */

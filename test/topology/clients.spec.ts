@@ -71,6 +71,27 @@ describe('TLS', () => {
     expect(changes(app)).toEqual(['degraded']);
     expect(app.logs[0]?.message).toMatch(/self.signed certificate/);
   });
+
+  it('names the host to the server, on every connection, unless it is an address', async () => {
+    const { key, cert } = selfSigned();
+    const names: string[] = [];
+    const SNICallback = (name: string, done: (error: null) => void) => (
+      names.push(name),
+      done(null)
+    );
+    const { port } = await Relay.start(redis, { key, cert, SNICallback });
+    const namesFrom = async (source: Parameters<typeof start>[0]) => {
+      await (await start(source)).close();
+      return names.splice(0);
+    };
+    const tls = { rejectUnauthorized: false };
+
+    expect(await namesFrom({ host: 'localhost', port, tls })).toEqual(['localhost', 'localhost']);
+    expect(await namesFrom({ host: HOST, port, tls })).toEqual([]);
+    const named = { host: 'localhost', port, tls: { ...tls, servername: 'own' } };
+    expect(await namesFrom(named)).toEqual(['own', 'own']);
+    expect(await namesFrom(`rediss://localhost:${port}`)).toContain('localhost');
+  });
 });
 
 describe('`keyPrefix`', () => {

@@ -1,11 +1,15 @@
 import slotOf from 'cluster-key-slot';
-import { type Cluster, Command, Redis, type RedisOptions } from 'ioredis';
+import { type Cluster, Redis, type RedisOptions } from 'ioredis';
 import type { EventEmitter } from 'node:events';
+import { isIP, type Socket } from 'node:net';
+import type { ConnectionOptions } from 'node:tls';
+import { Database } from './database.js';
 import { reasonOf } from './reasons.js';
 import { isClient, type RedisSource } from './redis-source.js';
+import { type Argument, type Reply, Request } from './request.js';
 import { READ } from './scripts.js';
 
-export type Argument = string | number;
+export type { Argument };
 export type Keys = [string, ...string[]];
 
 const KEYS_PER_COMMAND = 128;
@@ -34,6 +38,7 @@ export class Connection {
   /** Why our own client last failed to connect. A borrowed one tells its owner. */
   lastFailure = '';
   private readonly client: Redis | Cluster;
+  private readonly database: Database | undefined;
   private readonly owned: boolean;
   private stopWaiting: ((reason: string) => void) | undefined;
 
@@ -47,10 +52,12 @@ export class Connection {
     }
     this.owned = this.client !== source;
     this.cluster = this.client.isCluster ? (this.client as Cluster) : undefined;
+    this.database = this.cluster ? undefined : new Database(this.client as Redis);
     this.enforcesSlots = this.client.isCluster;
     this.keyPrefix = String(this.client.options.keyPrefix ?? '');
     // Faults are reported when a command meets them; unheard, ioredis would print each retry.
     if (!this.owned) return;
+    nameServer((this.client as Redis).options);
     this.client.on('error', (error) => (this.lastFailure = reasonOf(error)));
     this.client.on('ready', () => (this.lastFailure = ''));
   }
@@ -62,6 +69,7 @@ export class Connection {
   /** Resolves when the first attempt to connect has ended: with what went wrong, or `''`. */
   connect(timeout: number): Promise<string> {
     if (this.client.status === 'end') return Promise.resolve('The client is closed.');
+    this.database?.watch();
     const events: EventEmitter = this.client;
     return new Promise((resolve) => {
       const finish = (this.stopWaiting = (reason: string): void => {
@@ -83,6 +91,11 @@ export class Connection {
     });
   }
 
+  /** Commands are refused on a connection until it has selected the database. */
+  async selectDatabase(): Promise<void> {
+    await this.database?.select();
+  }
+
   /** Looks for a better way to the server: a socket may be half open, or lead to an old primary. */
   reroute(): void {
     if (this.cluster) {
@@ -95,16 +108,20 @@ export class Connection {
 
   close(): void {
     this.stopWaiting?.('The application has closed.');
+    this.database?.close();
     if (this.owned) this.client.disconnect();
   }
 
   /** Sends the command as it is: past the client's `keyPrefix` and its auto-pipelining. */
-  send(name: string, args: Argument[], via: Redis | Cluster = this.client): Promise<unknown> {
-    return via.sendCommand(new Command(name, args, { replyEncoding: 'utf8' })) as Promise<unknown>;
+  send(name: string, args: Argument[], via: Redis | Cluster = this.client): Reply {
+    const request = new Request(name, args, this.database?.check);
+    const reply = via.sendCommand(request) as Reply;
+    reply.request = request;
+    return reply;
   }
 
   /** Always from a primary: a replica may not have heard of an eviction yet. */
-  mget(keys: string[]): Promise<unknown> {
+  mget(keys: string[]): Reply {
     const mayUseReplica = this.cluster && this.cluster.options.scaleReads !== 'master';
     return mayUseReplica
       ? this.send('eval', [READ, keys.length, ...keys])
@@ -157,6 +174,7 @@ export class Connection {
 
   /** A new connection to one server, not yet opened, that never reconnects by itself. */
   duplicate(): Redis | undefined {
+    if (this.database?.check((this.client as Redis).stream as Socket)) return undefined;
     const nodes = this.cluster?.nodes() ?? [this.client as Redis];
     return nodes[Math.floor(Math.random() * nodes.length)]?.duplicate({
       lazyConnect: true,
@@ -172,4 +190,13 @@ export class Connection {
     const nodes = this.cluster?.nodes('master') ?? [];
     await Promise.allSettled(nodes.map((node) => this.send('ping', [], node)));
   }
+}
+
+/** Node sends no server name (SNI) unless it is given one, and some hosts route by it. */
+function nameServer(options: RedisOptions): void {
+  if (!options.tls || options.sentinels || options.path) return;
+  // For `rediss://` it is just `true`, which spreads as nothing.
+  const tls = options.tls as ConnectionOptions;
+  const host = tls.host ?? options.host;
+  if (host && !isIP(host)) options.tls = { servername: host, ...tls };
 }

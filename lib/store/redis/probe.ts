@@ -1,22 +1,28 @@
 import type { Connection } from './connection.js';
 import { isCrossSlot, reasonOf } from './reasons.js';
+import type { RedisClock } from './redis-clock.js';
 import { PROBE } from './scripts.js';
 
 /** Enough that a node with only a share of the slots lacks one of theirs. */
 const SAMPLE_KEYS = 64;
 
-export interface ProbeResult {
-  /** Redis's time. */
-  readonly time: number;
-  /** Why a write failed, or `''`. */
-  readonly refusal: string;
-}
-
-/** Tries a write on the server of `key`. Rejects if that server cannot be used at all. */
-export async function probe(connection: Connection, key: string): Promise<ProbeResult> {
-  const reply = await connection.send('eval', [PROBE.source, 1, key, 'write']);
+/**
+ * Tries a write on the server of `key`, and sets the clock. Rejects with what stands in the way.
+ * `scratch` is a key of the namespace that holds nothing.
+ */
+export async function probe(
+  connection: Connection,
+  clock: RedisClock,
+  key: string,
+  scratch: string,
+): Promise<void> {
+  await connection.selectDatabase();
+  const setClock = clock.sample();
+  const write = connection.send('eval', [PROBE.source, 1, key, 'write']);
+  const [reply] = await Promise.all([write, checkSlots(connection, scratch)]);
   const [time, refusal] = reply as [number, string];
-  return { time: Number(time), refusal };
+  setClock(Number(time));
+  if (refusal) throw Object.assign(new Error(refusal), { name: 'ReplyError' });
 }
 
 /**
@@ -25,7 +31,7 @@ export async function probe(connection: Connection, key: string): Promise<ProbeR
  * It asks with keys, as a user may not be allowed `CLUSTER`, and with a script, as some proxies
  * let only MGET cross slots.
  */
-export async function checkSlots(connection: Connection, key: string): Promise<void> {
+async function checkSlots(connection: Connection, key: string): Promise<void> {
   if (connection.cluster) return;
   try {
     await connection.send('eval', ['return 1', 2, siblingOf(key, 0), siblingOf(key, 1)]);

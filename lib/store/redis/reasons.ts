@@ -5,6 +5,20 @@ import { CacheUnavailableError } from '../../errors.js';
 /** The reason of a command that stayed unanswered while its server answered later ones. */
 export const OVERTAKEN = 'A command was lost or redirected, and got no answer in time.';
 
+/** The reason of a command that lost its connection too often to be sent once more. */
+export const CUT =
+  'The connection closed each time that a command was sent. A value may be too large: check `client-output-buffer-limit` and `client-query-buffer-limit`.';
+
+/** The reason of a read that waited too long behind commands that are being answered. */
+export const SATURATED =
+  'The link to Redis is saturated, so reads go without it. Look for large or very many values, and give the hot ones a `memoryTtl`.';
+
+/** Starts the reason of a command that would have run on the wrong database. */
+export const NOT_SELECTED = 'Redis has not selected database';
+
+/** The replies of a server that cannot serve anyone now, or is no longer the right one to ask. */
+const OUTAGE =
+  /\b(LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|READONLY|MOVED|NOAUTH|WRONGPASS|DENIED)\b|max number of clients/;
 const DENIED = /\bNOPERM\b|can't (run|access|publish)|\bACL failure|unknown (redis )?command/i;
 const NO_WRITES = /\b(OOM|MISCONF|NOREPLICAS)\b/;
 
@@ -39,6 +53,25 @@ export function isFromServer(reason: string): boolean {
   return /^[A-Z]{3,} /.test(reason);
 }
 
+/** Whether the server, or a proxy in front of it, answered with this error. */
+export function isReply(error: unknown): boolean {
+  return (error as Error).name === 'ReplyError';
+}
+
+/** An error reply that says nothing known about the server as a whole. */
+export function isUnknownReply(error: unknown): boolean {
+  const reason = reasonOf(error);
+  return isReply(error) && !OUTAGE.test(reason) && !isRefusal(reason) && !mistakeIn(reason);
+}
+
+export function isCut(reason: string): boolean {
+  return reason.endsWith(CUT);
+}
+
+export function isWrongDatabase(reason: string): boolean {
+  return reason.startsWith(NOT_SELECTED);
+}
+
 /** A Cluster client that has no retries left puts its own words before the server's. */
 export function isUnknownScript(reason: string): boolean {
   return /(^|Last error: ReplyError: )NOSCRIPT /.test(reason);
@@ -58,7 +91,7 @@ export function isDenied(reason: string): boolean {
  * replica may never hear of the evictions that the new one takes.
  */
 export function isRefusal(reason: string): boolean {
-  return NO_WRITES.test(reason) || isDenied(reason);
+  return !isWrongDatabase(reason) && (NO_WRITES.test(reason) || isDenied(reason));
 }
 
 /**
@@ -67,7 +100,8 @@ export function isRefusal(reason: string): boolean {
  */
 export function isIsolated(reason: string, isConnected: boolean): boolean {
   if (/^Too many Cluster redirections.*\bMOVED\b/.test(reason)) return isConnected;
-  return reason === OVERTAKEN || /\b(TRYAGAIN|ASK|CROSSSLOT)\b/.test(reason);
+  if (reason === OVERTAKEN || reason === SATURATED || isCut(reason)) return true;
+  return /\b(TRYAGAIN|ASK|CROSSSLOT)\b/.test(reason);
 }
 
 /** The fix, if waiting will not help. */

@@ -32,8 +32,13 @@ export class Recovery {
     this.isDegraded = true;
     const isRepeat = performance.now() - this.recoveredAt < REPEAT_WITHIN;
     this.checksNeeded = isRepeat ? Math.min(this.checksNeeded * 2, MOST_CHECKS_NEEDED) : 1;
-    this.schedule(1);
+    this.beginQuietly();
     this.observer.degraded(error);
+  }
+
+  /** Retries without a report, for what one failed command has left to do. */
+  beginQuietly(): void {
+    if (!this.timer && !this.closed) this.schedule(1);
   }
 
   close(): void {
@@ -50,6 +55,8 @@ export class Recovery {
     if (this.closed) return;
     this.healthyChecks = this.target.isHealthy() ? this.healthyChecks + 1 : 0;
     if (this.healthyChecks < this.checksNeeded) return this.schedule(attempt + 1);
+    this.timer = undefined;
+    if (!this.isDegraded) return;
     this.isDegraded = false;
     this.recoveredAt = performance.now();
     this.observer.recovered();

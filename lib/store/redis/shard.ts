@@ -1,13 +1,33 @@
 import type { Redis } from 'ioredis';
 import { CacheUnavailableError } from '../../errors.js';
-import { OVERTAKEN } from './reasons.js';
+import { Pause } from './pause.js';
+import { isCut, OVERTAKEN, reasonOf, SATURATED } from './reasons.js';
+import { kilobytes, LARGE_COMMAND, type Reply, type Request } from './request.js';
+import { ScriptLoader } from './script-loader.js';
 
 /** `refusing`: it answers reads, but writes get an error such as OOM. */
 export type ShardState = 'up' | 'refusing' | 'down';
 
-type Reject = (error: Error) => void;
+interface Waiting {
+  /** Its place in the order of sending. */
+  readonly place: number;
+  /** The number of the last check before it was sent. */
+  readonly sentAt: number;
+  /** Whether its caller would rather go without the answer than wait long. */
+  readonly isOptional: boolean;
+  readonly request: Request | undefined;
+  readonly reject: (error: Error) => void;
+}
+
+/** In timeouts: how long a read waits in a queue that moves. */
+export const LONGEST_WAIT = 8;
 
 const CHECKS_PER_TIMEOUT = 5;
+/** Nothing comes back while a command is being sent. It gets a millisecond for this many bytes. */
+const UPLOAD_RATE = 1_000;
+const LONGEST_UPLOAD = 1_000;
+/** The same value is not quite the same size each time that it is loaded. */
+const SIMILAR_SIZE = 0.75;
 
 /**
  * One primary, and the deadline on what is sent to it.
@@ -22,9 +42,17 @@ export class Shard {
   reason = '';
   /** A key that it served when it failed, to aim probes at it. */
   probeKey = '';
+  /** Whether a probe is on its way. */
+  isProbing = false;
+  /** Whether its oldest command has waited for longer than a read should. */
+  isSaturated = false;
+  readonly scripts = new ScriptLoader();
 
-  /** The commands that wait, oldest first, each with its place in the order of sending. */
-  private readonly waiting = new Map<Reject, number>();
+  /** Oldest first. */
+  private readonly waiting = new Set<Waiting>();
+  /** The last command that harmed the connection by its size. */
+  private readonly tooLarge = { size: Infinity, pause: new Pause(), seconds: 0 };
+  private checks = 0;
   private lastSent = 0;
   private lastAnswered = 0;
   /** What `lastAnswered` was at each of the last checks. */
@@ -33,6 +61,7 @@ export class Shard {
   private silentChecks = 0;
   private bytesRead = 0;
   private lastInLine: unknown;
+  private socket: unknown;
 
   constructor(
     private readonly timeout: number,
@@ -44,22 +73,37 @@ export class Shard {
   }
 
   /** Settles as `reply` does, unless the server goes silent first, or passes it by. */
-  watch<T>(reply: Promise<T>): Promise<T> {
+  watch<T>(reply: Reply<T>, isOptional = false): Promise<T> {
     if (this.waiting.size === 0) this.silentChecks = -1;
     this.timer ??= setInterval(() => this.check(), this.timeout / CHECKS_PER_TIMEOUT);
     const place = ++this.lastSent;
+    const { request } = reply;
     return new Promise((resolve, reject) => {
-      this.waiting.set(reject, place);
+      const waiting: Waiting = { place, sentAt: this.checks, isOptional, request, reject };
+      this.waiting.add(waiting);
       const heard = (): void => {
         this.silentChecks = -1;
         if (place > this.lastAnswered) this.lastAnswered = place;
-        this.waiting.delete(reject);
+        this.waiting.delete(waiting);
       };
       reply.then(
         (value) => (heard(), resolve(value)),
-        (error) => (heard(), reject(error)),
+        (error) => {
+          heard();
+          if (isCut(reasonOf(error))) this.limitSize(request);
+          reject(error);
+        },
       );
     });
+  }
+
+  /** Why a write of this size must not be sent now, or `''`. */
+  refusalOf(size: number): string {
+    const { tooLarge } = this;
+    if (size < tooLarge.size * SIMILAR_SIZE || !tooLarge.pause.isOn) return '';
+    const cause = `A write of ${kilobytes(tooLarge.size)} held up or closed the connection`;
+    const fix = 'Cache smaller values, or raise `redisTimeout` or the limits of the server.';
+    return `${cause}, so writes that large are not sent for ${tooLarge.seconds} s. ${fix}`;
   }
 
   /** Fails everything that waits. */
@@ -69,7 +113,7 @@ export class Shard {
   }
 
   unavailable(): CacheUnavailableError {
-    return new CacheUnavailableError(this.reason);
+    return new CacheUnavailableError(this.state === 'up' ? SATURATED : this.reason);
   }
 
   private check(): void {
@@ -79,19 +123,58 @@ export class Shard {
     if (this.progress.push(this.lastAnswered) > CHECKS_PER_TIMEOUT) {
       this.failBefore(this.progress.shift()!, OVERTAKEN);
     }
+    this.dropLateReads();
     this.checkSocket();
-    if (++this.silentChecks < CHECKS_PER_TIMEOUT) return;
+    this.silentChecks++;
     // Timers run before sockets are read, so a reply may be there already.
-    setImmediate(() => {
-      this.checkSocket();
-      if (this.silentChecks < CHECKS_PER_TIMEOUT) return;
-      this.failAll(`Redis was silent for ${this.timeout} ms.`);
-    });
+    if (this.isSilent) setImmediate(() => this.failIfSilent());
+  }
+
+  private get oldest(): Waiting | undefined {
+    return this.waiting.values().next().value;
+  }
+
+  private get isSilent(): boolean {
+    const upload = Math.min((this.oldest?.request?.size ?? 0) / UPLOAD_RATE, LONGEST_UPLOAD);
+    return this.silentChecks >= Math.floor(CHECKS_PER_TIMEOUT * (1 + upload / this.timeout));
+  }
+
+  private failIfSilent(): void {
+    this.checkSocket();
+    if (!this.isSilent) return;
+    const size = this.isConnected && this.limitSize(this.oldest?.request);
+    const during = size ? ` while ${kilobytes(size)} were being sent` : '';
+    this.failAll(`Redis was silent for ${this.timeout} ms${during}.`);
+  }
+
+  /** Or else each load of that value would cost all other keys the same again. */
+  private limitSize(request: Request | undefined): number | undefined {
+    if (!request || request.size < LARGE_COMMAND) return undefined;
+    const { tooLarge } = this;
+    if (!tooLarge.pause.isOn)
+      [tooLarge.size, tooLarge.seconds] = [Infinity, tooLarge.pause.begin()];
+    tooLarge.size = Math.min(tooLarge.size, request.size);
+    return request.size;
+  }
+
+  /** They keep their places: their replies are still to come, and show when the queue is gone. */
+  private dropLateReads(): void {
+    const late = ++this.checks - CHECKS_PER_TIMEOUT * LONGEST_WAIT;
+    this.isSaturated = false;
+    let error: Error | undefined;
+    for (const { sentAt, isOptional, request, reject } of this.waiting) {
+      if (sentAt >= late) return;
+      this.isSaturated = true;
+      if (!isOptional) continue;
+      request?.cancel();
+      reject((error ??= new Error(SATURATED)));
+    }
   }
 
   /**
    * A large reply that is arriving is a sign of life, and so are the replies to a borrowed
-   * client's other users, for as long as ours can be in line behind them.
+   * client's other users, for as long as ours can be in line behind them. So is a
+   * new connection that has taken our commands, which it does only a few times for each.
    */
   private checkSocket(): void {
     const node = this.node();
@@ -99,21 +182,27 @@ export class Shard {
     const { bytesRead, lastInLine } = this;
     this.bytesRead = node?.stream?.bytesRead ?? 0;
     this.lastInLine = line?.peekBack();
+    if (line && node?.stream !== this.socket) {
+      this.socket = node?.stream;
+      if (this.oldest?.request?.wasResent) this.silentChecks = -1;
+    }
     if (this.silentChecks < 0 || this.bytesRead === bytesRead) return;
     if (line?.toArray().some((command) => command === lastInLine)) this.silentChecks = -1;
   }
 
   private failBefore(end: number, reason: string): void {
     let error: Error | undefined;
-    for (const [reject, place] of this.waiting) {
-      if (place >= end) return;
-      this.waiting.delete(reject);
-      reject((error ??= new Error(reason)));
+    for (const waiting of this.waiting) {
+      if (waiting.place >= end) return;
+      this.waiting.delete(waiting);
+      waiting.request?.cancel();
+      waiting.reject((error ??= new Error(reason)));
     }
   }
 
   private stopChecking(): void {
     clearInterval(this.timer);
+    this.isSaturated = false;
     this.timer = this.lastInLine = undefined;
   }
 }

@@ -2,23 +2,30 @@ import { CacheConfigError, CacheUnavailableError } from '../../errors.js';
 import type { StoreObserver } from '../store.interface.js';
 import type { Backlog } from './backlog.js';
 import type { Argument, Connection, Keys } from './connection.js';
-import { checkSlots, probe } from './probe.js';
+import { probe } from './probe.js';
 import {
   isCrossSlot,
   isDenied,
   isIsolated,
   isRefusal,
+  isUnknownReply,
   isUnknownScript,
+  isWrongDatabase,
   mistakeIn,
   reasonOf,
 } from './reasons.js';
 import { Recovery } from './recovery.js';
 import { RedisClock } from './redis-clock.js';
+import { type Reply, sizeOf } from './request.js';
+import { NO_SCRIPT } from './script-loader.js';
 import { PROBE, type Script } from './scripts.js';
 import { Shard } from './shard.js';
 
-/** A `read` is also sent to a server that refuses writes; so are deletions, which OOM allows. */
-export type Access = 'read' | 'write';
+/**
+ * A `read` is also sent to a server that refuses writes; so are deletions, which OOM allows. A
+ * `lookup` is a read that its caller can do without, so it does not wait on a saturated link.
+ */
+export type Access = 'lookup' | 'read' | 'write';
 
 /** A connection that is still opening at boot is no outage, for this long. */
 const BOOT_TIMEOUT = 3_000;
@@ -27,13 +34,11 @@ const REROUTE_EVERY = 15;
 /** How long a shutdown may take to deliver the pending evictions. */
 const LAST_REPLAY = 1_000;
 const CLOSED = 'The application has closed.';
-const NO_SCRIPT = new Error('The server does not have this script yet.');
 
 /** Sends commands so that none can hang: it knows which servers are up, and brings them back. */
 export class Transport {
   readonly clock = new RedisClock();
   private readonly shards = new Map<string, Shard>();
-  private readonly probing = new Set<Shard>();
   private readonly recovery: Recovery;
   private opening: Promise<void> | undefined;
   private reportedMistake: string | undefined;
@@ -60,6 +65,10 @@ export class Transport {
     return this.state === 'new';
   }
 
+  get timeout(): number {
+    return this.options.timeout;
+  }
+
   get isDegraded(): boolean {
     return this.recovery.isDegraded;
   }
@@ -84,26 +93,26 @@ export class Transport {
   }
 
   /** Sends a command for `key` to its server, or rejects at once if that is known to be no use. */
-  send<T>(key: string, access: Access, command: () => Promise<unknown>): Promise<T> {
+  send<T>(key: string, access: Access, command: () => Reply): Promise<T> {
     if (this.state === 'closed') return Promise.reject(new CacheUnavailableError(CLOSED));
     if (this.state === 'new') return this.open().then(() => this.send(key, access, command));
-    const shard = this.shardAt(this.connection.shardOf(key));
+    const shard = this.shardFor(key);
     if (!allows(shard, access)) return Promise.reject(shard.unavailable());
-    return shard.watch(command() as Promise<T>).catch((error) => {
-      throw this.fail(shard, key, reasonOf(error));
+    return shard.watch(command() as Reply<T>, access === 'lookup').catch((error) => {
+      throw this.fail(shard, key, error);
     });
   }
 
-  /** Needs no `SCRIPT` permission, and survives `SCRIPT FLUSH`. */
+  /** Runs a script on the server of its first key. */
   run<T>(script: Script, keys: Keys, args: Argument[], access: Access): Promise<T> {
-    const call = (name: string, body: string): Promise<T> =>
+    const shard = this.shardFor(keys[0]);
+    const refusal = access === 'write' && shard.refusalOf(sizeOf(args));
+    if (refusal) return Promise.reject(this.report(new CacheUnavailableError(refusal)));
+    return shard.scripts.run(script, (name, body) =>
       this.send(keys[0], access, () =>
         this.connection.send(name, [body, keys.length, ...keys, ...args]),
-      );
-    return call('evalsha', script.sha).catch((error) => {
-      if (error !== NO_SCRIPT) throw error;
-      return call('eval', script.source);
-    });
+      ),
+    );
   }
 
   /** Sends a command that has no key to one primary. */
@@ -112,12 +121,12 @@ export class Transport {
     if (this.state === 'closed') throw new CacheUnavailableError(CLOSED);
     if (shard.state === 'down') throw shard.unavailable();
     if (!node) throw new CacheUnavailableError(`No connection to ${address}.`);
-    return shard.watch(this.connection.send(name, args, node) as Promise<T>).catch((cause) => {
+    return shard.watch(this.connection.send(name, args, node) as Reply<T>).catch((cause) => {
       const reason = reasonOf(cause);
       const error = new CacheUnavailableError(reason);
       // A server may deny it and be well otherwise. And a probe finds a Cluster's node by a key.
       if (isDenied(reason)) this.observer.fault(error);
-      else if (!this.connection.cluster) this.fail(shard, this.options.probeKey, reason);
+      else if (!this.connection.cluster) this.fail(shard, this.options.probeKey, cause);
       throw error;
     });
   }
@@ -135,12 +144,19 @@ export class Transport {
 
   /** Whether a command for this key would be sent. */
   accepts(key: string, access: Access): boolean {
-    return this.state !== 'closed' && allows(this.shardAt(this.connection.shardOf(key)), access);
+    return this.state !== 'closed' && allows(this.shardFor(key), access);
   }
 
-  /** Starts recovery, which replays the backlog. */
+  /** Starts recovery, which replays the backlog. A lock that is left to free is no outage. */
   startRecovery(error: CacheUnavailableError): void {
-    this.recovery.begin(error);
+    if (this.backlog.pendingEvictions > 0) this.recovery.begin(error);
+    else this.recovery.beginQuietly();
+  }
+
+  /** Reports a fault that is no outage. */
+  report(error: Error): Error {
+    this.observer.fault(error);
+    return error;
   }
 
   /** Clocks drift, and a process that only ever hits sends nothing else that returns the time. */
@@ -157,15 +173,18 @@ export class Transport {
     if (this.state === 'closed') return;
     const { probeKey, timeout } = this.options;
     const failure = await this.connection.connect(Math.max(BOOT_TIMEOUT, timeout));
-    const shard = this.shardAt(this.connection.shardOf(probeKey));
-    const reason = failure || (await this.probe(shard, probeKey));
-    const mistake = mistakeIn(reason);
+    const shard = this.shardFor(probeKey);
+    // ioredis goes on after a SELECT that is denied. The probe says what that means.
+    const isConnected = !failure || /\bNOPERM\b.*'select'/.test(failure);
+    const error = isConnected ? await this.probe(shard, probeKey) : new Error(failure);
+    const reason = error ? reasonOf(error) : '';
+    const mistake = !isWrongDatabase(reason) && mistakeIn(reason);
     if (mistake) {
       this.stop();
       throw new CacheConfigError(`CacheGuardModule: ${mistake}`);
     }
     if (this.state === 'new') this.state = 'open';
-    if (reason) this.fail(shard, probeKey, reason);
+    if (error) this.degrade(shard, probeKey, error);
   }
 
   private stop(): void {
@@ -175,20 +194,30 @@ export class Transport {
     this.connection.close();
   }
 
-  private fail(shard: Shard, key: string, reason: string): Error {
+  /** Decides what a command's failure says about its server. Returns the error for its caller. */
+  private fail(shard: Shard, key: string, cause: unknown): Error {
+    const reason = reasonOf(cause);
     if (isUnknownScript(reason)) return NO_SCRIPT;
     const error = new CacheUnavailableError(reason);
     if (this.state === 'closed') return error;
     // Another kind of server has taken the address.
     if (isCrossSlot(reason)) this.connection.enforcesSlots = true;
-    if (isIsolated(reason, shard.isConnected)) {
-      this.observer.fault(error);
-      return error;
-    }
-    // The probe key shares the slot of the key that failed.
+    if (isIsolated(reason, shard.isConnected)) return this.report(error);
+    if (!isUnknownReply(cause)) return this.degrade(shard, key, cause, error);
+    // It costs only this command, unless a probe gets an error too.
+    if (shard.state === 'up') void this.recheck(shard, key);
+    return this.report(error);
+  }
+
+  private degrade(
+    shard: Shard,
+    key: string,
+    cause: unknown,
+    error = new CacheUnavailableError(reasonOf(cause)),
+  ): Error {
     if (shard.state === 'up') shard.probeKey = key;
-    shard.state = isRefusal(reason) ? 'refusing' : 'down';
-    shard.reason = reason;
+    shard.reason = reasonOf(cause);
+    shard.state = isRefusal(shard.reason) || isUnknownReply(cause) ? 'refusing' : 'down';
     this.recovery.begin(error);
     return error;
   }
@@ -196,7 +225,7 @@ export class Transport {
   private async retry(attempt: number): Promise<void> {
     if (attempt % REROUTE_EVERY === 0 || (this.connection.cluster && attempt % 3 === 0)) {
       if (this.failedShards().some((shard) => shard.state === 'down')) this.connection.reroute();
-      this.probing.clear();
+      for (const shard of this.shards.values()) shard.isProbing = false;
     }
     this.reportMistake();
     await this.probeAndReplay();
@@ -204,16 +233,18 @@ export class Transport {
 
   private async probeAndReplay(): Promise<void> {
     if (!this.connection.isReady) return;
-    await Promise.all(
-      this.failedShards().map(async (shard) => {
-        // A frozen server is not sent a probe until it has answered the last.
-        if (this.probing.has(shard)) return;
-        const reason = await this.probe(shard, `${shard.probeKey}:probe`);
-        if (reason) this.fail(shard, shard.probeKey, reason);
-        else shard.state = 'up';
-      }),
-    );
+    await Promise.all(this.failedShards().map((shard) => this.recheck(shard, shard.probeKey)));
     await this.backlog.replay((key) => this.accepts(key, 'read'));
+  }
+
+  /** Sets the state of a server by a probe. In a Cluster, the key that failed leads it there. */
+  private async recheck(shard: Shard, key: string): Promise<void> {
+    // A frozen server is not sent a probe until it has answered the last.
+    if (shard.isProbing) return;
+    const aim = this.connection.cluster ? `${key}:probe` : this.options.probeKey;
+    const error = await this.probe(shard, aim);
+    if (!error) shard.state = 'up';
+    else if (!isIsolated(reasonOf(error), shard.isConnected)) this.degrade(shard, key, error);
   }
 
   /** A wrong password may show only after boot, behind an outage that was reported already. */
@@ -225,25 +256,21 @@ export class Transport {
     this.reportedMistake = mistake;
   }
 
-  /** Tries a write and sets the clock. Returns what went wrong, or `''`. */
-  private async probe(shard: Shard, key: string): Promise<string> {
-    const setClock = this.clock.sample();
-    this.probing.add(shard);
-    const { connection, options } = this;
-    const replies = Promise.all([probe(connection, key), checkSlots(connection, options.probeKey)]);
-    try {
-      const [{ time, refusal }] = await shard.watch(
-        replies.finally(() => this.probing.delete(shard)),
-      );
-      setClock(time);
-      return refusal;
-    } catch (error) {
-      return reasonOf(error);
-    }
+  /** Tries a write and sets the clock. Returns what went wrong, if anything. */
+  private probe(shard: Shard, key: string): Promise<unknown> {
+    shard.isProbing = true;
+    const reply = probe(this.connection, this.clock, key, this.options.probeKey);
+    return shard
+      .watch(reply.finally(() => (shard.isProbing = false)))
+      .catch((error: unknown) => error);
   }
 
   private failedShards(): Shard[] {
     return [...this.shards.values()].filter((shard) => shard.state !== 'up');
+  }
+
+  private shardFor(key: string): Shard {
+    return this.shardAt(this.connection.shardOf(key));
   }
 
   private shardAt(address: string): Shard {
@@ -256,6 +283,7 @@ export class Transport {
   }
 }
 
-function allows({ state }: Shard, access: Access): boolean {
-  return state === 'up' || (state === 'refusing' && access === 'read');
+function allows({ state, isSaturated }: Shard, access: Access): boolean {
+  if (access === 'lookup' && isSaturated) return false;
+  return state === 'up' || (state === 'refusing' && access !== 'write');
 }

@@ -1,0 +1,56 @@
+import { describe, expect, it } from '@jest/globals';
+import { until } from '../support/async.js';
+import { RedisServer } from '../support/redis-server.js';
+import { Relay } from '../support/relay.js';
+import { changes, expectCaching, read, recovered, start, UNAVAILABLE } from './helpers.js';
+
+async function behindProxy() {
+  const redis = await RedisServer.start();
+  const relay = await Relay.start(redis);
+  const app = await start(relay.url, { redisTimeout: '10s', lock: { lease: '10m' } });
+  await read(app, 'cached', 'stored');
+  const refuse = (text: string, error: string) =>
+    (relay.onRequest = (chunk) => (chunk.includes(text) ? { error } : undefined));
+  return { redis, relay, app, refuse };
+}
+
+describe('an error reply that the library does not know', () => {
+  it.each(['ERR max request size exceeded', 'QUOTA reached', 'request refused'])(
+    'to a write (%s) fails that command alone',
+    async (error) => {
+      const { redis, app, refuse } = await behindProxy();
+      refuse('unwelcome', error);
+
+      expect(await read(app, 'key', 'unwelcome')).toBe('unwelcome');
+      expect(await read(app, 'cached', 'loaded')).toBe('stored');
+      expect(app.logs).toEqual([{ level: 'warn', message: expect.stringContaining(error) }]);
+      await until(async () => (await redis.admin.keys('*:load')).length === 0);
+      await expectCaching(app, 'key');
+      expect(changes(app)).toEqual([]);
+    },
+  );
+
+  it('to a read fails that command alone', async () => {
+    const { app, refuse } = await behindProxy();
+    refuse('unwelcome', 'ERR not this key');
+    expect(await read(app, 'unwelcome', 'loaded')).toBe('loaded');
+    expect(await read(app, 'cached', 'loaded')).toBe('stored');
+    expect(changes(app)).toEqual([]);
+  });
+
+  it('to every write is reported as an outage, in which hits go on', async () => {
+    const { relay, app, refuse } = await behindProxy();
+    // The probe is two scripts in one write, and each needs its reply.
+    relay.onRequest = (chunk) => {
+      const scripts = String(chunk).match(/\r\neval(sha)?\r\n/g);
+      if (scripts) return { error: scripts.map(() => 'ERR plan exceeded').join('\r\n-') };
+    };
+    await expect(app.locks.tryAcquire('lock')).rejects.toMatchObject(UNAVAILABLE);
+    await until(() => app.cache.stats().degraded);
+    expect(await read(app, 'cached', 'loaded')).toBe('stored');
+
+    refuse('nothing', '');
+    await recovered(app);
+    await expectCaching(app);
+  });
+});
