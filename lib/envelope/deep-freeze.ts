@@ -1,7 +1,7 @@
 import { types as is } from 'node:util';
 import { type Fields, isObject, prototypeOf } from '../runtime/objects.js';
-import type { CacheType } from './cache-type.interface.js';
-import { isCodec, listedTypeOf } from './value-types.js';
+import type { TypeIndex } from './type-index.js';
+import { keysAndValuesOf } from './value-types.js';
 
 function refuseEdit(): never {
   throw new TypeError('This value is shared between callers (`immutable: true`). Edit a copy.');
@@ -16,10 +16,9 @@ const MAP = disabled(['set', 'delete', 'clear']);
 const SET = disabled(['add', 'delete', 'clear']);
 
 /** Bytes cannot be frozen, and a codec's class may need to write to itself: both are left alone. */
-export function deepFreeze(value: unknown, types: readonly CacheType[]): void {
+export function deepFreeze(value: unknown, types: TypeIndex): void {
   if (!isObject(value) || Object.isFrozen(value) || ArrayBuffer.isView(value)) return;
-  const listed = listedTypeOf(value, types);
-  if (listed && isCodec(listed)) return;
+  if (types.ofInstance(value)?.codec) return;
 
   const isPlain = Array.isArray(value) || prototypeOf(value) === Object.prototype;
   const children = isPlain ? Object.values(value) : disarm(value);
@@ -29,7 +28,7 @@ export function deepFreeze(value: unknown, types: readonly CacheType[]): void {
 
 /** Hides the mutators that an object has, and returns what it holds. */
 function disarm(value: Fields): unknown[] {
-  if (is.isMap(value)) return [...Object.defineProperties(value, MAP)].flat();
+  if (is.isMap(value)) return keysAndValuesOf(Object.defineProperties(value, MAP));
   if (is.isSet(value)) return [...Object.defineProperties(value, SET)];
   return Object.values(is.isDate(value) ? Object.defineProperties(value, DATE) : value);
 }

@@ -6,8 +6,11 @@ import type { Envelope, EnvelopeKind, TagTokens } from './envelope.js';
 //
 // Redis scripts read the write id and rewrite the two fields after it. Every later format must
 // begin `cg<version>|<write id>|` too, so that releases can replace each other's entries.
-const HEADER = /^cg1\|([0-9a-f]{32})\|([01])\|(\d+)\|(\d+)\|(\d+)\|(value|empty|not-found|pass)\|/;
+const HEADER = /^cg1\|[0-9a-f]{32}\|[01]\|\d+\|\d+\|\d+\|(?:value|empty|not-found|pass)\|/;
 const ANY_VERSION = /^cg\d+\|([0-9a-f]+)\|/;
+/** Where the fields begin that follow only fields of a fixed width. */
+const [WRITE_ID, EXPIRED, EXPIRES_AT] = [4, 37, 39];
+const KINDS: Record<string, EnvelopeKind> = { v: 'value', e: 'empty', n: 'not-found', p: 'pass' };
 const NO_TAGS: TagTokens = [];
 
 export function formatEnvelope(envelope: Envelope): string {
@@ -18,20 +21,31 @@ export function formatEnvelope(envelope: Envelope): string {
 }
 
 export function parseEnvelope(text: string): Envelope {
-  const header = HEADER.exec(text);
   const end = text.indexOf('\n');
-  if (!header || end < 0) throw new Error('The entry is damaged, or of an unknown format.');
-  const tagsStart = header[0].length;
+  if (end < 0 || !HEADER.test(text))
+    throw new Error('The entry is damaged, or of an unknown format.');
+  // Positions are found by hand, as captures would take as long again.
+  const loadedAt = text.indexOf('|', EXPIRES_AT) + 1;
+  const loadDuration = text.indexOf('|', loadedAt) + 1;
+  const kindAt = text.indexOf('|', loadDuration) + 1;
+  const kind = KINDS[text[kindAt]!]!;
+  const tags = kindAt + kind.length + 1;
   return {
-    writeId: header[1] as string,
-    expired: header[2] === '1',
-    expiresAt: Number(header[3]),
-    loadedAt: Number(header[4]),
-    loadDuration: Number(header[5]),
-    kind: header[6] as EnvelopeKind,
-    tags: end === tagsStart ? NO_TAGS : parseTags(text.slice(tagsStart, end)),
+    writeId: text.slice(WRITE_ID, EXPIRED - 1),
+    expired: text[EXPIRED] === '1',
+    expiresAt: numberAt(text, EXPIRES_AT, loadedAt - 1),
+    loadedAt: numberAt(text, loadedAt, loadDuration - 1),
+    loadDuration: numberAt(text, loadDuration, kindAt - 1),
+    kind,
+    tags: end === tags ? NO_TAGS : parseTags(text.slice(tags, end)),
     payload: text.slice(end + 1),
   };
+}
+
+function numberAt(text: string, start: number, end: number): number {
+  let number = 0;
+  for (let at = start; at < end; at++) number = number * 10 + (text.charCodeAt(at) - 48);
+  return number;
 }
 
 /** The write id as the Redis scripts read it, of any text at all; `''` if it has none. */

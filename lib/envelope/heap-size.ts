@@ -1,5 +1,6 @@
 import { types as is } from 'node:util';
 import { type Fields, isObject } from '../runtime/objects.js';
+import { keysAndValuesOf } from './value-types.js';
 
 /** Bytes on V8's 64-bit heap. The `heap` benchmark sets them against what is really retained. */
 const BYTES = {
@@ -17,41 +18,53 @@ const BYTES = {
 };
 /** An object with more fields is a hash table, and its names are likely its own. */
 const MAX_FIELDS = 32;
+/** V8 keeps other text in one byte a character, and then this test takes no time. */
+const TWO_BYTE = /[\u0100-\uffff]/;
 
 /** An estimate of what a value keeps alive. It cannot see `#private` or native state. */
 export function heapSize(value: unknown): number {
   if (!isObject(value)) return sizeOfPrimitive(value);
   let bytes = 0;
   // A set visits what is added while it is walked, and each object once.
-  const objects = new Set<object>([value]);
-  for (const object of objects) {
-    const [own, children] = open(object);
-    bytes += own + BYTES.slot * children.length;
-    if (children.some(isObject)) bytes += BYTES.copier;
-    for (const child of children) {
-      if (isObject(child)) objects.add(child);
-      bytes += isObject(child) ? 2 * BYTES.slot : sizeOfPrimitive(child);
-    }
-  }
+  const objects = new Set<object>().add(value);
+  for (const object of objects) bytes += sizeOfObject(object, objects);
   return bytes;
 }
 
-function open(object: object): [bytes: number, children: readonly unknown[]] {
-  if (Array.isArray(object)) return [BYTES.object, object];
-  if (ArrayBuffer.isView(object)) return [BYTES.view + object.byteLength, []];
-  if (is.isDate(object)) return [BYTES.date, []];
-  if (is.isSet(object)) return [BYTES.table + BYTES.row * object.size, [...object]];
-  if (is.isMap(object)) return [BYTES.table + BYTES.row * object.size, [...object].flat()];
+/** Leaves out the objects that it holds, and adds them to `found`. */
+function sizeOfObject(object: object, found: Set<object>): number {
+  if (Array.isArray(object)) return BYTES.object + sizeOfSlots(object, found);
+  if (ArrayBuffer.isView(object)) return BYTES.view + object.byteLength;
+  // The checks of `util.types` are slow, so cheaper ones come first.
+  if ('size' in object && (is.isSet(object) || is.isMap(object))) {
+    const children = is.isMap(object) ? keysAndValuesOf(object) : [...object];
+    return BYTES.table + BYTES.row * object.size + sizeOfSlots(children, found);
+  }
   const fields = Object.values(object as Fields);
-  if (fields.length <= MAX_FIELDS) return [BYTES.object, fields];
-  return [BYTES.object + BYTES.row * fields.length, [...fields, ...Object.keys(object)]];
+  if (fields.length === 0 && is.isDate(object)) return BYTES.date;
+  const bytes = BYTES.object + sizeOfSlots(fields, found);
+  if (fields.length <= MAX_FIELDS) return bytes;
+  return bytes + BYTES.row * fields.length + sizeOfSlots(Object.keys(object), found);
+}
+
+function sizeOfSlots(children: readonly unknown[], found: Set<object>): number {
+  let bytes = BYTES.slot * children.length;
+  let copier = 0;
+  for (const child of children) {
+    if (isObject(child)) {
+      found.add(child);
+      bytes += 2 * BYTES.slot;
+      copier = BYTES.copier;
+    } else {
+      bytes += sizeOfPrimitive(child);
+    }
+  }
+  return bytes + copier;
 }
 
 function sizeOfPrimitive(value: unknown): number {
-  if (typeof value === 'string') {
-    const isAscii = Buffer.byteLength(value) === value.length;
-    return BYTES.string + (isAscii ? 1 : 2) * value.length;
-  }
+  if (typeof value === 'string')
+    return BYTES.string + (TWO_BYTE.test(value) ? 2 : 1) * value.length;
   if (typeof value === 'bigint') return BYTES.string;
   return typeof value === 'number' && value !== (value | 0) ? BYTES.number : 0;
 }

@@ -1,18 +1,23 @@
 import type { CacheType } from './cache-type.interface.js';
-import { type Copier, copierOf } from './copier.js';
+import { type Copier, CopierBuilder } from './copier.js';
 import { deepFreeze } from './deep-freeze.js';
 import type { EnvelopeSerializer } from './envelope.serializer.js';
 import { heapSize } from './heap-size.js';
+import { TypeIndex } from './type-index.js';
 
 const NONE = Symbol();
 
 /** One payload that many callers read: each gets its own copy, or all get one frozen value. */
 export class SharedValue {
-  /** A decoding that no caller can edit. */
+  /** The value for the next caller, which no caller has yet. */
+  private next: unknown;
+  private frozen: unknown = NONE;
+  /** The decoding that `copier` copies. No caller ever gets it. */
   private original: unknown = NONE;
-  private isFrozen = false;
-  private copies = 0;
   private copier: Copier | undefined;
+  private copyCanThrow = false;
+  /** Most payloads have one reader, who gets the decoding itself. The second makes a copier. */
+  private readers: 'none' | 'one' | 'many' = 'none';
 
   /** Throws if the payload cannot be decoded. */
   constructor(
@@ -20,45 +25,58 @@ export class SharedValue {
     private readonly serializer: EnvelopeSerializer,
     private readonly types: readonly CacheType[],
   ) {
-    this.prepare(true);
+    this.next = serializer.decode(payload, types);
   }
 
-  /** An estimate of the most that it keeps on the heap. */
+  /** An estimate of what it keeps on the heap, as long as its readers agree on `immutable`. */
   get bytes(): number {
+    if (this.copier) return heapSize(this.payload) + heapSize(this.original);
     this.prepare(true);
-    return heapSize(this.payload) + heapSize(this.original);
+    return heapSize(this.payload) + heapSize(this.frozen === NONE ? this.next : this.frozen);
   }
 
   /** Whether `take` needs no decoding. */
   isReady(immutable: boolean): boolean {
-    return this.original !== NONE && (immutable || !this.isFrozen || this.copier !== undefined);
+    if (immutable && this.frozen !== NONE) return true;
+    return this.next !== NONE || (this.copier !== undefined && !this.copyCanThrow);
   }
 
   /** Decodes for the next `take`. It may throw though it once worked, as when a cipher's key retires. */
   prepare(immutable: boolean): void {
-    if (this.isReady(immutable)) return;
-    this.original = this.serializer.decode(this.payload, this.types);
-    this.isFrozen = false;
+    if (!this.isReady(immutable)) this.next = this.make(immutable);
   }
 
+  /** The shared frozen value, or one that is the caller's own. */
   take(immutable: boolean): unknown {
-    this.prepare(immutable);
-    if (immutable) return this.isFrozen ? this.original : this.freeze();
-    return this.copier ? this.copier(this.original) : this.copy();
-  }
-
-  private freeze(): unknown {
-    deepFreeze(this.original, this.types);
-    this.isFrozen = true;
-    return this.original;
-  }
-
-  /** Most payloads have one reader, who gets the decoding itself. Later ones get copies. */
-  private copy(): unknown {
-    const value = this.original;
-    if (++this.copies === 2) this.copier = copierOf(value);
-    if (this.copier) return this.copier(value);
-    this.original = NONE;
+    if (immutable && this.frozen !== NONE) return this.frozen;
+    const value = this.next === NONE ? this.make(immutable) : this.next;
+    this.next = NONE;
+    if (immutable) {
+      deepFreeze(value, TypeIndex.of(this.types));
+      this.frozen = value;
+    } else if (this.readers === 'none') {
+      this.readers = 'one';
+    }
     return value;
+  }
+
+  private make(immutable: boolean): unknown {
+    if (this.copier) return this.copier(this.original);
+    return this.readers === 'one' && !immutable ? this.decodeAndKeep() : this.decode(this.types);
+  }
+
+  private decodeAndKeep(): unknown {
+    const builder = new CopierBuilder(this.types);
+    const value = this.decode(builder.types);
+    this.readers = 'many';
+    this.copier = builder.copierOf(value);
+    if (!this.copier) return value;
+    this.original = value;
+    this.copyCanThrow = builder.runsCodecs;
+    return this.copier(value);
+  }
+
+  private decode(types: readonly CacheType[]): unknown {
+    return this.serializer.decode(this.payload, types);
   }
 }

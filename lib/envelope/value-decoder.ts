@@ -1,15 +1,17 @@
 import type { Fields } from '../runtime/objects.js';
 import type { CacheType } from './cache-type.interface.js';
-import { isCodec, LISTED, type Mark } from './value-types.js';
+import { TypeIndex } from './type-index.js';
+import { LISTED, type Mark } from './value-types.js';
 
 /** Throws if the payload is damaged, or holds a class that `types` does not list. */
 export function decodeValue(payload: string, types: readonly CacheType[]): unknown {
   const parsed: unknown = JSON.parse(payload);
   if (!Array.isArray(parsed) || parsed.length === 0) throw new Error('The payload is damaged.');
-  return parsed.length === 1 ? parsed[0] : revive(parsed[0], parsed[1] as Mark, types);
+  if (parsed.length === 1) return parsed[0];
+  return revive(parsed[0], parsed[1] as Mark, TypeIndex.of(types));
 }
 
-function revive(data: unknown, mark: Mark, types: readonly CacheType[]): unknown {
+function revive(data: unknown, mark: Mark, types: TypeIndex): unknown {
   const parent = data as Fields;
   for (let index = 1; index < mark.length; index += 2) {
     const key = mark[index] as string | number;
@@ -17,10 +19,13 @@ function revive(data: unknown, mark: Mark, types: readonly CacheType[]): unknown
     if (!Object.hasOwn(parent, key)) throw new Error('The payload is damaged.');
     parent[key] = revive(parent[key], mark[index + 1] as Mark, types);
   }
-  return restore(mark[0], data, types);
+  const listed = types.ofKind(mark[0]);
+  if (!listed) return restoreBuiltIn(mark[0], data);
+  if (listed.codec) return listed.codec.decode((data as unknown[])[0]);
+  return Object.setPrototypeOf(data, listed.prototype);
 }
 
-function restore(kind: string, data: unknown, types: readonly CacheType[]): unknown {
+function restoreBuiltIn(kind: string, data: unknown): unknown {
   switch (kind) {
     case '':
       return data;
@@ -43,12 +48,7 @@ function restore(kind: string, data: unknown, types: readonly CacheType[]): unkn
     case 'Uint8Array':
       return new Uint8Array(Buffer.from(data as string, 'base64'));
   }
-  const name = kind.slice(LISTED.length);
-  const type = kind.startsWith(LISTED) && types.find((listed) => listed.name === name);
-  if (!type) throw new Error(`The entry holds a ${name}, which \`types\` does not list.`);
-  return isCodec(type)
-    ? type.decode((data as unknown[])[0])
-    : Object.setPrototypeOf(data, type.prototype as object);
+  throw new Error(`The entry holds a ${kind.slice(LISTED.length)}, which \`types\` does not list.`);
 }
 
 function toMap(keysAndValues: unknown[]): Map<unknown, unknown> {

@@ -1,16 +1,14 @@
 import { CacheConfigError } from '../errors.js';
-import {
-  builtInOf,
-  classNameOf,
-  type Fields,
-  hidesState,
-  prototypeOf,
-} from '../runtime/objects.js';
+import { builtInOf, type Fields, prototypeOf } from '../runtime/objects.js';
 import type { CacheType } from './cache-type.interface.js';
-import { isCodec, LISTED, listedTypeOf, type Mark, MAX_BYTES, MAX_DEPTH } from './value-types.js';
+import { losesState } from './lost-state.js';
+import { explainRefusal } from './refusal.js';
+import { TypeIndex } from './type-index.js';
+import { extraKeyOf, keysAndValuesOf, type Mark, MAX_BYTES, MAX_DEPTH } from './value-types.js';
 
+/** Throws if the value could not be restored exactly, and says all that must change. */
 export function encodeValue(value: unknown, types: readonly CacheType[]): string {
-  const encoder = new ValueEncoder(types);
+  const encoder = new ValueEncoder(value, TypeIndex.of(types));
   const data = encoder.encode(value);
   return JSON.stringify(encoder.mark ? [data, encoder.mark] : [data]);
 }
@@ -19,39 +17,38 @@ export function tooLarge(): CacheConfigError {
   return new CacheConfigError('The value is over 16 MiB. Cache it in smaller parts.');
 }
 
-/** Turns one value into JSON data and marks. What it cannot restore exactly, it refuses. */
+/** Turns one value into JSON data and marks. A part that is JSON data already is not copied. */
 class ValueEncoder {
   /** The mark of the value that `encode` last returned. */
   mark: Mark | undefined;
-  private readonly path: (string | number)[] = [];
   private readonly ancestors: object[] = [];
   private size = 0;
 
-  constructor(private readonly types: readonly CacheType[]) {}
+  constructor(
+    private readonly whole: unknown,
+    private readonly types: TypeIndex,
+  ) {}
 
   encode(value: unknown): unknown {
     this.mark = undefined;
-    this.grow(typeof value === 'string' ? value.length + 2 : 2);
-    switch (typeof value) {
-      case 'string':
-      case 'boolean':
-        return value;
-      case 'number':
-        if (Object.is(value, -0)) return this.marked('number', '-0');
-        return Number.isFinite(value) ? value : this.marked('number', String(value));
-      case 'bigint':
-        return this.marked('bigint', String(value));
-      case 'undefined':
-        return this.marked('undefined', null);
-      case 'object':
-        return value === null ? null : this.nested(value);
-      default:
-        throw this.refuse(`a ${typeof value}`, 'Leave it out of the result.');
+    if (typeof value === 'string') {
+      this.grow(value.length + 2);
+      return value;
     }
+    this.grow(2);
+    if (typeof value === 'number') {
+      if (Object.is(value, -0)) return this.marked('number', '-0');
+      return Number.isFinite(value) ? value : this.marked('number', String(value));
+    }
+    if (typeof value === 'boolean' || value === null) return value;
+    if (typeof value === 'object') return this.nested(value);
+    if (typeof value === 'bigint') return this.marked('bigint', String(value));
+    if (value === undefined) return this.marked('undefined', null);
+    throw this.refuse();
   }
 
   private nested(value: object): unknown {
-    if (this.ancestors.includes(value)) throw this.refuse('a cycle', 'Leave the back link out.');
+    if (this.ancestors.includes(value)) throw this.refuse();
     if (this.ancestors.push(value) > MAX_DEPTH) {
       throw new CacheConfigError(`The value is nested over ${MAX_DEPTH} deep. Flatten it.`);
     }
@@ -61,15 +58,22 @@ class ValueEncoder {
   }
 
   private object(value: object): unknown {
-    const listed = listedTypeOf(value, this.types);
+    const listed = this.types.ofInstance(value);
     if (listed) {
-      const kind = LISTED + listed.name;
-      return isCodec(listed) ? this.items(kind, [listed.encode(value)]) : this.fields(kind, value);
+      const { kind, codec } = listed;
+      if (codec) return this.items(kind, [codec.encode(value)]);
+      const keys = Object.keys(value);
+      if (losesState(value, keys.length)) throw this.refuse();
+      return this.fields(kind, value as Fields, keys);
     }
     const kind = builtInOf(value);
     switch (kind) {
       case 'Object':
-        return this.fields(prototypeOf(value) ? '' : 'dictionary', value);
+        return this.fields(
+          prototypeOf(value) ? '' : 'dictionary',
+          value as Fields,
+          Object.keys(value),
+        );
       case 'Array':
         return this.array(value as unknown[]);
       case 'Date':
@@ -77,7 +81,7 @@ class ValueEncoder {
       case 'Set':
         return this.items(kind, [...(value as Set<unknown>)]);
       case 'Map':
-        return this.items(kind, [...(value as Map<unknown, unknown>)].flat());
+        return this.items(kind, keysAndValuesOf(value as Map<unknown, unknown>));
       case 'Buffer':
       case 'Uint8Array': {
         const { buffer, byteOffset, byteLength } = value as Uint8Array;
@@ -85,50 +89,46 @@ class ValueEncoder {
         return this.marked(kind, Buffer.from(buffer, byteOffset, byteLength).toString('base64'));
       }
       default:
-        throw this.unlisted(value);
+        throw this.refuse();
     }
   }
 
   private array(value: unknown[]): unknown[] {
     const data = this.items('', value);
-    const lastKey = Object.keys(value).at(-1);
-    if (lastKey !== undefined && !/^\d+$/.test(lastKey)) {
-      throw this.refuse(`an array with the property "${lastKey}"`, 'Return a plain array.');
-    }
+    if (extraKeyOf(value) !== undefined) throw this.refuse();
     return data;
   }
 
   private items(kind: string, items: unknown[]): unknown[] {
-    const mark: Mark = [kind];
-    const data = Array.from(items, (item, index) => this.child(mark, index, item));
-    return this.finish(mark, data);
-  }
-
-  private fields(kind: string, value: object): Fields {
-    const mark: Mark = [kind];
-    // With no prototype, `__proto__` is a key like any other.
-    const data = Object.create(null) as Fields;
-    for (const [key, field] of Object.entries(value)) {
-      this.grow(key.length);
-      data[key] = this.child(mark, key, field);
+    let mark: Mark | undefined = kind ? [kind] : undefined;
+    const data: unknown[] = [];
+    for (let index = 0; index < items.length; index++) {
+      data.push(this.encode(items[index]));
+      if (this.mark) (mark ??= [kind]).push(index, this.mark);
     }
-    return this.finish(mark, data);
+    this.mark = mark;
+    return data;
   }
 
-  private child(parent: Mark, key: string | number, value: unknown): unknown {
-    this.path.push(key);
-    const data = this.encode(value);
-    this.path.pop();
-    if (this.mark) parent.push(key, this.mark);
+  private fields(kind: string, value: Fields, keys: string[]): Fields {
+    let mark: Mark | undefined = kind ? [kind] : undefined;
+    // `JSON.stringify` would call `toJSON`, which a copy of the fields does not have.
+    let data = 'toJSON' in value || kind === 'dictionary' ? { ...value } : value;
+    for (const key of keys) {
+      this.size += key.length;
+      const field = data[key];
+      const encoded = this.encode(field);
+      if (this.mark) (mark ??= [kind]).push(key, this.mark);
+      if (encoded === field) continue;
+      if (data === value) data = { ...value };
+      data[key] = encoded;
+    }
+    this.mark = mark;
     return data;
   }
 
   private marked(kind: string, data: unknown): unknown {
-    return this.finish([kind], data);
-  }
-
-  private finish<T>(mark: Mark, data: T): T {
-    this.mark = mark[0] || mark.length > 1 ? mark : undefined;
+    this.mark = [kind];
     return data;
   }
 
@@ -138,16 +138,7 @@ class ValueEncoder {
     if (this.size > MAX_BYTES) throw tooLarge();
   }
 
-  private unlisted(value: object): CacheConfigError {
-    const name = classNameOf(value);
-    const line = hidesState(prototypeOf(value))
-      ? `{ name: '${name}', type: ${name}, encode, decode }`
-      : name;
-    return this.refuse(`an instance of ${name}`, `Add \`types: [${line}]\` to the policy.`);
-  }
-
-  private refuse(what: string, fix: string): CacheConfigError {
-    const place = this.path.map((key) => (typeof key === 'number' ? `[${key}]` : `.${key}`));
-    return new CacheConfigError(`Cannot store ${what} at value${place.join('')}. ${fix}`);
+  private refuse(): CacheConfigError {
+    return new CacheConfigError(explainRefusal(this.whole, this.types));
   }
 }

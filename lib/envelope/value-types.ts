@@ -1,4 +1,3 @@
-import { prototypeOf } from '../runtime/objects.js';
 import type { CacheType, Class, TypeCodec } from './cache-type.interface.js';
 
 export const MAX_DEPTH = 100;
@@ -22,9 +21,18 @@ export function classOf(type: CacheType): Class {
   return isCodec(type) ? type.type : type;
 }
 
-export function listedTypeOf(value: object, types: readonly CacheType[]): CacheType | undefined {
-  const prototype = prototypeOf(value);
-  return types.find((type) => classOf(type).prototype === prototype);
+/** A Map as it is stored: each key, then its value. */
+export function keysAndValuesOf(map: Map<unknown, unknown>): unknown[] {
+  const items: unknown[] = [];
+  for (const [key, value] of map) items.push(key, value);
+  return items;
+}
+
+/** The name of a property that an array has beside its items, if any. */
+export function extraKeyOf(array: unknown[]): string | undefined {
+  const keys = Object.keys(array);
+  const last = keys[keys.length - 1];
+  return last === undefined || /^\d+$/.test(last) ? undefined : last;
 }
 
 /** Whether two lists decode alike. A codec that is written inline is a new object in each call. */

@@ -106,7 +106,7 @@ export function completePolicy(
     isAnswer: given.isAnswer ?? isClientError,
     tags: given.tags ?? [],
     bypass: either(defaults.bypass, own.bypass),
-    types: mergeTypes([...(defaults.types ?? []), ...(own.types ?? [])], owner),
+    types: mergeTypes(defaults.types, own.types, owner),
     memoryTtl: given.memoryTtl ?? 0,
     immutable: given.immutable ?? false,
   };

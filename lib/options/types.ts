@@ -1,3 +1,4 @@
+import { codecAdvice, libraryAdvice } from '../envelope/advice.js';
 import type { CacheType } from '../envelope/cache-type.interface.js';
 import { classOf, isCodec } from '../envelope/value-types.js';
 import { hidesState, isObject } from '../runtime/objects.js';
@@ -21,14 +22,30 @@ function cacheType(value: unknown, place: Place): CacheType {
     throw parse.invalid(place, 'a named class or { name, type, encode, decode }', value);
   }
   if (hidesState(value.prototype as object)) {
-    const line = `{ name: '${value.name}', type: ${value.name}, encode, decode }`;
-    throw parse.misconfigured(place, `has private or native state. List it as ${line}.`);
+    const { name, line, fix } = libraryAdvice(value.prototype as object) ?? codecAdvice(value.name);
+    const listing = line ? `List it as ${line(name)}.` : `It is ${name}.`;
+    throw parse.misconfigured(place, `has private or native state. ${listing} ${fix ?? ''}`.trim());
   }
   return value;
 }
 
-/** One type for each name, since the name is all that an entry keeps of it. */
-export function mergeTypes(listed: CacheType[], owner: string): CacheType[] {
+/** The module's `defaults.types`, once merged: they may be many, and `getOrLoad` merges per call. */
+const merged = new WeakMap<readonly CacheType[], readonly CacheType[]>();
+const NONE: readonly CacheType[] = [];
+
+/** Adds a policy's own types to the defaults. */
+export function mergeTypes(
+  defaults: readonly CacheType[] = NONE,
+  own: readonly CacheType[] = NONE,
+  owner: string,
+): readonly CacheType[] {
+  if (own.length > 0) return oneForEachName([...defaults, ...own], owner);
+  if (!merged.has(defaults)) merged.set(defaults, oneForEachName(defaults, owner));
+  return merged.get(defaults)!;
+}
+
+/** The name is all that an entry keeps of a class. */
+function oneForEachName(listed: readonly CacheType[], owner: string): CacheType[] {
   const byName = new Map<string, CacheType>();
   for (const type of listed) {
     const rival = byName.get(type.name);

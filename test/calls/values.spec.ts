@@ -123,6 +123,18 @@ describe.each(['Redis', 'in-process'])('on %s', (name) => {
     expect(logs).toEqual([{ level: 'error', message }]);
   });
 
+  test('a listed class whose state is under a symbol is returned unstored', async () => {
+    const bytes = Symbol();
+    class Id {
+      [bytes] = 7;
+    }
+    const { cache, logs } = await start();
+    const call = () => cache.getOrLoad('k', async () => ({ id: new Id() }), { types: [Id] });
+    expect([(await call()).id[bytes], (await call()).id[bytes]]).toEqual([7, 7]);
+    const message = expect.stringContaining("{ name: 'Id', type: Id, encode, decode }");
+    expect(logs).toEqual([{ level: 'error', message }]);
+  });
+
   test('a value over 16 MiB is returned unstored', async () => {
     const { cache, eventsOf } = await start();
     const huge = '缓'.repeat(6 * 2 ** 20);

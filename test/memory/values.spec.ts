@@ -141,7 +141,8 @@ describe.each([
         }
         override decode(payload: string, types: readonly CacheType[]) {
           if (payload[0] !== cipherKey) throw new Error('That key has retired.');
-          return super.decode(payload.slice(1), types);
+          // A class that `types` does not list cannot be copied, so each caller needs a decoding.
+          return new (class extends Set {})(super.decode(payload.slice(1), types) as number[]);
         }
       }
       const { cache, shop, eventsOf } = await startShop({

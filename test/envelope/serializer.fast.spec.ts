@@ -1,71 +1,13 @@
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { type CacheType, type Envelope, EnvelopeSerializer } from 'nestjs-cache-guard';
-import { inspect } from 'node:util';
+import { type Envelope, EnvelopeSerializer } from 'nestjs-cache-guard';
+import { anyValue, Money, Review, SEEDED, show, text, TYPES } from './any-value.js';
 
 const serializer = new EnvelopeSerializer();
-const SEEDED = { seed: 20_260_101, numRuns: 500 };
-
-class Review {
-  constructor(readonly stars: unknown) {}
-}
-
-class Money {
-  #cents: bigint;
-  constructor(cents: bigint) {
-    this.#cents = cents;
-  }
-  get cents() {
-    return this.#cents;
-  }
-  [inspect.custom]() {
-    return `Money(${this.#cents})`;
-  }
-}
-
-const TYPES: CacheType[] = [
-  Review,
-  {
-    name: 'Money',
-    type: Money,
-    encode: (money) => money.cents,
-    decode: (cents) => new Money(cents),
-  },
-];
-
-/** Shows classes, order, -0 and holes, all of which `toEqual` lets pass. */
-const show = (value: unknown) =>
-  inspect(value, { depth: null, maxArrayLength: null, maxStringLength: null });
 
 /** By way of UTF-8, as Redis stores it. */
 const roundTrip = (value: unknown, types = TYPES) =>
   serializer.decode(Buffer.from(serializer.encode(value, types)).toString(), types);
-
-const text = fc.oneof(
-  fc.string({ unit: 'binary' }),
-  fc.constantFrom('__proto__', 'toJSON', 'constructor', '\ud800', '\n', '0', 'Date', '@Review'),
-);
-
-const { value: anyValue } = fc.letrec((tie) => ({
-  value: fc.oneof(
-    { maxDepth: 4 },
-    fc.oneof(
-      fc.constantFrom(null, undefined, true, false, -0, NaN, Infinity, -Infinity),
-      text,
-      fc.double(),
-      fc.bigInt(),
-      fc.date(),
-      fc.uint8Array(),
-      fc.uint8Array().map((bytes) => Buffer.from(bytes)),
-      fc.bigInt().map((cents) => new Money(cents)),
-    ),
-    fc.array(tie('value'), { maxLength: 4 }),
-    fc.dictionary(text, tie('value'), { maxKeys: 4 }),
-    fc.array(tie('value'), { maxLength: 3 }).map((items) => new Set(items)),
-    fc.array(fc.tuple(tie('value'), tie('value')), { maxLength: 3 }).map((pairs) => new Map(pairs)),
-    tie('value').map((stars) => new Review(stars)),
-  ),
-}));
 
 const anyEnvelope: fc.Arbitrary<Envelope> = fc.record({
   writeId: fc.stringMatching(/^[0-9a-f]{32}$/),

@@ -1,0 +1,172 @@
+import { describe, expect, test } from '@jest/globals';
+import { type CacheType, EnvelopeSerializer } from 'nestjs-cache-guard';
+import { Readable } from 'node:stream';
+import { Box, Money, Review, Row, show, TYPES } from './any-value.js';
+import { advisedTypes, refusalOf } from './follow-advice.js';
+
+const serializer = new EnvelopeSerializer();
+const roundTrip = (value: unknown, types: CacheType[]) =>
+  serializer.decode(serializer.encode(value, types), types);
+
+class User {
+  name = 'reader';
+}
+
+describe('the error for a value that cannot be stored', () => {
+  test('names every missing class at once, each at its first place', () => {
+    const value = [new Review(1), new Review(new Map([[1, new Set([new User()])]])), new Row()];
+    const message = refusalOf(value);
+    expect(message).toBe(
+      'Cannot store an instance of Review at value[0], an instance of User at value[1].stars[1][0], ' +
+        'an instance of Row at value[2]. Add `types: [Review, User, Row]` to the policy.',
+    );
+    expect(show(roundTrip(value, advisedTypes(message, { Review, User, Row })))).toBe(show(value));
+  });
+
+  test('looks inside listed classes and inside what a codec gives', () => {
+    expect(refusalOf(new Review(new Box([new User()])), TYPES)).toContain('`types: [User]`');
+  });
+
+  test('names the other faults beside the classes', () => {
+    const review = new Review({ price: new Money(1n), save() {} });
+    Object.assign(review, { self: review });
+    const message = refusalOf(review);
+    expect(message).toContain("[Review, { name: 'Money', type: Money, encode, decode }]");
+    expect(message).toContain('a function at value.stars.save, a cycle at value.self');
+  });
+
+  test.each<[string, new () => object, string]>([
+    ['a subclass', class Admin extends User {}, 'Admin'],
+    ['a subclass with no name', (() => class extends User {})(), 'Unnamed'],
+    ['a subclass of the same name', ((Base) => class User extends Base {})(User), 'User2'],
+    ['another class of the same name', class User {}, 'User2'],
+    ['a minified class', class e {}, 'e'],
+  ])('has advice that works for %s', (_, Runtime, name) => {
+    const value = [new User(), Object.assign(new Runtime(), { since: new Date(1) })];
+    const message = refusalOf(value, [User]);
+    expect(message).toMatch(
+      new RegExp(`\\. ${name} .* take it from an instance's \`constructor\``),
+    );
+    const types = [User, ...advisedTypes(message, { [name]: value[1]!.constructor })];
+    expect(roundTrip(value, types)).toStrictEqual(value);
+  });
+
+  test('keeps two missing classes of one name apart', () => {
+    const Other = class User {};
+    const value = [new User(), new Other()];
+    const types = advisedTypes(refusalOf(value), { User, User2: Other });
+    expect(roundTrip(value, types)).toStrictEqual(value);
+  });
+
+  test.each([
+    ['a promise at value.part. Await it', Promise.resolve()],
+    ['a stream or a connection at value.part. Leave it out', new Readable()],
+    ['not that of a class at value.part. Return a plain object', Object.create({ a: 1 })],
+    ["{ name: 'Row', type: Row, encode, decode }", Object.assign(new Row(), { save() {} })],
+  ])('says %p', (message, part) => {
+    expect(refusalOf({ part })).toContain(message);
+  });
+
+  test('survives a getter that throws', () => {
+    const get = () => {
+      throw new Error('Not loaded.');
+    };
+    const row = Object.defineProperty(new Row(), 'lazy', { enumerable: true, get });
+    expect(refusalOf([row, new User()])).toContain('`types: [Row, User]`');
+  });
+
+  test('stays short, and stops looking, in a huge value', () => {
+    const classes = Array.from({ length: 1_000 }, () => new (class Made {})());
+    expect(refusalOf(classes).match(/an instance of/g)).toHaveLength(30);
+    expect(refusalOf(Object.assign(new Array(2 ** 31), [new User()]))).toContain('[User]');
+  });
+});
+
+describe('a bare class whose state is not in its fields', () => {
+  const state = Symbol();
+  const states = new WeakMap<object, number>();
+
+  class UnderSymbol {
+    [state] = 1;
+  }
+  class NotEnumerable {
+    constructor() {
+      Object.defineProperty(this, 'id', { value: 1 });
+    }
+  }
+  class InWeakMap {
+    constructor() {
+      states.set(this, 1);
+    }
+    get id() {
+      return states.get(this);
+    }
+  }
+  class PartlyInJson {
+    currency = 'EUR';
+    [state] = 1n;
+    toJSON() {
+      return { currency: this.currency, cents: this[state] };
+    }
+  }
+  class PartlyInText extends InWeakMap {
+    prefix = 'id-';
+    override toString() {
+      return this.prefix + this.id!.toFixed();
+    }
+  }
+
+  test.each([UnderSymbol, NotEnumerable, InWeakMap, PartlyInJson, PartlyInText])(
+    'is refused with advice to give a codec: %p',
+    (Type) => {
+      const line = `types: [{ name: '${Type.name}', type: ${Type.name}, encode, decode }]`;
+      expect(refusalOf({ id: new Type() }, [Type])).toContain(line);
+      expect(refusalOf({ id: new Type() })).toContain(line);
+    },
+  );
+
+  class Empty {}
+  class Tracked {
+    id = 1;
+    [state] = 'what an ORM notes';
+    toJSON() {
+      return { id: this.id };
+    }
+  }
+  class Memoized {
+    id = 1;
+    declare [state]?: string;
+    toString() {
+      return (this[state] ??= `#${this.id}`);
+    }
+  }
+  let clock = 0;
+  class Stamped {
+    id = 1;
+    toJSON() {
+      return { id: this.id, now: clock++ };
+    }
+  }
+  class Lazy {
+    id = 1;
+    get reviews() {
+      throw new Error('A query ran.');
+    }
+    toJSON() {
+      throw new Error('Not for clients.');
+    }
+  }
+
+  test.each([Empty, Tracked, Memoized, Stamped, Lazy])('is not what %p is', (Type) => {
+    const restored = roundTrip(new Type(), [Type]) as object;
+    expect(restored).toBeInstanceOf(Type);
+    expect(Object.entries(restored)).toEqual(Object.entries(new Type()));
+  });
+});
+
+test('encoding leaves a value as it was', () => {
+  const value = Object.freeze({ at: new Date(1), review: Object.freeze(new Review([1n])) });
+  const before = show(value);
+  expect(show(roundTrip(value, [Review]))).toBe(before);
+  expect(show(value)).toBe(before);
+});
