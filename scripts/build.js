@@ -1,6 +1,7 @@
 // Builds lib/ twice: Nest 10 and 11 apps test under CommonJS, Nest 12 apps under ESM.
+import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { rmSync, writeFileSync } from 'node:fs';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 
 const tsc = createRequire(import.meta.url).resolve('typescript/bin/tsc');
@@ -13,3 +14,10 @@ rmSync('dist', { recursive: true, force: true });
 compile();
 compile('--outDir', 'dist/cjs', '--module', 'commonjs', '--moduleResolution', 'bundler');
 writeFileSync('dist/cjs/package.json', '{ "type": "commonjs" }\n');
+
+// tsc puts this `require` in a callback, where bundlers no longer see the `try` that makes it optional.
+const optional = 'dist/cjs/telemetry/import-api.js';
+const inCallback = /await Promise\.resolve\(\)\.then\(\(\) => __importStar\((require\(.+?\))\)\)/;
+const compiled = readFileSync(optional, 'utf8');
+assert.match(compiled, inCallback);
+writeFileSync(optional, compiled.replace(inCallback, '$1'));

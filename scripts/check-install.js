@@ -25,6 +25,8 @@ const COMBINATIONS = {
 /** What each Nest CLI accepts as its peer. */
 const SWC_CLI = { 10: '0.5', 11: '0.7', 12: '0.8' };
 
+const BUNDLERS = ['esbuild', 'webpack'];
+
 const PROCESSES = 4;
 const CALLS = 250;
 /** Only turns a process that never exits into a message. */
@@ -62,8 +64,8 @@ async function scaffold(folder, name, nest, env) {
   return app;
 }
 
-async function stampede(inApp, redis, namespace) {
-  const args = ['dist/main.js', namespace, `${PROCESSES}`, `${CALLS}`];
+async function stampede(inApp, redis, namespace, program = 'dist/main.js') {
+  const args = [program, namespace, `${PROCESSES}`, `${CALLS}`];
   const fleet = Array.from({ length: PROCESSES }, () => inApp('node', args, PATIENCE));
   const results = (await Promise.all(fleet)).map((output) => {
     assert.deepEqual({ warnings: output.match(/.*\[CacheGuard\].*/g) }, { warnings: null });
@@ -104,7 +106,7 @@ async function check(name, { nest, from, ioredis, node, also = [] }, { folder, s
 
   await step('install', async () => {
     const swc = [`@swc/cli@${SWC_CLI[nest]}`, '@swc/core@1'];
-    const packages = [await sources[from](), `ioredis@${ioredis}`, ...swc, ...also];
+    const packages = [await sources[from](), `ioredis@${ioredis}`, ...swc, ...BUNDLERS, ...also];
     await inApp('npm', ['install', '--no-audit', '--no-fund', '--save-exact', ...packages]);
     const versions = ['@nestjs/core', 'ioredis', 'typescript'].map(
       (used) => `${used} ${readJson(app, 'node_modules', used, 'package.json').version}`,
@@ -119,6 +121,13 @@ async function check(name, { nest, from, ioredis, node, also = [] }, { folder, s
       rmSync(join(app, 'dist'), { recursive: true, force: true });
       await inApp('npx', ['nest', 'build', '--builder', builder]);
       return stampede(inApp, redis, `${name}-${builder}`);
+    });
+  }
+  cpSync(join(ROOT, 'test/install/bundle.js'), join(app, 'bundle.mjs'));
+  for (const bundler of BUNDLERS) {
+    await step(`bundled by ${bundler}, without @opentelemetry/api`, async () => {
+      await inApp('node', ['bundle.mjs', bundler]);
+      return stampede(inApp, redis, `${name}-${bundler}`, `dist/${bundler}.js`);
     });
   }
   await step('types', () => checkTypes(app, inApp));

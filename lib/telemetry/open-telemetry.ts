@@ -3,6 +3,7 @@ import type * as Api from '@opentelemetry/api';
 import { performance } from 'node:perf_hooks';
 import { classNameOf, isObject } from '../runtime/objects.js';
 import type { MethodStats } from './cache-stats.interface.js';
+import { importApi } from './import-api.js';
 import { COUNTERS } from './meter.js';
 import { Telemetry } from './telemetry.js';
 
@@ -53,7 +54,7 @@ export class OpenTelemetry {
   constructor(private readonly telemetry: Telemetry) {}
 
   async open(): Promise<void> {
-    const api = await import('@opentelemetry/api').catch(() => undefined);
+    const api = await importApi();
     if (!api) return;
     const meter = api.metrics.getMeter(SCOPE);
     const histogram = (operation: Operation, description: string): Api.Histogram =>

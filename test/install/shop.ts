@@ -1,6 +1,6 @@
 // A small application, which `npm run check:install` copies into one that `nest new` has made.
 import { Controller, Get, Injectable, Module, Scope, UseInterceptors } from '@nestjs/common';
-import type { DynamicModule, OnModuleInit } from '@nestjs/common';
+import type { DynamicModule, OnApplicationShutdown, OnModuleInit } from '@nestjs/common';
 import { CacheGuardModule, HotCache, HotCacheEvict, HotCacheInterceptor } from 'nestjs-cache-guard';
 import { randomUUID } from 'node:crypto';
 import { Observable, of } from 'rxjs';
@@ -45,13 +45,18 @@ export class Counter {
 }
 
 @Injectable()
-export class WarmUp implements OnModuleInit {
+export class WarmUp implements OnModuleInit, OnApplicationShutdown {
   results: string[] = [];
 
   constructor(private readonly products: Products) {}
 
   async onModuleInit() {
     this.results = [await this.products.mutex(0), await this.products.mutex(0)];
+  }
+
+  /** A lost eviction would be logged, and a connection that it reopened would stop the exit. */
+  async onApplicationShutdown() {
+    await this.products.update(-1);
   }
 }
 
