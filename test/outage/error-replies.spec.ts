@@ -10,7 +10,7 @@ async function behindProxy() {
   const app = await start(relay.url, { redisTimeout: '10s', lock: { lease: '10m' } });
   await read(app, 'cached', 'stored');
   const refuse = (text: string, error: string) =>
-    (relay.onRequest = (chunk) => (chunk.includes(text) ? { error } : undefined));
+    (relay.errorFor = (command) => (command.includes(text) ? error : undefined));
   return { redis, relay, app, refuse };
 }
 
@@ -38,18 +38,28 @@ describe('an error reply that the library does not know', () => {
     expect(changes(app)).toEqual([]);
   });
 
+  it('to each try to free one lock does not keep the process degraded', async () => {
+    const { relay, app } = await behindProxy();
+    const lock = await app.locks.tryAcquire('unwelcome');
+    relay.errorFor = (command) => {
+      if (command.includes('unwelcome')) return 'ERR not this key';
+      return command.includes('mget') ? 'LOADING the data set' : undefined;
+    };
+    await lock!.release().catch(() => {});
+
+    await app.cache.peek('cached');
+    await until(() => changes(app).length === 2, 10_000);
+    expect(changes(app)).toEqual(['degraded', 'recovered']);
+  });
+
   it('to every write is reported as an outage, in which hits go on', async () => {
     const { relay, app, refuse } = await behindProxy();
-    // The probe is two scripts in one write, and each needs its reply.
-    relay.onRequest = (chunk) => {
-      const scripts = String(chunk).match(/\r\neval(sha)?\r\n/g);
-      if (scripts) return { error: scripts.map(() => 'ERR plan exceeded').join('\r\n-') };
-    };
+    refuse('\r\neval', 'ERR plan exceeded');
     await expect(app.locks.tryAcquire('lock')).rejects.toMatchObject(UNAVAILABLE);
     await until(() => app.cache.stats().degraded);
     expect(await read(app, 'cached', 'loaded')).toBe('stored');
 
-    refuse('nothing', '');
+    relay.errorFor = undefined;
     await recovered(app);
     await expectCaching(app);
   });

@@ -1,3 +1,4 @@
+import { Command } from 'ioredis';
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer, type Server, type Socket } from 'node:net';
 import { createServer as createTlsServer, type TlsOptions } from 'node:tls';
@@ -5,8 +6,17 @@ import { sleep } from './async.js';
 import { onCleanUp } from './cleanup.js';
 import { HOST, type RedisServer } from './redis-server.js';
 
-/** With `error`, the relay answers in the server's place, as a proxy may. */
-type Verdict = 'cut before the reply' | { error: string };
+/** Puts a script that only fails in the place of each command that `errorFor` has an error for. */
+function withErrors(chunk: Buffer, errorFor: (command: string) => string | undefined) {
+  const commands = chunk.toString('latin1').split(/(?=\*\d+\r\n\$)/);
+  const replace = (command: string) => {
+    const err = errorFor(command);
+    return err
+      ? String(new Command('eval', ['return {err = ARGV[1]}', 0, err]).toWritable({}))
+      : command;
+  };
+  return Buffer.from(commands.map(replace).join(''), 'latin1');
+}
 
 /** One client's connection through a relay. */
 class Link {
@@ -37,8 +47,8 @@ class Link {
       this.isSubscriber ||= chunk.includes('subscribe');
       const verdict = relay.onRequest?.(chunk, this);
       this.isDoomed ||= verdict === 'cut before the reply';
-      if (typeof verdict === 'object') client.write(`-${verdict.error}\r\n`);
-      else if (this.held) this.held.push(chunk);
+      if (relay.errorFor) chunk = withErrors(chunk, relay.errorFor);
+      if (this.held) this.held.push(chunk);
       else void pass(chunk, client, server);
     });
     server.on('data', (chunk) => (this.isDoomed ? this.cut() : void pass(chunk, server, client)));
@@ -72,7 +82,9 @@ export class Relay {
   bytesPerStep = 0;
   /** By all clients so far. */
   bytesSent = 0;
-  onRequest: ((chunk: Buffer, link: Link) => Verdict | void) | undefined;
+  onRequest: ((chunk: Buffer, link: Link) => 'cut before the reply' | void) | undefined;
+  /** The error reply, if any, that a command gets in place of being run, as from a proxy. */
+  errorFor: ((command: string) => string | undefined) | undefined;
   readonly links = new Set<Link>();
 
   /** `target` takes the connections that are made from now on. */

@@ -23,7 +23,11 @@ export class Recovery {
 
   constructor(
     private readonly observer: StoreObserver,
-    private readonly target: { retry(attempt: number): Promise<void>; isHealthy(): boolean },
+    private readonly target: {
+      retry(attempt: number): Promise<void>;
+      isHealthy(): boolean;
+      hasWork(): boolean;
+    },
   ) {}
 
   begin(error: CacheUnavailableError): void {
@@ -56,6 +60,7 @@ export class Recovery {
     this.healthyChecks = this.target.isHealthy() ? this.healthyChecks + 1 : 0;
     if (this.healthyChecks < this.checksNeeded) return this.schedule(attempt + 1);
     this.timer = undefined;
+    if (this.target.hasWork()) this.schedule(1);
     if (!this.isDegraded) return;
     this.isDegraded = false;
     this.recoveredAt = performance.now();

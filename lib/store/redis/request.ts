@@ -11,7 +11,7 @@ export type Reply<T = unknown> = Promise<T> & { request?: Request };
 export type SocketCheck = (socket: Socket) => string;
 
 /** From this size, a command may itself be why the server is silent or closes the connection. */
-export const LARGE_COMMAND = 256_000;
+export const LARGE_COMMAND = 500_000;
 
 const PING = '*1\r\n$4\r\nping\r\n';
 

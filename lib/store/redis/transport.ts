@@ -52,7 +52,8 @@ export class Transport {
   ) {
     this.recovery = new Recovery(observer, {
       retry: (attempt) => this.retry(attempt),
-      isHealthy: () => backlog.isEmpty && this.failedShards().length === 0,
+      isHealthy: () => backlog.pendingEvictions + this.failedShards().length === 0,
+      hasWork: () => !backlog.isEmpty,
     });
   }
 
