@@ -6,7 +6,7 @@ import { type Bound, declarationsOf, INTERCEPTOR, type Invoker } from './declara
 import { Link } from './link.js';
 
 type Module = ReturnType<ModulesContainer['get']> & {};
-type Provider = ReturnType<Module['providers']['get']> & {};
+export type Provider = ReturnType<Module['providers']['get']> & {};
 type Factory = (...args: unknown[]) => unknown;
 
 export function providersOf(modules: ModulesContainer): Provider[] {

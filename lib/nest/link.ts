@@ -24,9 +24,8 @@ export class Link {
   }
 
   /** Gives Nest one turn of the event loop to make the interceptor: enough, unless options wait. */
-  async whenSettled(): Promise<this> {
-    await Promise.race([this.interceptor, nextTurn()]);
-    return this;
+  connectsAtOnce(): Promise<boolean> {
+    return Promise.race([this.interceptor.then(() => true), nextTurn(false)]);
   }
 
   /** There is no cache yet, so the method runs. What it evicts is evicted as soon as there is one. */

@@ -1,14 +1,23 @@
 import type { Provider } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
 import { Binder } from './binder.js';
 import { INTERCEPTOR } from './declaration.js';
 import { HotCacheInterceptor } from './hot-cache.interceptor.js';
 import { Link } from './link.js';
+import { refuseOptionsCycle } from './options-cycle.js';
 
 /** The providers that lead from a decorated instance to the interceptor. */
 export const WIRING: Provider[] = [
   Link,
   Binder,
-  { provide: INTERCEPTOR, inject: [Link], useFactory: (link: Link) => link.whenSettled() },
+  {
+    provide: INTERCEPTOR,
+    inject: [Link, ModulesContainer],
+    useFactory: async (link: Link, modules: ModulesContainer) => {
+      if (!(await link.connectsAtOnce())) refuseOptionsCycle(modules);
+      return link;
+    },
+  },
   {
     provide: 'nestjs-cache-guard:connected',
     inject: [Binder, HotCacheInterceptor],

@@ -1,6 +1,7 @@
 // Small applications whose boot or shutdown differs between Nest's versions. Each takes Redis's URL.
 import {
   Controller,
+  forwardRef,
   Get,
   Global,
   Inject,
@@ -12,7 +13,7 @@ import {
   Sse,
   UseInterceptors,
 } from '@nestjs/common';
-import type { DynamicModule, ModuleMetadata, Provider } from '@nestjs/common';
+import type { DynamicModule, ModuleMetadata, Provider, Type } from '@nestjs/common';
 import { LazyModuleLoader } from '@nestjs/core';
 import { Test, type TestingModule, type TestingModuleBuilder } from '@nestjs/testing';
 import { Redis } from 'ioredis';
@@ -25,7 +26,7 @@ import {
   HotCacheEvict,
   HotCacheInterceptor,
 } from 'nestjs-cache-guard';
-import { deepStrictEqual, notStrictEqual, ok, strictEqual } from 'node:assert';
+import { deepStrictEqual, notStrictEqual, ok, rejects, strictEqual } from 'node:assert';
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Observable, of } from 'rxjs';
@@ -158,6 +159,28 @@ export const wiring: Record<string, (redis: string) => Promise<void>> = {
       // The others may be called before they are bound, which is a warning.
       if (provider === Flags) deepStrictEqual(logs, []);
     }
+  },
+
+  async 'options that need the cache itself fail the boot, unless by forwardRef'(redis) {
+    @Injectable()
+    class Config {
+      constructor(readonly cache: CacheGuardService) {}
+    }
+    @Injectable()
+    class LateConfig {
+      constructor(@Inject(forwardRef(() => CacheGuardService)) readonly cache: unknown) {}
+    }
+    const boot = (config: Type) => {
+      const cacheGuard = CacheGuardModule.forRootAsync({
+        imports: [moduleWith(config)],
+        inject: [config],
+        useFactory: () => sleep(20, optionsOn(redis)),
+      });
+      return using({ imports: [cacheGuard] }, (module) => module.init());
+    };
+    // Nest 12 finds this cycle by itself.
+    await rejects(boot(Config), /need Config, which needs CacheGuardService,|circular dependency/);
+    await boot(LateConfig);
   },
 
   async 'a serializer may inject a cached provider'(redis) {

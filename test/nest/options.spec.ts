@@ -4,12 +4,13 @@ import { Test } from '@nestjs/testing';
 import {
   CacheConfigError,
   CacheGuardModule,
+  CacheGuardService,
   EnvelopeSerializer,
   HotCache,
 } from 'nestjs-cache-guard';
 import type { CacheGuardAsyncOptions, CacheGuardOptions } from 'nestjs-cache-guard';
 import { startApp, watch } from '../support/app.js';
-import { rejection } from '../support/async.js';
+import { rejection, sleep } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
 
 const redis = 'in-process';
@@ -57,6 +58,18 @@ describe('forRootAsync', () => {
     watch(await module.init());
     await module.get(Products).findOne();
     expect(await module.get(Products).findOne()).toBe(1);
+  });
+
+  test('boots where Nest breaks a cycle at an optional dependency on the cache', async () => {
+    const inject = [{ token: CacheGuardService, optional: true }];
+    const cacheGuard = CacheGuardModule.forRootAsync({
+      provideInjectionTokensFrom: [{ provide: 'config', inject, useFactory: () => options }],
+      inject: ['config'],
+      useFactory: (config: CacheGuardOptions) => sleep(20, config),
+    });
+    const module = await Test.createTestingModule({ imports: [cacheGuard] }).compile();
+    const { cache } = watch(await module.init());
+    expect(await cache.getOrLoad('key', async () => 1)).toBe(1);
   });
 });
 
