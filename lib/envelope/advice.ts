@@ -50,7 +50,7 @@ const LIBRARY_CLASSES: readonly (Advice & { matches: (prototype: Fields) => bool
     fix: 'Return `row.get({ plain: true })`.',
   },
   {
-    matches: (prototype) => '__entity' in prototype && '__meta' in prototype,
+    matches: (prototype) => '__helper' in prototype && '__meta' in prototype,
     name: 'a MikroORM entity',
     fix: 'Return `wrap(entity).toObject()`.',
   },

@@ -1,6 +1,6 @@
 import { type Fields, isObject, prototypeOf } from '../runtime/objects.js';
 import type { CacheType, TypeCodec } from './cache-type.interface.js';
-import { losesState } from './lost-state.js';
+import { hasHiddenState } from './lost-state.js';
 import { TypeIndex } from './type-index.js';
 import { isCodec, keysAndValuesOf, MAX_DEPTH } from './value-types.js';
 
@@ -115,7 +115,7 @@ export class CopierBuilder {
     if (!prototype) return this.fields(assignFields, value, keys, depth);
 
     const listed = this.listed.ofInstance(value);
-    if (!listed || listed.codec || losesState(value, keys.length)) return undefined;
+    if (!listed || listed.codec || (keys.length === 0 && hasHiddenState(value))) return undefined;
     const canAssign = keys.length <= MAX_ASSIGNED_FIELDS && !keys.some((key) => key in prototype);
     return this.fields(canAssign ? assignFields : defineFields, value, keys, depth);
   }

@@ -12,8 +12,9 @@ const MAX_VISITS = 100_000;
 interface Fault {
   readonly what: string;
   readonly place: string;
-  /** What to add to `types`. */
+  /** What to add to `types`, and the name that it has there. */
   readonly line?: string;
+  readonly name?: string;
   readonly fixes: readonly (string | undefined)[];
 }
 
@@ -35,7 +36,6 @@ export function explainRefusal(value: unknown, types: TypeIndex): string {
 class FaultFinder {
   /** The first of each kind: by prototype for a class, and otherwise by what it is. */
   readonly faults = new Map<unknown, Fault>();
-  private readonly names = new Set<string>();
   private readonly ancestors: object[] = [];
   private readonly seen = new Set<object>();
   private visits = 0;
@@ -130,18 +130,9 @@ class FaultFinder {
       return this.fields(value, place);
     }
     const name = nameOf(value);
-    const keys = Object.keys(value);
-    if (
-      hidesState(prototype) ||
-      keys.some((key) => isMethod(value, key)) ||
-      losesState(value, keys.length)
-    ) {
-      return this.addClass(value, place, codecAdvice(name));
-    }
-    this.addClass(value, place, {
-      name,
-      line: (free) => (free === name ? name : renamedLine(free)),
-    });
+    if (needsCodec(value, prototype)) return this.addClass(value, place, codecAdvice(name));
+    const line = (free: string): string => (free === name ? name : renamedLine(free));
+    this.addClass(value, place, { name, line });
     this.fields(value, place);
   }
 
@@ -160,17 +151,16 @@ class FaultFinder {
     const what = `an instance of ${name || 'a class with no name'}`;
     const isListed = this.types.ofInstance(value) !== undefined;
     const note = isListed ? `Take the bare ${name} out.` : this.whichClass(prototype, name, free);
-    this.faults.set(prototype, { what, place, line: line(free), fixes: [fix, note] });
+    this.faults.set(prototype, { what, place, line: line(free), name: free, fixes: [fix, note] });
   }
 
   /** An entry keeps only the name of a class, so no two may share one. */
   private freeName(name: string, prototype: object): string {
     const isTaken = (wanted: string): boolean =>
-      this.names.has(wanted) ||
+      [...this.faults.values()].some((fault) => fault.name === wanted) ||
       (this.types.ofKind(LISTED + wanted)?.prototype ?? prototype) !== prototype;
     let free = name || 'Unnamed';
     for (let count = 2; isTaken(free); count++) free = `${name || 'Unnamed'}${count}`;
-    this.names.add(free);
     return free;
   }
 
@@ -200,6 +190,15 @@ function nameOf(instance: object): string {
   return prototypeOf(instance)?.constructor?.name ?? '';
 }
 
-function isMethod(instance: object, key: string): boolean {
-  return typeof Object.getOwnPropertyDescriptor(instance, key)?.value === 'function';
+function needsCodec(instance: object, prototype: object): boolean {
+  if (hidesState(prototype)) return true;
+  try {
+    const fields = Object.values(instance);
+    return (
+      fields.some((field) => typeof field === 'function') || losesState(instance, fields.length)
+    );
+  } catch {
+    // A getter threw, and only a codec can leave it out.
+    return true;
+  }
 }

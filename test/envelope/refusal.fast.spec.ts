@@ -72,7 +72,7 @@ describe('the error for a value that cannot be stored', () => {
       throw new Error('Not loaded.');
     };
     const row = Object.defineProperty(new Row(), 'lazy', { enumerable: true, get });
-    expect(refusalOf([row, new User()])).toContain('`types: [Row, User]`');
+    expect(refusalOf([row, new User()])).toContain('type: Row, encode, decode }, User]`');
   });
 
   test('stays short, and stops looking, in a huge value', () => {
