@@ -6,6 +6,9 @@ import { parsers } from 'prettier/plugins/markdown';
 import ts from 'typescript';
 import { ROOT } from './shell.js';
 
+/** Its blocks import packages that only orms/ has, so `npm run test:orms` compiles them. */
+const ORMS_PAGE = join(ROOT, 'docs', 'orms.md');
+
 function allPages() {
   const within = (folder, pattern) =>
     (existsSync(folder) ? readdirSync(folder) : [])
@@ -90,6 +93,7 @@ let links = 0;
 for (const page of pages) {
   const nodes = await nodesOf(page);
   for (const { type, lang, value, position } of nodes) {
+    if (page === ORMS_PAGE) break;
     if (type !== 'code' || !/^(ts|typescript)$/i.test(lang)) continue;
     const block = { page, fenceLine: position.start.line, code: value };
     blocks.set(join(ROOT, `block-${blocks.size}.ts`), block);

@@ -1,17 +1,11 @@
-import { PGlite } from '@electric-sql/pglite';
-import { PGLiteSocketServer } from '@electric-sql/pglite-socket';
 import { beforeAll, beforeEach, describe, expect, it } from '@jest/globals';
 import type { DynamicModule, Type } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
-import { Decimal } from 'decimal.js';
 import { readdirSync, readFileSync } from 'node:fs';
-import pg from 'pg';
-import { DataSource } from 'typeorm';
 import { recordingLogger, startApp, watch } from '../support/app.js';
-import { rejection, times } from '../support/async.js';
+import { rejection } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
-import { HOST, RedisServer } from '../support/redis-server.js';
-import { Product, ProductService, Review } from './recipes/typeorm.js';
+import { RedisServer } from '../support/redis-server.js';
 
 let redis: RedisServer;
 
@@ -44,83 +38,11 @@ it('The docs show the recipes that the tests run', () => {
     .filter((file) => file !== 'health.ts')
     .map((file) => read(`recipes/${file}`));
   expect(blocksOf('recipes.md').sort()).toEqual(recipes.sort());
+
+  const ORMS = '../../orms/recipes';
+  const orms = readdirSync(new URL(ORMS, import.meta.url)).map((file) => read(`${ORMS}/${file}`));
+  expect(blocksOf('orms.md').sort()).toEqual(orms.sort());
   expect(blocksOf('observability.md')).toContain(read('recipes/health.ts'));
-});
-
-describe('TypeORM', () => {
-  const writtenAt = new Date('2024-02-29T12:00:00Z');
-  let db: DataSource;
-
-  beforeAll(async () => {
-    const postgres = await PGlite.create();
-    const server = new PGLiteSocketServer({ db: postgres, host: HOST, port: 0 });
-    await server.start();
-    onCleanUp(() => server.stop().then(() => postgres.close()));
-    db = await new DataSource({
-      type: 'postgres',
-      driver: pg,
-      url: `postgres://postgres@${server.getServerConn()}/postgres`,
-      poolSize: 1,
-      entities: [Product, Review],
-      synchronize: true,
-    }).initialize();
-    onCleanUp(() => db.destroy());
-    await db.manager.insert(
-      Product,
-      [1, 2].map((id) => ({ id, name: 'Kettle' })),
-    );
-    await db.manager.insert(Review, { id: 1, writtenAt, product: { id: 1 } });
-  });
-
-  async function startProducts() {
-    const providers = [ProductService, { provide: DataSource, useValue: db }];
-    const app = await startApp({ redis: redis.url }, { providers });
-    return { ...app, products: app.module.get(ProductService) };
-  }
-
-  it('gives on a hit the entity and relations that a query does', async () => {
-    const { products, cache } = await startProducts();
-    await times(20, () => products.findOne(1));
-    const hit = await products.findOne(1);
-
-    expect(cache.stats()).toMatchObject({ loads: 1, hits: 1, errors: 0 });
-    expect(hit).toBeInstanceOf(Product);
-    expect(hit!.reviews[0]).toBeInstanceOf(Review);
-    expect(hit!.reviews[0]!.writtenAt).toEqual(writtenAt);
-    expect(hit).toEqual(await new ProductService(db).findOne(1));
-  });
-
-  it('saves an entity that came from the cache, and reads it back fresh', async () => {
-    const { products, cache } = await startProducts();
-    await products.findOne(2);
-    const hit = (await products.findOne(2))!;
-    hit.name = 'Teapot';
-    await products.save(hit);
-
-    expect((await products.findOne(2))!.name).toBe('Teapot');
-    expect(cache.stats()).toMatchObject({ loads: 2, hits: 1, errors: 0 });
-  });
-
-  it('names a relation that `types` leaves out', async () => {
-    const { cache, logs } = await startProducts();
-    const load = () => new ProductService(db).findOne(1);
-    await cache.getOrLoad('product', load, { ttl: '1m', types: [Product] });
-    expect(logs).toContainEqual({
-      level: 'error',
-      message: expect.stringContaining('Review at value.reviews[0]'),
-    });
-  });
-});
-
-it('A Decimal comes back from another instance with every digit', async () => {
-  const { cacheGuard } = await import('./recipes/decimal.js');
-  const [one, other] = [await start(cacheGuard), await start(cacheGuard)];
-  const price = new Decimal('12345678901234567890.000000001');
-  await one.cache.getOrLoad('order', async () => ({ lines: [{ price }] }));
-  const hit = await other.cache.getOrLoad<any>('order', () => Promise.reject(new Error('A miss')));
-
-  expect(hit.lines[0].price).toBeInstanceOf(Decimal);
-  expect(hit.lines[0].price.toFixed()).toBe('12345678901234567890.000000001');
 });
 
 describe('@nestjs/config', () => {
