@@ -146,6 +146,35 @@ describe.each(['own', 'borrowed'])('on the %s client', (kind) => {
     await expectSmallHit(app);
   });
 
+  it('a hot value that is not yet known to be large does not fill the queue', async () => {
+    const { redis, relay, app, writer } = await setUp(TIMEOUT / 2);
+    await writer.cache.set('hot', 'x'.repeat(6 * MB));
+    relay.bytesPerStep = SLOW;
+
+    // Each copy takes the link for three seconds. The first ten are asked for before any is late.
+    const calls: Promise<unknown>[] = [];
+    const { byName } = await redis.commandsDuring(async () => {
+      for (let call = 0; call < 10; call++, await nextTurn()) calls.push(app.cache.peek('hot'));
+      await until(
+        () => (calls.push(app.cache.peek('hot')), said(app, /6000 kB.*not read/)),
+        20_000,
+      );
+    });
+    expect(byName.mget).toBeLessThan(calls.length / 4);
+    await until(() => app.cache.peek('small'), 15_000);
+  });
+
+  it('a large value is not blamed for the time that it waited behind others', async () => {
+    const { relay, app, writer } = await setUp(TIMEOUT);
+    await times(15, (key) => writer.cache.set(`large-${key}`, 'x'.repeat(0.4 * MB)));
+    await lengthOf(app, 'large-0');
+    relay.bytesPerStep = SLOW;
+    const others = times(14, (key) => lengthOf(app, `large-${key + 1}`));
+    await nextTurn();
+    await Promise.all([others, lengthOf(app, 'large-0')]);
+    expect(said(app, /not read/)).toBe(false);
+  });
+
   it('reads stop waiting behind a queue that moves too slowly, and hit once it is gone', async () => {
     const { relay, app, writer } = await setUp(TIMEOUT / 2);
     await writer.cache.set('medium', 'x'.repeat(50_000));

@@ -1,7 +1,7 @@
 import slotOf from 'cluster-key-slot';
 import { type Cluster, Redis, type RedisOptions } from 'ioredis';
 import type { EventEmitter } from 'node:events';
-import { isIP, type Socket } from 'node:net';
+import { isIP } from 'node:net';
 import type { ConnectionOptions } from 'node:tls';
 import { Database } from './database.js';
 import { reasonOf } from './reasons.js';
@@ -174,7 +174,7 @@ export class Connection {
 
   /** A new connection to one server, not yet opened, that never reconnects by itself. */
   duplicate(): Redis | undefined {
-    if (this.database?.check((this.client as Redis).stream as Socket)) return undefined;
+    if (this.database?.check((this.client as Redis).stream)) return undefined;
     const nodes = this.cluster?.nodes() ?? [this.client as Redis];
     return nodes[Math.floor(Math.random() * nodes.length)]?.duplicate({
       lazyConnect: true,

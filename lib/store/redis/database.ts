@@ -32,10 +32,10 @@ export class Database {
   /** Resolves when the server has answered, either way. */
   async select(): Promise<void> {
     const { client } = this;
-    if (!this.check(client.stream as Socket)) return;
+    if (!this.check(client.stream)) return;
     try {
       await client.sendCommand(new Command('select', [this.number]));
-      [this.confirmed, this.refusal] = [client.stream as Socket, ''];
+      [this.confirmed, this.refusal] = [client.stream, ''];
     } catch (error) {
       if (!isReply(error)) throw error;
       const reason = reasonOf(error);

@@ -9,7 +9,7 @@ import { LONGEST_WAIT } from './shard.js';
 export type Text = string | null | undefined;
 
 /** In characters. A value is read on its own from this size. */
-export const LARGE_VALUE = 64_000;
+const LARGE_VALUE = 64_000;
 
 const KEYS_REMEMBERED = 2_000;
 const IN_FLIGHT = 1_000_000;
@@ -34,6 +34,7 @@ interface Waiter {
 interface Source {
   /** `redisTimeout`. */
   readonly timeout: number;
+  /** It also gives the reply to `learn`. */
   get(key: string): Promise<Text>;
   report(error: Error): void;
 }
@@ -49,6 +50,7 @@ export class LargeReads {
   /** The keys that are being read, with their expected sizes. */
   private readonly reading = new Map<string, number>();
   private limit = IN_FLIGHT;
+  private lastArrival = 0;
   private reportedAt = -Infinity;
 
   constructor(private readonly source: Source) {}
@@ -61,12 +63,25 @@ export class LargeReads {
     return this.values.has(key);
   }
 
-  /** Without a size, the key was in a reply that never came, and may be why. */
-  add(key: string, size = UNKNOWN): Value {
-    const value = this.values.get(key) ?? { size, pause: new Pause() };
-    value.size = size;
-    this.values.set(key, value);
-    return value;
+  /** The key was in a reply that never came, and may be why. */
+  suspect(key: string): void {
+    this.remember(key, UNKNOWN);
+  }
+
+  /**
+   * Takes note of the large values in a reply, and returns whether there were any. `sentAt` is
+   * the `idleTime()` of its command.
+   */
+  learn(keys: readonly string[], texts: readonly Text[], sentAt: number): boolean {
+    if (!texts.some(isLarge)) return false;
+    // Replies come in order, so the time until the last large one is not this one's.
+    const duration = idleTime() - Math.max(sentAt, this.lastArrival);
+    this.lastArrival = idleTime();
+    const total = texts.reduce((sum, text) => sum + (text?.length ?? 0), 0);
+    texts.forEach((text, index) => {
+      if (isLarge(text)) this.judge(keys[index]!, text.length, (duration * text.length) / total);
+    });
+    return true;
   }
 
   read(key: string, deliver: (text: Text) => void): void {
@@ -107,11 +122,11 @@ export class LargeReads {
 
   private async send(key: string, value: Value, waiters: Waiter[]): Promise<void> {
     this.reading.set(key, value.size);
-    // Only the time in which the process had nothing to do is surely the link's.
-    const idleBefore = performance.nodeTiming.idleTime;
     try {
       const text = await this.source.get(key);
-      this.learn(key, value, text, performance.nodeTiming.idleTime - idleBefore);
+      // A large value that is missing now will soon be loaded again.
+      const isSmall = text ? !isLarge(text) : text === null && value.size === UNKNOWN;
+      if (isSmall) this.values.delete(key);
       answer(waiters, text);
     } catch (error) {
       if (isCut(reasonOf(error))) this.onCut(key, value, waiters);
@@ -121,12 +136,17 @@ export class LargeReads {
     this.sendNext();
   }
 
-  private learn(key: string, value: Value, text: Text, duration: number): void {
-    // A large value that is missing now will soon be loaded again.
-    if (typeof text !== 'string' && value.size !== UNKNOWN) return;
-    if (!text || text.length < LARGE_VALUE) return void this.values.delete(key);
-    value.size = text.length;
-    const slow = `A value of ${kilobytes(value.size)} took ${Math.round(duration)} ms to arrive`;
+  private remember(key: string, size: number): Value {
+    const value = this.values.get(key) ?? { size, pause: new Pause() };
+    value.size = size;
+    this.values.set(key, value);
+    return value;
+  }
+
+  private judge(key: string, size: number, duration: number): void {
+    const value = this.remember(key, size);
+    if (value.pause.isOn) return;
+    const slow = `A value of ${kilobytes(size)} took ${Math.round(duration)} ms to arrive`;
     if (duration > (this.source.timeout * LONGEST_WAIT) / 2) {
       const seconds = value.pause.begin(duration * PAUSE_FACTOR);
       this.report(`${slow}, and held up all other commands. It is not read for ${seconds} s.`, key);
@@ -144,7 +164,7 @@ export class LargeReads {
     }
     // Together they were too much. Alone, each may get through.
     this.limit = Math.max(this.limit / 2, LARGE_VALUE);
-    this.add(key);
+    this.suspect(key);
     this.enqueue(key, waiters);
   }
 
@@ -158,6 +178,15 @@ export class LargeReads {
   private report(message: string, key?: string): void {
     this.source.report(Object.assign(new Error(message), { key }));
   }
+}
+
+/** A clock that runs only while the process has nothing to do: such time is surely the link's. */
+export function idleTime(): number {
+  return performance.nodeTiming.idleTime;
+}
+
+function isLarge(text: Text): text is string {
+  return typeof text === 'string' && text.length >= LARGE_VALUE;
 }
 
 function answer(waiters: Waiter[], text: Text): void {

@@ -1,7 +1,8 @@
 import type { Backlog } from './backlog.js';
 import type { Connection, Keys } from './connection.js';
-import { LARGE_VALUE, LargeReads, type Text } from './large-reads.js';
-import { isCut, reasonOf } from './reasons.js';
+import { idleTime, LargeReads, type Text } from './large-reads.js';
+import { isCut, reasonOf, SATURATED } from './reasons.js';
+import type { Reply } from './request.js';
 import type { Transport } from './transport.js';
 
 /** `text` is `null` for a missing key, and `undefined` if Redis could not say. */
@@ -18,8 +19,8 @@ export class Reader {
   ) {
     this.large = new LargeReads({
       timeout: transport.timeout,
-      get: async (key) =>
-        backlog.hasPendingEviction(key) ? undefined : (await this.mget([key]))[0],
+      get: (key) =>
+        new Promise((resolve, reject) => this.mget([key], (_, text) => resolve(text), reject)),
       report: (error) => transport.report(error),
     });
   }
@@ -31,51 +32,71 @@ export class Reader {
       return void this.transport.open().then(readNow, readNow);
     }
     if (this.transport.isOpen) this.transport.syncClock();
-    if (this.large.isEmpty) return this.readTogether(keys, onReply);
+    this.readBySize(keys, onReply, true);
+  }
 
+  private readBySize(keys: string[], onReply: OnReply, mayWait: boolean): void {
+    if (this.large.isEmpty) return this.readTogether(keys, onReply, mayWait);
     const small: number[] = [];
     const large: number[] = [];
     keys.forEach((key, index) => (this.large.has(key) ? large : small).push(index));
-    this.readTogether(
-      small.map((index) => keys[index]!),
-      (place, text) => onReply(small[place]!, text),
-    );
+    const smallKeys = small.map((index) => keys[index]!);
+    this.readTogether(smallKeys, (place, text) => onReply(small[place]!, text), mayWait);
     for (const index of large) this.large.read(keys[index]!, (text) => onReply(index, text));
   }
 
-  private readTogether(keys: string[], onReply: OnReply): void {
+  private readTogether(keys: string[], onReply: OnReply, mayWait: boolean): void {
     this.connection.inOneWrite(() => {
-      let start = 0;
+      let count = 0;
       for (const group of this.connection.groups(keys)) {
-        this.readGroup(group, start, onReply);
-        start += group.length;
+        const start = count;
+        count += group.length;
+        this.readGroup(group, (index, text) => onReply(start + index, text), mayWait);
       }
     });
   }
 
-  private readGroup(keys: Keys, start: number, onReply: OnReply): void {
-    // Decided now: an eviction that is replayed while the read is on its way may run after it.
-    const evicted = this.backlog.isEmpty
-      ? undefined
-      : keys.map((key) => this.backlog.hasPendingEviction(key));
-    const deliver = (texts: Text[]): void => {
-      for (let index = 0; index < keys.length; index++) {
-        const text = texts[index];
-        if (text && text.length >= LARGE_VALUE) this.large.add(keys[index]!, text.length);
-        onReply(start + index, evicted?.[index] ? undefined : text);
-      }
-    };
-    this.mget(keys).then(deliver, (error) => {
-      if (!isCut(reasonOf(error))) return deliver([]);
+  private readGroup(keys: Keys, onReply: OnReply, mayWait: boolean): void {
+    // It would wait behind that lookup anyway, whose reply may show that these keys are large.
+    const ahead = mayWait && this.transport.slowLookup(keys[0]);
+    if (ahead) {
+      const readNow = (): void => this.readBySize(keys, onReply, false);
+      return void ahead.then(readNow, readNow);
+    }
+    this.mget(keys, onReply, (error) => {
+      if (!isCut(reasonOf(error))) return keys.forEach((_, index) => onReply(index, undefined));
       // The reply may have been too large. One key at a time shows which values are.
       keys.forEach((key, index) => {
-        this.large.add(key);
-        this.large.read(key, (text) => onReply(start + index, text));
+        this.large.suspect(key);
+        this.large.read(key, (text) => onReply(index, text));
       });
     });
   }
 
-  private mget(keys: Keys): Promise<Text[]> {
-    return this.transport.send(keys[0], 'lookup', () => this.connection.mget(keys));
+  private mget(keys: Keys, onReply: OnReply, onError: (error: Error) => void): void {
+    // Decided now: an eviction that is replayed while the read is on its way may run after it.
+    const evicted = this.backlog.isEmpty
+      ? undefined
+      : keys.map((key) => this.backlog.hasPendingEviction(key));
+    const sentAt = idleTime();
+    let reply: Reply | undefined;
+    this.transport
+      .send<Text[]>(keys[0], 'lookup', () => (reply = this.connection.mget(keys)))
+      .then(
+        (texts) => {
+          this.large.learn(keys, texts, sentAt);
+          texts.forEach((text, index) => onReply(index, evicted?.[index] ? undefined : text));
+        },
+        (error: Error) => {
+          if (reply && reasonOf(error) === SATURATED) void this.learnLate(keys, reply, sentAt);
+          onError(error);
+        },
+      );
+  }
+
+  /** More copies of a large value may be in line behind it. Only a new connection is rid of them. */
+  private async learnLate(keys: Keys, reply: Reply, sentAt: number): Promise<void> {
+    const texts = await reply.catch(() => undefined);
+    if (Array.isArray(texts) && this.large.learn(keys, texts, sentAt)) this.connection.reroute();
   }
 }

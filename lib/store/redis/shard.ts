@@ -23,6 +23,7 @@ interface Waiting {
 export const LONGEST_WAIT = 8;
 
 const CHECKS_PER_TIMEOUT = 5;
+const CHECKS_UNTIL_SLOW = 1;
 /** Nothing comes back while a command is being sent. It gets a millisecond for this many bytes. */
 const UPLOAD_RATE = 1_000;
 const LONGEST_UPLOAD = 1_000;
@@ -46,6 +47,9 @@ export class Shard {
   isProbing = false;
   /** Whether its oldest command has waited for longer than a read should. */
   isSaturated = false;
+  /** Whether that command has waited for a good part of the timeout. */
+  isSlow = false;
+  lastLookup: Promise<unknown> | undefined;
   readonly scripts = new ScriptLoader();
 
   /** Oldest first. */
@@ -160,6 +164,7 @@ export class Shard {
   /** They keep their places: their replies are still to come, and show when the queue is gone. */
   private dropLateReads(): void {
     const late = ++this.checks - CHECKS_PER_TIMEOUT * LONGEST_WAIT;
+    this.isSlow = this.checks - (this.oldest?.sentAt ?? Infinity) > CHECKS_UNTIL_SLOW;
     this.isSaturated = false;
     let error: Error | undefined;
     for (const { sentAt, isOptional, request, reject } of this.waiting) {
@@ -202,7 +207,7 @@ export class Shard {
 
   private stopChecking(): void {
     clearInterval(this.timer);
-    this.isSaturated = false;
-    this.timer = this.lastInLine = undefined;
+    this.isSlow = this.isSaturated = false;
+    this.timer = this.lastLookup = this.lastInLine = undefined;
   }
 }

@@ -19,7 +19,8 @@ import { RedisClock } from './redis-clock.js';
 import { type Reply, sizeOf } from './request.js';
 import { NO_SCRIPT } from './script-loader.js';
 import { PROBE, type Script } from './scripts.js';
-import { Shard } from './shard.js';
+import type { Shard } from './shard.js';
+import { Shards } from './shards.js';
 
 /**
  * A `read` is also sent to a server that refuses writes; so are deletions, which OOM allows. A
@@ -38,7 +39,7 @@ const CLOSED = 'The application has closed.';
 /** Sends commands so that none can hang: it knows which servers are up, and brings them back. */
 export class Transport {
   readonly clock = new RedisClock();
-  private readonly shards = new Map<string, Shard>();
+  private readonly shards: Shards;
   private readonly recovery: Recovery;
   private opening: Promise<void> | undefined;
   private reportedMistake: string | undefined;
@@ -50,9 +51,10 @@ export class Transport {
     private readonly observer: StoreObserver,
     private readonly options: { timeout: number; probeKey: string },
   ) {
+    this.shards = new Shards(connection, options.timeout);
     this.recovery = new Recovery(observer, {
       retry: (attempt) => this.retry(attempt),
-      isHealthy: () => backlog.pendingEvictions + this.failedShards().length === 0,
+      isHealthy: () => backlog.pendingEvictions + this.shards.failed.length === 0,
       hasWork: () => !backlog.isEmpty,
     });
   }
@@ -97,16 +99,26 @@ export class Transport {
   send<T>(key: string, access: Access, command: () => Reply): Promise<T> {
     if (this.state === 'closed') return Promise.reject(new CacheUnavailableError(CLOSED));
     if (this.state === 'new') return this.open().then(() => this.send(key, access, command));
-    const shard = this.shardFor(key);
+    const shard = this.shards.of(key);
     if (!allows(shard, access)) return Promise.reject(shard.unavailable());
-    return shard.watch(command() as Reply<T>, access === 'lookup').catch((error) => {
+    const reply = shard.watch(command() as Reply<T>, access === 'lookup').catch((error) => {
       throw this.fail(shard, key, error);
     });
+    if (access === 'lookup') shard.lastLookup = reply;
+    return reply;
+  }
+
+  /** If the server of `key` is slow to answer, the last lookup that it was sent. */
+  slowLookup(key: string): Promise<unknown> | undefined {
+    for (const shard of this.shards.all) {
+      if (shard.isSlow && shard === this.shards.of(key)) return shard.lastLookup;
+    }
+    return undefined;
   }
 
   /** Runs a script on the server of its first key. */
   run<T>(script: Script, keys: Keys, args: Argument[], access: Access): Promise<T> {
-    const shard = this.shardFor(keys[0]);
+    const shard = this.shards.of(keys[0]);
     const refusal = access === 'write' && shard.refusalOf(sizeOf(args));
     if (refusal) return Promise.reject(this.report(new CacheUnavailableError(refusal)));
     return shard.scripts.run(script, (name, body) =>
@@ -118,7 +130,7 @@ export class Transport {
 
   /** Sends a command that has no key to one primary. */
   async sendTo<T>(address: string, name: string, args: Argument[]): Promise<T> {
-    const [shard, node] = [this.shardAt(address), this.connection.nodeOf(address)];
+    const [shard, node] = [this.shards.at(address), this.connection.nodeOf(address)];
     if (this.state === 'closed') throw new CacheUnavailableError(CLOSED);
     if (shard.state === 'down') throw shard.unavailable();
     if (!node) throw new CacheUnavailableError(`No connection to ${address}.`);
@@ -134,7 +146,7 @@ export class Transport {
 
   /** The address of every primary, once each has answered. */
   async pingPrimaries(): Promise<string[]> {
-    const down = this.failedShards().find((shard) => shard.state === 'down');
+    const down = this.shards.failed.find((shard) => shard.state === 'down');
     if (down) throw down.unavailable();
     const addresses = await this.connection.shards().catch((error) => {
       throw new CacheUnavailableError(reasonOf(error));
@@ -145,7 +157,7 @@ export class Transport {
 
   /** Whether a command for this key would be sent. */
   accepts(key: string, access: Access): boolean {
-    return this.state !== 'closed' && allows(this.shardFor(key), access);
+    return this.state !== 'closed' && allows(this.shards.of(key), access);
   }
 
   /** Starts recovery, which replays the backlog. A lock that is left to free is no outage. */
@@ -174,7 +186,7 @@ export class Transport {
     if (this.state === 'closed') return;
     const { probeKey, timeout } = this.options;
     const failure = await this.connection.connect(Math.max(BOOT_TIMEOUT, timeout));
-    const shard = this.shardFor(probeKey);
+    const shard = this.shards.of(probeKey);
     // ioredis goes on after a SELECT that is denied. The probe says what that means.
     const isConnected = !failure || /\bNOPERM\b.*'select'/.test(failure);
     const error = isConnected ? await this.probe(shard, probeKey) : new Error(failure);
@@ -191,7 +203,7 @@ export class Transport {
   private stop(): void {
     this.state = 'closed';
     this.recovery.close();
-    for (const shard of this.shards.values()) shard.failAll(CLOSED);
+    for (const shard of this.shards.all) shard.failAll(CLOSED);
     this.connection.close();
   }
 
@@ -225,8 +237,8 @@ export class Transport {
 
   private async retry(attempt: number): Promise<void> {
     if (attempt % REROUTE_EVERY === 0 || (this.connection.cluster && attempt % 3 === 0)) {
-      if (this.failedShards().some((shard) => shard.state === 'down')) this.connection.reroute();
-      for (const shard of this.shards.values()) shard.isProbing = false;
+      if (this.shards.failed.some((shard) => shard.state === 'down')) this.connection.reroute();
+      for (const shard of this.shards.all) shard.isProbing = false;
     }
     this.reportMistake();
     await this.probeAndReplay();
@@ -234,7 +246,7 @@ export class Transport {
 
   private async probeAndReplay(): Promise<void> {
     if (!this.connection.isReady) return;
-    await Promise.all(this.failedShards().map((shard) => this.recheck(shard, shard.probeKey)));
+    await Promise.all(this.shards.failed.map((shard) => this.recheck(shard, shard.probeKey)));
     await this.backlog.replay((key) => this.accepts(key, 'read'));
   }
 
@@ -250,9 +262,7 @@ export class Transport {
 
   /** A wrong password may show only after boot, behind an outage that was reported already. */
   private reportMistake(): void {
-    const mistake = mistakeIn(
-      this.connection.lastFailure || (this.failedShards()[0]?.reason ?? ''),
-    );
+    const mistake = mistakeIn(this.connection.lastFailure || (this.shards.failed[0]?.reason ?? ''));
     if (mistake && mistake !== this.reportedMistake) this.observer.fault(new Error(mistake));
     this.reportedMistake = mistake;
   }
@@ -264,23 +274,6 @@ export class Transport {
     return shard
       .watch(reply.finally(() => (shard.isProbing = false)))
       .catch((error: unknown) => error);
-  }
-
-  private failedShards(): Shard[] {
-    return [...this.shards.values()].filter((shard) => shard.state !== 'up');
-  }
-
-  private shardFor(key: string): Shard {
-    return this.shardAt(this.connection.shardOf(key));
-  }
-
-  private shardAt(address: string): Shard {
-    let shard = this.shards.get(address);
-    if (!shard) {
-      shard = new Shard(this.options.timeout, () => this.connection.nodeOf(address));
-      this.shards.set(address, shard);
-    }
-    return shard;
   }
 }
 
