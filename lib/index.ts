@@ -14,14 +14,16 @@ export {
   LockTimeoutError,
 } from './errors.js';
 export { CacheGuardService } from './nest/cache-guard.service.js';
-export { HotCache, HotCacheEvict } from './nest/decorators.js';
+export { HotCache, HotCacheEvict, HotCacheMany } from './nest/decorators.js';
 export { HotCacheInterceptor } from './nest/hot-cache.interceptor.js';
 export type { Lock, LockOptions } from './lock/lock.interface.js';
 export { RedisLockService } from './lock/redis-lock.service.js';
 export type {
+  BatchPolicy,
   CachePolicy,
   Duration,
   HotCacheEvictOptions,
+  HotCacheManyOptions,
   HotCacheOptions,
   ScopeOptions,
 } from './options/cache-policy.interface.js';

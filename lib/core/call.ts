@@ -1,25 +1,32 @@
 import { type Dynamic, evaluate } from '../options/parsers.js';
 import type { Policy } from '../options/policy.js';
-import type { Moment } from '../runtime/sequence.js';
+import { isObject } from '../runtime/objects.js';
+import type { Moment } from '../runtime/runtime.js';
 import { storeName } from '../store/store-name.js';
 import type { Meter } from '../telemetry/meter.js';
+import { abortedSignalIn, Snapshot } from './arguments.js';
 import type { Entry } from './entry.js';
-import type { Shortcuts } from './read/shortcuts.js';
-
-/** How many evictions may send a call round before it stops waiting for other processes. */
-const PATIENCE = 2;
 
 /** What is guarded: a decorated method, a route, or the function given to `getOrLoad`. */
 export interface Target {
   readonly policy: Policy;
   readonly meter: Meter;
   readonly key: Dynamic<string>;
-  /** Only where the arguments alone name the entry. */
-  readonly shortcuts?: Shortcuts;
+  /** Set if the method loads many ids at once. Each id then has a call of its own. */
+  readonly batch?: Batch;
   load(self: unknown, args: readonly unknown[], signal: () => AbortSignal): unknown;
 }
 
-/** One call of a target, from its start to its answer. */
+export interface Batch {
+  /** The most ids for one run. */
+  readonly size: number;
+  /** Whether the caller gets an array of rows, and not a `Map`. */
+  readonly givesRows: boolean;
+  /** The value for each call in a run's result, or `null`. Throws if its shape is wrong. */
+  split(result: unknown, calls: readonly Call[]): unknown[];
+}
+
+/** One call of a target for one key, from its start to its answer. */
 export class Call {
   readonly policy: Policy;
   readonly meter: Meter;
@@ -28,20 +35,22 @@ export class Call {
   readonly id: string;
   readonly tags: readonly string[];
 
-  /** Set when it first has to wait, on the monotonic clock. */
-  waitsUntil: number | undefined;
+  hasWaited = false;
   /** What answered it: an entry that was there, a load, or its fallback. */
   source: Entry | 'own-load' | 'shared-load' | 'fallback' | undefined;
+  /** What `signalOf` gave. It is asked when the call misses. */
+  signal: AbortSignal | undefined;
+  /** `'shared'`: some argument is an object that the caller can still change. */
+  private argsAre: 'given' | 'own' | 'shared' = 'given';
 
-  private evictions = 0;
-  private doubtedLoad: string | undefined;
-
+  /** In a batch, `args` are the id and then those of `others`, which all its ids share. */
   constructor(
     readonly target: Target,
     readonly self: unknown,
-    readonly args: readonly unknown[],
+    public args: readonly unknown[],
     readonly scope: string | null,
     readonly began: Moment,
+    readonly others?: Snapshot,
   ) {
     this.policy = target.policy;
     this.meter = target.meter;
@@ -50,23 +59,35 @@ export class Call {
     this.tags = evaluate(target.policy.tags, self, args);
   }
 
-  /** Whether it has stopped waiting for other processes, as their loads never reach it. */
-  get isStarving(): boolean {
-    return this.evictions >= PATIENCE;
+  /** The caller's own signal, if it has aborted. */
+  get abortedSignal(): AbortSignal | undefined {
+    return this.signal?.aborted ? this.signal : abortedSignalIn(this.args);
   }
 
-  starve(): void {
-    this.evictions = PATIENCE;
+  /** Takes a copy of the arguments. Call it before the caller can run again. */
+  keepArguments(): void {
+    if (this.argsAre !== 'given') return;
+    const { args, others } = this;
+    const own = others ? args.slice(0, 1) : args;
+    const snapshot = own.some(isObject) ? new Snapshot(own) : undefined;
+    if (snapshot) this.args = [...snapshot.args, ...(others?.args ?? [])];
+    this.argsAre =
+      snapshot?.isComplete === false || others?.isComplete === false ? 'shared' : 'own';
   }
 
-  /** The load with this token may have been evicted. */
-  doubt(token: string): void {
-    this.doubtedLoad = token;
+  /** The same call for a background load, which must not change what answered this one. */
+  forRefresh(): Call {
+    this.keepArguments();
+    return Object.assign(Object.create(Call.prototype) as Call, this);
   }
 
-  /** A doubt is proved when another load holds the lock: one eviction's notice can come twice. */
-  meet(holder: string): void {
-    if (this.doubtedLoad && holder && this.doubtedLoad !== holder) this.evictions++;
-    this.doubtedLoad = undefined;
+  /** The key that the arguments make now, or `''` if they make none. */
+  currentKey(): string {
+    if (this.argsAre === 'own') return this.key;
+    try {
+      return evaluate(this.target.key, this.self, this.args);
+    } catch {
+      return '';
+    }
   }
 }

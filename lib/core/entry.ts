@@ -1,18 +1,49 @@
 import type { CacheType } from '../envelope/cache-type.interface.js';
-import type { Envelope } from '../envelope/envelope.js';
+import type { Envelope, TagTokens } from '../envelope/envelope.js';
 import type { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
 import { SharedValue } from '../envelope/shared-value.js';
 import { isSameTypes } from '../envelope/value-types.js';
 
+/**
+ * A policy's `version` is stored as the token of this tag, which no real tag can be named. Redis
+ * never has that token, so a release that knows no versions reads the entry as evicted.
+ */
+export const VERSION_TAG = '~version';
+
 /** An envelope in this process, decoded once for all the calls that read it. */
 export class Entry {
+  readonly tags: TagTokens;
+  readonly version: string | undefined;
   private value: SharedValue | undefined;
   private types: readonly CacheType[] = [];
+  private tagNames: Set<string> | undefined;
 
+  /** `text` is what the store holds, or `''` if the entry is not stored. */
   constructor(
     readonly envelope: Envelope,
+    readonly text: string,
     private readonly serializer: EnvelopeSerializer,
-  ) {}
+  ) {
+    const { tags } = envelope;
+    this.version = tags[0]?.[0] === VERSION_TAG ? tags[0][1] : undefined;
+    this.tags = this.version === undefined ? tags : tags.slice(1);
+  }
+
+  /** The value as it was last opened. A load's waiters take it with the types of its leader. */
+  get opened(): SharedValue {
+    return this.open(this.types);
+  }
+
+  /** Without one of a call's tags, the entry would outlive that tag's eviction. */
+  hasTags(names: readonly string[]): boolean {
+    const { tags } = this;
+    for (let index = 0; index < names.length; index++) {
+      const name = names[index]!;
+      if (tags[index]?.[0] === name) continue;
+      if (!(this.tagNames ??= new Set(tags.map(([tag]) => tag))).has(name)) return false;
+    }
+    return true;
+  }
 
   /** Throws if the payload cannot be decoded with these types. */
   open(types: readonly CacheType[]): SharedValue {

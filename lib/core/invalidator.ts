@@ -1,67 +1,87 @@
-import { Injectable } from '@nestjs/common';
-import { Settings } from '../options/settings.js';
+import { CacheUnavailableError } from '../errors.js';
+import { resultTagsOf } from '../options/policy.js';
+import type { Settings } from '../options/settings.js';
 import { storeName } from '../store/store-name.js';
-import { Store, type Write } from '../store/store.interface.js';
-import { Telemetry } from '../telemetry/telemetry.js';
+import type { Write } from '../store/store.interface.js';
 import type { Call } from './call.js';
-import { keepTags, tokensFor } from './rebuild/fence.js';
-import { Sealer } from './rebuild/sealer.js';
+import { kindOf } from './entry-builder.js';
+import type { FlightParts } from './flight/flights.js';
 import type { Scope } from './scopes.js';
+import { withoutTokens } from './tags.js';
 
 /** Evictions that are sent together. More would crowd out the reads that share the connection. */
-const BATCH = 1_000;
+const SET_SIZE = 1_000;
+
+type Parts = Pick<FlightParts, 'store' | 'builder' | 'tagStore' | 'runtime' | 'telemetry'>;
 
 /** The writes that overrule a load in flight. */
-@Injectable()
 export class Invalidator {
   constructor(
+    private readonly parts: Parts,
     private readonly settings: Settings,
-    private readonly store: Store,
-    private readonly sealer: Sealer,
-    private readonly telemetry: Telemetry,
   ) {}
 
   async keys(operation: 'evict' | 'expire', keys: string[], scope: Scope): Promise<void> {
-    await forAll(keys, (key) => this.store[operation](storeName(key, scope)));
-    if (keys.length > 0) this.telemetry.evicted({ operation, keys, tags: [] });
+    const ids = keys.map((key) => storeName(key, scope));
+    await inSets(ids, (set) => this.parts.store[operation](set));
+    if (keys.length > 0) this.parts.telemetry.evicted({ operation, keys, tags: [] });
   }
 
   async tags(tags: string[]): Promise<void> {
-    await forAll(tags, (tag) => this.store.evictTag(storeName(tag)));
-    if (tags.length > 0) this.telemetry.evicted({ operation: 'evictTags', keys: [], tags });
+    const { store, telemetry } = this.parts;
+    const names = tags.map((tag) => storeName(tag));
+    await inSets(names, async (set) => {
+      const [logged] = await Promise.allSettled([store.logTags(set)]);
+      await store.evictTags(set);
+      // Only `resultTags` needs the log, and its server may be away while the tags' are not.
+      if (logged.status === 'rejected' && this.settings.usesResultTags) throw logged.reason;
+    });
+    if (tags.length > 0) telemetry.evicted({ operation: 'evictTags', keys: [], tags });
   }
 
   async clear(): Promise<void> {
-    await this.store.clear();
-    this.telemetry.evicted({ operation: 'clear', keys: [], tags: [] });
+    await this.parts.store.clear();
+    this.parts.telemetry.evicted({ operation: 'clear', keys: [], tags: [] });
   }
 
   /** Whatever goes wrong, the value that it was to replace does not stay. */
   async set(call: Call, value: unknown): Promise<void> {
+    const { store } = this.parts;
     // An envelope's times are on the store's clock, which is known once it is open.
-    await this.store.open();
+    await store.open();
     const write = await this.prepare(call, value).catch(async (error) => {
-      await this.store.evict(call.id);
+      await store.evict([call.id]);
       throw error;
     });
-    await this.store.set(call.id, write);
+    await store.set(call.id, write);
   }
 
   private async prepare(call: Call, value: unknown): Promise<Write> {
-    const tags = await tokensFor(this.store, call.tags, this.settings.lease);
-    const sealed = this.sealer.sealValue(call, value, { tags, loadDuration: 0 });
-    if ('error' in sealed) throw sealed.error;
-    await keepTags(this.store, tags, sealed.write.keepFor);
-    return sealed.write;
+    const { tagStore, builder, runtime, telemetry } = this.parts;
+    const names = [...call.tags, ...resultTagsOf(call, value, withoutTokens(call.tags))];
+    const tags = await tagStore.take(names, this.settings.lease);
+    if (!tags) throw noTokens();
+    const facts = { writeId: runtime.randomId(), tags, loadDuration: 0 };
+    const { write, error } = builder.build(call, kindOf(value), value, facts);
+    if (error !== undefined) {
+      telemetry.error('encode', error, call);
+      throw error as unknown;
+    }
+    if ((await tagStore.confirm(tags, write.keepFor)) === 'unreachable') throw noTokens();
+    return write;
   }
 }
 
-/** Tries every one, so that each failure is owed, and then rejects with the first. */
-async function forAll(names: string[], send: (name: string) => Promise<void>): Promise<void> {
+function noTokens(): CacheUnavailableError {
+  return new CacheUnavailableError("The tokens of the entry's tags could not be written.");
+}
+
+/** Tries every set, so that each failure is replayed later, and then rejects with the first. */
+async function inSets(names: string[], send: (set: string[]) => Promise<void>): Promise<void> {
   let failure: PromiseRejectedResult | undefined;
-  for (let start = 0; start < names.length; start += BATCH) {
-    const results = await Promise.allSettled(names.slice(start, start + BATCH).map(send));
-    failure ??= results.find((result) => result.status === 'rejected');
+  for (let start = 0; start < names.length; start += SET_SIZE) {
+    const [result] = await Promise.allSettled([send(names.slice(start, start + SET_SIZE))]);
+    if (result.status === 'rejected') failure ??= result;
   }
   if (failure) throw failure.reason;
 }

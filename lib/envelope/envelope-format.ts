@@ -13,6 +13,16 @@ const [WRITE_ID, EXPIRED, EXPIRES_AT] = [4, 37, 39];
 const KINDS: Record<string, EnvelopeKind> = { v: 'value', e: 'empty', n: 'not-found', p: 'pass' };
 const NO_TAGS: TagTokens = [];
 
+/**
+ * What follows the write id in a placeholder, which stands in for a cold entry during its load. It
+ * is an expired `not-found`, so every release reads it as a miss.
+ */
+export const PLACEHOLDER_END = '|1|0|0|0|not-found|\n[null]';
+
+export function isMarkedExpired(text: string): boolean {
+  return /^cg1\|[0-9a-f]+\|1\|/.test(text);
+}
+
 export function formatEnvelope(envelope: Envelope): string {
   const { writeId, expired, expiresAt, loadedAt, loadDuration, kind, tags, payload } = envelope;
   const times = [expiresAt, loadedAt, loadDuration].map(Math.round).join('|');

@@ -1,5 +1,4 @@
-import { performance } from 'node:perf_hooks';
-import type { Cancel, Timers } from '../runtime/timers.js';
+import type { Cancel, Runtime } from '../runtime/runtime.js';
 import type { LockRef, LockStore } from '../store/store.interface.js';
 
 export interface LeaseTerms {
@@ -30,11 +29,11 @@ export class Lease {
 
   constructor(
     private readonly terms: LeaseTerms,
-    private readonly timers: Timers,
+    private readonly runtime: Runtime,
     private readonly observer: { fault(error: unknown): void; ended(lease: Lease): void },
   ) {
     if (terms.askedAt !== undefined) this.expireFrom(terms.askedAt);
-    if (terms.autoRenew) this.renewFrom(terms.askedAt ?? performance.now());
+    if (terms.autoRenew) this.renewFrom(terms.askedAt ?? this.runtime.now());
   }
 
   get token(): string {
@@ -59,7 +58,7 @@ export class Lease {
     if (this.end('lost')) this.onLost?.();
   }
 
-  /** Never rejects: the store owes a release that failed, and the lease ends in any case. */
+  /** Never rejects: the store sends a release that failed again, and the lease ends in any case. */
   async release(): Promise<boolean> {
     this.stop();
     const { store, ref, token } = this.terms;
@@ -76,12 +75,12 @@ export class Lease {
 
   /** Counts from the request, as the lease does: a slow reply has used some of it up. */
   private renewFrom(askedAt: number): void {
-    const timeLeft = askedAt + this.terms.duration / 3 - performance.now();
-    this.cancelRenewal = this.timers.after(timeLeft, () => void this.renew());
+    const timeLeft = askedAt + this.terms.duration / 3 - this.runtime.now();
+    this.cancelRenewal = this.runtime.after(timeLeft, () => void this.renew());
   }
 
   private async renew(): Promise<void> {
-    const askedAt = performance.now();
+    const askedAt = this.runtime.now();
     this.renewFrom(askedAt);
     try {
       const held = await this.extend(this.terms.duration);
@@ -92,9 +91,9 @@ export class Lease {
   }
 
   private expireFrom(askedAt: number): void {
-    const timeLeft = askedAt + validity(this.terms.duration) - performance.now();
+    const timeLeft = askedAt + validity(this.terms.duration) - this.runtime.now();
     this.cancelExpiry?.();
-    this.cancelExpiry = this.timers.after(timeLeft, () => this.lose());
+    this.cancelExpiry = this.runtime.after(timeLeft, () => this.lose());
   }
 
   private end(state: 'lost' | 'stopped'): boolean {

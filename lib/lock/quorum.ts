@@ -1,7 +1,6 @@
-import { performance } from 'node:perf_hooks';
 import { CacheConfigError, CacheUnavailableError } from '../errors.js';
-import { jittered } from '../runtime/random.js';
-import type { Attempt, LockRef, LockStore } from '../store/store.interface.js';
+import type { Runtime } from '../runtime/runtime.js';
+import type { LockRef, LockReply, LockStore } from '../store/store.interface.js';
 import { validity } from './lease.js';
 
 /** The members send no notices, so a busy lock is polled, at random so that a split vote ends. */
@@ -16,7 +15,10 @@ interface Tally {
 export class Quorum implements LockStore {
   private readonly majority: number;
 
-  constructor(private readonly members: readonly LockStore[]) {
+  constructor(
+    private readonly members: readonly LockStore[],
+    private readonly runtime: Runtime,
+  ) {
     this.majority = Math.floor(members.length / 2) + 1;
   }
 
@@ -28,27 +30,27 @@ export class Quorum implements LockStore {
     await Promise.all(this.members.map(open));
   }
 
-  /** At once: a member never owes an eviction, which is all that closing waits for. */
+  /** At once: a member never has an eviction to replay, which is all that closing waits for. */
   close(): void {
     for (const member of this.members) void member.close();
   }
 
-  async lock(ref: LockRef, token: string, lease: number): Promise<Attempt> {
-    const askedAt = performance.now();
+  async lock(ref: LockRef, token: string, lease: number): Promise<LockReply> {
+    const askedAt = this.runtime.now();
     const granted: LockStore[] = [];
     const { yes, no } = await this.poll(async (member) => {
       const { status } = await member.lock(ref, token, lease);
       if (status === 'won') granted.push(member);
       return status === 'won';
     });
-    const inTime = performance.now() - askedAt < validity(lease);
+    const inTime = this.runtime.now() - askedAt < validity(lease);
     if (yes >= this.majority && inTime) return { status: 'won' };
 
     // A minority that is left locked would keep everyone out for a lease.
     await Promise.allSettled(granted.map((member) => member.unlock(ref, token)));
     if (yes >= this.majority) throw new CacheUnavailableError('The quorum took the whole lease.');
     if (yes + no < this.majority) throw this.noMajority();
-    return { status: 'busy', retryIn: jittered(QUORUM_POLL, 0.9), holder: '' };
+    return { status: 'busy', retryIn: this.runtime.jittered(QUORUM_POLL, 0.9) };
   }
 
   async extend(ref: LockRef, token: string, lease: number): Promise<boolean> {

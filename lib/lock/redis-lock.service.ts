@@ -1,45 +1,32 @@
 import { Injectable } from '@nestjs/common';
-import { performance } from 'node:perf_hooks';
 import { CacheUnavailableError, LockTimeoutError } from '../errors.js';
 import * as parse from '../options/parsers.js';
 import { leaseDuration, Settings } from '../options/settings.js';
 import { CallContext } from '../runtime/call-context.js';
-import { isObject } from '../runtime/objects.js';
-import { randomId } from '../runtime/random.js';
-import { Timers } from '../runtime/timers.js';
+import { Runtime } from '../runtime/runtime.js';
 import { createStore } from '../store/create-store.js';
 import { storeName } from '../store/store-name.js';
-import { type Attempt, type LockRef, type LockStore, Store } from '../store/store.interface.js';
-import type { Subject } from '../telemetry/meter.js';
+import { type LockRef, type LockStore, type Notice, Store } from '../store/store.interface.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { HeldLock } from './held-lock.js';
 import { Lease, type LeaseTerms, validity } from './lease.js';
+import { LoadLocks } from './load-locks.js';
 import type { Lock, LockOptions } from './lock.interface.js';
 import { Quorum } from './quorum.js';
 import { MAX_WAITERS, type Try, WaitingLines } from './waiting-lines.js';
 
-/** @internal How an attempt to lock an entry ended. */
-export type EntryClaim =
-  | { readonly status: 'won' | 'stand-in'; readonly lease: Lease }
-  | { readonly status: 'changed' | 'unreachable' }
-  | Extract<Attempt, { status: 'busy' }>;
-
-const FOREIGN = 'The key held another type of Redis value, and was deleted.';
 const CLOSED = 'The application has closed.';
 const TOO_SLOW = 'The lease kept ending before its grant arrived. Give a longer `lease`.';
 const CROWDED = `The lock is busy, and ${MAX_WAITERS} calls already wait for locks in this process.`;
 const GRANT_ATTEMPTS = 3;
-const UNREACHABLE: EntryClaim = { status: 'unreachable' };
+/** Short, since it goes to every process in a notice. */
+const PROCESS_NAME_LENGTH = 12;
 
 const lockOptions = parse.options({
   lease: leaseDuration,
   waitTimeout: parse.duration({ orInfinity: true }),
   autoRenew: parse.flag,
-  signal: (value, place) => {
-    // An HTTP request has `aborted` too.
-    if (isObject(value) && 'throwIfAborted' in value) return value as unknown as AbortSignal;
-    throw parse.invalid(place, 'an AbortSignal', value);
-  },
+  signal: parse.abortSignal,
 });
 
 type Request = ReturnType<typeof lockOptions>;
@@ -50,6 +37,10 @@ type Request = ReturnType<typeof lockOptions>;
  */
 @Injectable()
 export class RedisLockService {
+  /** @internal The name of this process in the fleet. */
+  readonly process: string;
+  /** @internal */
+  readonly loads: LoadLocks;
   private readonly quorum: Quorum | undefined;
   private readonly lines: WaitingLines;
   private readonly leases = new Set<Lease>();
@@ -59,20 +50,23 @@ export class RedisLockService {
   constructor(
     private readonly settings: Settings,
     private readonly store: Store,
-    private readonly timers: Timers,
+    private readonly runtime: Runtime,
     private readonly context: CallContext,
     private readonly telemetry: Telemetry,
   ) {
     const members = settings.quorum?.map((source, index) => {
       const observer = telemetry.observerOf(`lock.quorum[${index}]`);
-      return createStore(source, settings, observer, { subscribe: false });
+      return createStore(source, settings, { runtime, observer, subscribe: false });
     });
-    this.quorum = members && new Quorum(members);
-    this.lines = new WaitingLines(timers);
-    store.notices$.subscribe(({ type, name }) => {
-      if (type === 'unlocked') this.lines.wake(name);
-      else if (type === 'gap') this.lines.wakeAll();
+    this.quorum = members && new Quorum(members, runtime);
+    this.lines = new WaitingLines(runtime);
+    this.process = runtime.randomId().slice(0, PROCESS_NAME_LENGTH);
+    this.loads = new LoadLocks(store.loads, runtime, {
+      process: this.process,
+      lease: settings.lease,
+      fault: (error) => telemetry.error('lock', error),
     });
+    store.notices$.subscribe((notice) => this.hear(notice));
   }
 
   /** Takes the lock if it is free. `null` means that it is busy. */
@@ -112,32 +106,15 @@ export class RedisLockService {
 
   /**
    * @internal
-   * Locks an entry for a load, unless it has changed from `seen` (`undefined` if it could not be
-   * read). While the entry's server is unreachable, a quorum lock stands in. Never rejects.
+   * While an entry's server is unreachable, a lock on the quorum stands in for the entry's own.
+   * Resolves to nothing if there is no quorum to ask. Never rejects.
    */
-  async claimEntry(
-    call: Subject & { id: string },
-    seen: string | undefined,
-    background: boolean,
-  ): Promise<EntryClaim> {
-    const { id } = call;
-    const { lease: duration } = this.settings;
-    const ref: LockRef = { kind: 'load', name: id };
-    const terms = { ref, token: randomId(), duration, autoRenew: true };
-    if (seen !== undefined) {
-      const request = { seen, token: terms.token, lease: duration, background };
-      const claim = await this.store.claim(id, request).catch(() => undefined);
-      if (claim?.status === 'busy' || claim?.status === 'changed') return claim;
-      if (claim?.status === 'healed') this.telemetry.error('decode', new Error(FOREIGN), call);
-      if (claim) return { status: 'won', lease: this.hold({ ...terms, store: this.store }) };
-    }
-
-    if (!this.quorum || background) return UNREACHABLE;
-    // A token of its own: the entry's server may be a member, and owe a release of the first.
-    const standIn = { ...terms, token: randomId(), store: this.quorum };
-    const attempt = await this.quorum.lock(ref, standIn.token, duration).catch(() => undefined);
-    if (attempt?.status !== 'won') return attempt ?? UNREACHABLE;
-    return { status: 'stand-in', lease: this.hold(standIn) };
+  async standIn(id: string): Promise<Lease | { retryIn: number } | undefined> {
+    const { quorum: store, settings } = this;
+    const [ref, token] = [{ kind: 'load', name: id } as const, this.runtime.randomId()];
+    const reply = await store?.lock(ref, token, settings.lease).catch(() => undefined);
+    if (!store || reply?.status !== 'won') return reply?.status === 'busy' ? reply : undefined;
+    return this.hold({ store, ref, token, duration: settings.lease, autoRenew: true });
   }
 
   /** @internal */
@@ -152,16 +129,24 @@ export class RedisLockService {
    */
   async close(): Promise<void> {
     this.closed = true;
-    const loads = [...this.leases].filter(({ kind }) => kind === 'load');
-    await Promise.all(loads.map((lease) => lease.release()));
+    const standIns = [...this.leases].filter(({ kind }) => kind === 'load');
+    await Promise.all([this.loads.close(), ...standIns.map((lease) => lease.release())]);
     for (const lease of this.leases) lease.lose();
     this.quorum?.close();
     this.lines.wakeAll();
   }
 
+  private hear({ type, name, to = '' }: Notice): void {
+    if (type === 'gap') this.lines.wakeAll();
+    if (type !== 'unlocked' || (to !== '' && to !== this.process)) return;
+    if (this.lines.wake(name) || to === '') return;
+    // Its waiters here have given up, so the turn passes to the next process.
+    this.store.unlock({ kind: 'lock', name }, this.runtime.randomId()).catch(() => {});
+  }
+
   private async wait(name: string, request: Request): Promise<HeldLock> {
     const { waitTimeout: timeout = 30_000, signal } = request;
-    const attempt: Try<HeldLock> = () => this.attempt(name, request);
+    const attempt: Try<HeldLock> = () => this.attempt(name, request, this.process);
     if (this.lines.isFull) {
       // A crowd at one lock must not keep callers from another that is free.
       const result = await attempt();
@@ -173,7 +158,11 @@ export class RedisLockService {
     return lock;
   }
 
-  private async attempt(name: string, request: Request): ReturnType<Try<HeldLock>> {
+  private async attempt(
+    name: string,
+    request: Request,
+    waiter?: string,
+  ): ReturnType<Try<HeldLock>> {
     const { lease: duration = this.settings.lease, autoRenew = true, signal } = request;
     const store: LockStore = this.quorum ?? this.store;
     const ref: LockRef = { kind: 'lock', name: storeName(name) };
@@ -187,15 +176,15 @@ export class RedisLockService {
       const terms = {
         store,
         ref,
-        token: randomId(),
+        token: this.runtime.randomId(),
         duration,
         autoRenew,
-        askedAt: performance.now(),
+        askedAt: this.runtime.now(),
       };
-      const attempt = await store.lock(ref, terms.token, duration);
+      const attempt = await store.lock(ref, terms.token, duration, waiter);
       if (attempt.status === 'busy') return attempt;
       // If the reply took the whole lease, someone else may hold the lock by now.
-      const inTime = performance.now() - terms.askedAt < validity(duration);
+      const inTime = this.runtime.now() - terms.askedAt < validity(duration);
       if (inTime && !signal?.aborted && !this.closed) return { won: this.grant(name, terms) };
       await store.unlock(ref, terms.token).catch(() => false);
     }
@@ -204,13 +193,13 @@ export class RedisLockService {
   private grant(name: string, terms: LeaseTerms): HeldLock {
     return new HeldLock(name, this.hold(terms), {
       lost: (error) => this.telemetry.error('lock', error),
-      // Where notices flow they wake every process alike, which is fairer than a head start.
+      // Where notices flow, the store says whose turn it is.
       released: () => (this.quorum || !this.store.isListening) && this.lines.wake(terms.ref.name),
     });
   }
 
   private hold(terms: LeaseTerms): Lease {
-    const lease = new Lease(terms, this.timers, {
+    const lease = new Lease(terms, this.runtime, {
       fault: (error) => this.telemetry.error('lock', error),
       ended: (ended) => this.leases.delete(ended),
     });

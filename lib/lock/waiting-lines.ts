@@ -1,6 +1,5 @@
-import { performance } from 'node:perf_hooks';
 import { Condition } from '../runtime/condition.js';
-import type { Timers } from '../runtime/timers.js';
+import type { Runtime } from '../runtime/runtime.js';
 
 export const MAX_WAITERS = 50_000;
 
@@ -18,7 +17,7 @@ export class WaitingLines {
   private readonly lines = new Map<string, Line>();
   private size = 0;
 
-  constructor(private readonly timers: Timers) {}
+  constructor(private readonly runtime: Runtime) {}
 
   get isFull(): boolean {
     return this.size >= MAX_WAITERS;
@@ -30,8 +29,8 @@ export class WaitingLines {
     { timeout, signal }: { timeout: number; signal: AbortSignal | undefined },
     attempt: Try<T>,
   ): Promise<T | undefined> {
-    const deadline = performance.now() + timeout;
-    const me = new Condition(this.timers);
+    const deadline = this.runtime.now() + timeout;
+    const me = new Condition(this.runtime);
     const line = this.enter(name, me);
     const onAbort = (): void => me.check();
     const until = async (isMet: () => boolean, longest: number): Promise<void> => {
@@ -46,7 +45,7 @@ export class WaitingLines {
         line.hasNews = false;
         const result = await attempt();
         if ('won' in result) return result.won;
-        const timeLeft = deadline - performance.now();
+        const timeLeft = deadline - this.runtime.now();
         if (timeLeft <= 0) break;
         await until(() => line.hasNews, Math.min(result.retryIn, timeLeft));
       }
@@ -57,11 +56,13 @@ export class WaitingLines {
     }
   }
 
-  wake(name: string): void {
+  /** Returns whether anyone waits. */
+  wake(name: string): boolean {
     const line = this.lines.get(name);
-    if (!line) return;
+    if (!line) return false;
     line.hasNews = true;
     firstOf(line)?.check();
+    return true;
   }
 
   wakeAll(): void {

@@ -37,7 +37,7 @@ export class BootCheck {
       const ofClass = isFactory ? null : (metatype?.prototype as object | undefined);
       const prototype = ofClass ?? (isObject(instance) ? prototypeOf(instance) : null);
       for (const declaration of declarationsOf(prototype)) {
-        if (declaration.decorator === 'HotCache') this.checkMethod(declaration, prototype!);
+        if (declaration.decorator !== 'HotCacheEvict') this.checkMethod(declaration, prototype!);
         else this.evictions.ruleOf(declaration);
       }
     }

@@ -1,6 +1,6 @@
 import { Injectable } from '@nestjs/common';
 import { Settings } from '../options/settings.js';
-import { Store } from '../store/store.interface.js';
+import { readAll, Store } from '../store/store.interface.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 
 /** One indicator's part of a `@nestjs/terminus` report. */
@@ -30,7 +30,7 @@ export class CacheGuardHealthIndicator {
   private async mode(): Promise<CacheGuardHealth[string]['mode']> {
     if (!this.settings.enabled) return 'disabled';
     // An idle process has sent nothing that could have met an outage.
-    await Promise.all(this.store.read(['health'], []));
+    await readAll(this.store, ['health']);
     return this.telemetry.stats().degraded ? 'degraded' : 'healthy';
   }
 }

@@ -1,25 +1,25 @@
 import { Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
+import { Call, type Target } from '../core/call.js';
+import { Core } from '../core/core.js';
+import { requireScope, type Scope, scopeName } from '../core/scopes.js';
 import { CacheConfigError } from '../errors.js';
-import { Methods } from './methods.js';
-import type { NoInfer } from './no-infer.js';
-import type { CachePolicy, ScopeOptions } from '../options/cache-policy.interface.js';
+import type { BatchPolicy, CachePolicy, ScopeOptions } from '../options/cache-policy.interface.js';
 import * as parse from '../options/parsers.js';
-import { completePolicy, type PartialPolicy, policyWith } from '../options/policy.js';
+import { type PartialPolicy, policyWith } from '../options/policy.js';
 import { Settings } from '../options/settings.js';
-import { Sequence } from '../runtime/sequence.js';
+import { Runtime } from '../runtime/runtime.js';
 import type { CacheEvent } from '../telemetry/cache-event.interface.js';
 import type { CacheStats } from '../telemetry/cache-stats.interface.js';
 import { Telemetry } from '../telemetry/telemetry.js';
-import { Call, type Target } from '../core/call.js';
-import { Invalidator } from '../core/invalidator.js';
-import { ReadPath } from '../core/read/read-path.js';
-import { Loader } from '../core/rebuild/loader.js';
-import { findScope, requireScope, type Scope, scopeName } from '../core/scopes.js';
+import { batchOf, idsOf } from './batches.js';
+import { Methods } from './methods.js';
+import type { NoInfer } from './no-infer.js';
 
 type KeyPolicy<T> = CachePolicy<[key: string], T> & ScopeOptions;
 
 const scopedPolicy = policyWith({ scope: scopeName });
+const manyPolicy = policyWith({ scope: scopeName, maxBatch: parse.count });
 const scopeOptions = parse.options({ scope: scopeName });
 
 /** The cache, for code that a decorator does not fit, and for evictions. */
@@ -31,11 +31,9 @@ export class CacheGuardService {
   /** @internal */
   constructor(
     private readonly settings: Settings,
-    private readonly reads: ReadPath,
-    private readonly invalidator: Invalidator,
-    private readonly loader: Loader,
+    private readonly core: Core,
     private readonly methods: Methods,
-    private readonly sequence: Sequence,
+    private readonly runtime: Runtime,
     private readonly telemetry: Telemetry,
   ) {
     this.events$ = telemetry.events$;
@@ -43,7 +41,7 @@ export class CacheGuardService {
 
   /** Inside a guarded method, the signal that aborts when its load runs past `loadTimeout`. */
   get loadSignal(): AbortSignal | undefined {
-    return this.loader.enclosing()?.controller.signal;
+    return this.core.origin.enclosing()?.controller.signal;
   }
 
   /** The value under `key`. If there is none, `load` runs once for the whole fleet. */
@@ -56,7 +54,31 @@ export class CacheGuardService {
     const [target, scope] = this.targetOf('getOrLoad', key, policy, {
       load: (_self, _args, signal) => load({ signal: signal() }),
     });
-    return this.guard(target, undefined, [key], scope) as Promise<T>;
+    return this.core.guard.call(target, undefined, [key], scope) as Promise<T>;
+  }
+
+  /**
+   * The values under `keys`, in their order. `load` runs with only the keys that this process must
+   * load. A key that it leaves out is cached as missing, and is left out of the result.
+   */
+  async getOrLoadMany<T>(
+    keys: readonly string[],
+    load: (missing: string[], context: { signal: AbortSignal }) => Promise<ReadonlyMap<string, T>>,
+    policy?: BatchPolicy<string, [], NoInfer<T>> & ScopeOptions,
+  ): Promise<Map<string, T>> {
+    const owner = 'getOrLoadMany';
+    parse.callback(load, { owner, option: 'load' });
+    const { scope, maxBatch, ...own } = manyPolicy(policy ?? {}, { owner, option: '' });
+    const place = { owner, option: 'keys' };
+    const target: Target = {
+      policy: this.settings.policyOf(own, owner),
+      meter: this.telemetry.meter(owner),
+      key: (_self, [key]) => parse.text(key, place),
+      load: (_self, [missing], signal) => load(missing as string[], { signal: signal() }),
+      batch: batchOf({ owner, maxBatch }),
+    };
+    const found = this.core.guard.callMany(target, undefined, [idsOf(keys, owner)], scope);
+    return found as Promise<Map<string, T>>;
   }
 
   /** What is stored under `key`, without loading. `undefined` if nothing is, or Redis is away. */
@@ -65,8 +87,8 @@ export class CacheGuardService {
     policy?: KeyPolicy<T>,
   ): Promise<{ value: T; stale: boolean } | undefined> {
     const call = this.callOf('peek', key, policy, { ttl: 0 });
-    if (!call || isBypassed(call.target, undefined, [key])) return undefined;
-    return (await this.reads.peek(call)) as { value: T; stale: boolean } | undefined;
+    if (!call || this.core.guard.isBypassed(call.target, undefined, [key])) return undefined;
+    return (await this.core.reads.peek(call)) as { value: T; stale: boolean } | undefined;
   }
 
   /** Stores a value, to warm a key up. It beats a load in flight; of two `set`s, the last wins. */
@@ -74,9 +96,9 @@ export class CacheGuardService {
     const call = this.callOf('set', key, policy);
     if (!call) return;
     // Inside a transaction the value may be rolled back, and the old one may not be kept either.
-    if (isBypassed(call.target, undefined, [key]))
-      await this.invalidator.keys('evict', [key], call.scope);
-    else await this.invalidator.set(call, value);
+    if (this.core.guard.isBypassed(call.target, undefined, [key]))
+      await this.core.invalidator.keys('evict', [key], call.scope);
+    else await this.core.invalidator.set(call, value);
   }
 
   /**
@@ -95,12 +117,12 @@ export class CacheGuardService {
   /** Evicts every entry that has one of the tags, in all scopes, at the same cost for any number. */
   async evictTags(tags: string | readonly string[]): Promise<void> {
     const list = parse.texts(tags, { owner: 'evictTags', option: 'tags' });
-    if (this.settings.enabled) await this.invalidator.tags(list);
+    if (this.settings.enabled) await this.core.invalidator.tags(list);
   }
 
   /** Evicts every entry of this namespace, in all scopes. Your locks and other keys stay. */
   async clear(): Promise<void> {
-    if (this.settings.enabled) await this.invalidator.clear();
+    if (this.settings.enabled) await this.core.invalidator.clear();
   }
 
   /** The key of a call of a `@HotCache` method, as `evict` takes it. */
@@ -119,30 +141,6 @@ export class CacheGuardService {
     return this.telemetry.stats();
   }
 
-  /**
-   * @internal
-   * Answers one call of a target. May throw at once, in place of rejecting.
-   */
-  guard(
-    target: Target,
-    self: unknown,
-    args: readonly unknown[],
-    givenScope?: Scope,
-    onCall?: (call: Call) => void,
-  ): Promise<unknown> {
-    if (this.settings.enabled) {
-      const bypassed = isBypassed(target, self, args);
-      const scope = bypassed ? undefined : findScope(this.settings, givenScope);
-      if (scope !== undefined) {
-        const call = new Call(target, self, args, scope, this.sequence.next());
-        onCall?.(call);
-        return this.reads.answer(call);
-      }
-      this.telemetry.bypassed(target.meter, bypassed ? 'bypass' : 'lost-scope');
-    }
-    return Promise.resolve(target.load(self, args, () => new AbortController().signal));
-  }
-
   private async invalidate(
     operation: 'evict' | 'expire',
     keys: unknown,
@@ -151,7 +149,11 @@ export class CacheGuardService {
     const list = parse.texts(keys, { owner: operation, option: 'keys' });
     const { scope } = scopeOptions(options, { owner: operation, option: '' });
     if (!this.settings.enabled) return;
-    await this.invalidator.keys(operation, list, requireScope(this.settings, operation, scope));
+    await this.core.invalidator.keys(
+      operation,
+      list,
+      requireScope(this.settings, operation, scope),
+    );
   }
 
   /** A call that never loads; none while the cache is disabled. */
@@ -164,7 +166,7 @@ export class CacheGuardService {
     const [target, scope] = this.targetOf(owner, key, policy, { load: () => {}, base });
     if (!this.settings.enabled) return undefined;
     const within = requireScope(this.settings, owner, scope);
-    return new Call(target, undefined, [key], within, this.sequence.next());
+    return new Call(target, undefined, [key], within, this.runtime.moment());
   }
 
   private targetOf(
@@ -175,11 +177,7 @@ export class CacheGuardService {
   ): [Target, Scope | undefined] {
     parse.text(key, { owner, option: 'key' });
     const { scope, ...own } = scopedPolicy(given ?? {}, { owner, option: '' });
-    const policy = completePolicy({ ...base, ...own }, this.settings, owner);
+    const policy = this.settings.policyOf({ ...base, ...own }, owner);
     return [{ policy, meter: this.telemetry.meter(owner), key, load }, scope];
   }
-}
-
-function isBypassed({ policy }: Target, self: unknown, args: readonly unknown[]): boolean {
-  return policy.bypass !== undefined && Boolean(Reflect.apply(policy.bypass, self, args));
 }

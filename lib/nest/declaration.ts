@@ -1,5 +1,6 @@
 import { Inject, Logger, Optional } from '@nestjs/common';
 import { defer } from 'rxjs';
+import { Snapshot } from '../core/arguments.js';
 import { CacheConfigError } from '../errors.js';
 import { isObject } from '../runtime/objects.js';
 import { LOG_CONTEXT } from '../telemetry/quiet-logger.js';
@@ -14,7 +15,7 @@ export type Method = (this: unknown, ...args: unknown[]) => unknown;
 
 /** One use of a decorator. Its options are checked at boot, when the module's are known. */
 export interface Declaration {
-  readonly decorator: 'HotCache' | 'HotCacheEvict';
+  readonly decorator: 'HotCache' | 'HotCacheMany' | 'HotCacheEvict';
   /** The prototype of the class that declares the method. */
   readonly prototype: object;
   readonly name: string | symbol;
@@ -79,11 +80,12 @@ function wrap(declaration: Declaration): Method {
       warned = true;
       return method.apply(this, args);
     }
-    applies ??= decorator !== 'HotCache' || !whyUncacheable(prototype, name);
+    applies ??= decorator === 'HotCacheEvict' || !whyUncacheable(prototype, name);
     if (!applies) return method.apply(this, args);
-    return returnsObservable
-      ? defer(() => link.invoker.invoke(declaration, this as object, args))
-      : link.invoker.invoke(declaration, this as object, args);
+    if (!returnsObservable) return link.invoker.invoke(declaration, this as object, args);
+    // The caller may change an argument before it subscribes.
+    const given = decorator === 'HotCacheEvict' ? args : [...new Snapshot(args).args];
+    return defer(() => link.invoker.invoke(declaration, this as object, given));
   };
 }
 

@@ -1,6 +1,10 @@
 /* eslint-disable @typescript-eslint/no-explicit-any -- with no method in sight, all options fit */
 import type { Observable } from 'rxjs';
-import type { HotCacheEvictOptions, HotCacheOptions } from '../options/cache-policy.interface.js';
+import type {
+  HotCacheEvictOptions,
+  HotCacheManyOptions,
+  HotCacheOptions,
+} from '../options/cache-policy.interface.js';
 import { declare } from './declaration.js';
 import type { NoInfer } from './no-infer.js';
 
@@ -40,6 +44,28 @@ export function HotCache<Method extends CallableFunction = any, This = any>(
   options: HotCacheOptions<ArgsOf<Method>, ResultOf<Method>, NoInfer<This>> = {},
 ): AsyncMethodDecorator<This, Method> {
   return declare('HotCache', options) as AsyncMethodDecorator<This, Method>;
+}
+
+/** The options that fit a batch method: `idOf` goes with an array, and not with a `Map`. */
+type ManyOptionsOf<Method, This> = CallableFunction extends Method
+  ? HotCacheManyOptions
+  : ArgsOf<Method> extends [readonly (infer Id)[], ...infer Others]
+    ? ResultOf<Method> extends ReadonlyMap<unknown, infer Value>
+      ? HotCacheManyOptions<Id, Others, Value, This> & { idOf?: never }
+      : ResultOf<Method> extends readonly (infer Row)[]
+        ? HotCacheManyOptions<Id, Others, NonNullable<Row>, This> & { idOf: unknown }
+        : HotCacheManyOptions & 'a method that returns an array of rows or a Map by id'
+    : HotCacheManyOptions & 'a method whose first parameter is an array of ids';
+
+/**
+ * Caches each id of a method that takes many, under the entries that `@HotCache` would make. The
+ * method runs with only the ids that this process must load, and calls of one tick share a run.
+ * The caller gets the rows, or a `Map`, in the order of its ids and without those that have none.
+ */
+export function HotCacheMany<Method extends CallableFunction = any, This = any>(
+  options: ManyOptionsOf<Method, NoInfer<This>>,
+): AsyncMethodDecorator<This, Method> {
+  return declare('HotCacheMany', options) as AsyncMethodDecorator<This, Method>;
 }
 
 /**

@@ -1,5 +1,5 @@
 import { Injectable } from '@nestjs/common';
-import { Invalidator } from '../core/invalidator.js';
+import { Core } from '../core/core.js';
 import { findScope, requireScope, type Scope } from '../core/scopes.js';
 import * as parse from '../options/parsers.js';
 import { Settings } from '../options/settings.js';
@@ -23,7 +23,7 @@ export class Evictions {
 
   constructor(
     private readonly settings: Settings,
-    private readonly invalidator: Invalidator,
+    private readonly core: Core,
     private readonly telemetry: Telemetry,
   ) {}
 
@@ -59,14 +59,17 @@ export class Evictions {
     }
     await this.defer(report, async () => {
       const byKey = this.evictKeys([...all.keys], scope, owner);
-      await Promise.all([byKey.catch(report), this.invalidator.tags([...all.tags]).catch(report)]);
+      await Promise.all([
+        byKey.catch(report),
+        this.core.invalidator.tags([...all.tags]).catch(report),
+      ]);
     });
     return result;
   }
 
   private async evictKeys(keys: string[], scope: Scope | undefined, owner: string): Promise<void> {
     if (keys.length === 0) return;
-    await this.invalidator.keys('evict', keys, requireScope(this.settings, owner, scope));
+    await this.core.invalidator.keys('evict', keys, requireScope(this.settings, owner, scope));
   }
 
   /** A hook that fails, as some do outside a transaction, must not cost the eviction. */

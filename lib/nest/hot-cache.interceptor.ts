@@ -1,15 +1,16 @@
 import { Injectable } from '@nestjs/common';
 import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
 import type { Observable } from 'rxjs';
-import { CacheGuardService } from './cache-guard.service.js';
+import { Core } from '../core/core.js';
 import { prototypeOf } from '../runtime/objects.js';
+import { idsOf } from './batches.js';
 import type { Declaration } from './declaration.js';
 import { Evictions } from './evictions.js';
 import { Methods } from './methods.js';
 import { Routes } from './routes/routes.js';
 
 /**
- * Enforces `@HotCache` and `@HotCacheEvict`, which reach it by themselves.
+ * Enforces `@HotCache`, `@HotCacheMany` and `@HotCacheEvict`, which reach it by themselves.
  *
  * Under `@UseInterceptors` it also guards GET routes, by host and URL and with the module's
  * `defaults`. It steps aside for a route with its own `@HotCache`, for streams and `@Res()`, for
@@ -20,7 +21,7 @@ import { Routes } from './routes/routes.js';
 export class HotCacheInterceptor implements NestInterceptor {
   /** @internal */
   constructor(
-    private readonly service: CacheGuardService,
+    private readonly core: Core,
     private readonly methods: Methods,
     private readonly evictions: Evictions,
     private readonly routes: Routes,
@@ -37,7 +38,9 @@ export class HotCacheInterceptor implements NestInterceptor {
       return this.evictions.around(declaration, self, args);
     try {
       const target = this.methods.targetOf(declaration, prototypeOf(self)!);
-      return target.shortcuts?.answer(args) ?? this.service.guard(target, self, args);
+      if (!target.batch) return this.core.guard.call(target, self, args);
+      const ids = idsOf(args[0], `@HotCacheMany on ${target.meter.method}`);
+      return this.core.guard.callMany(target, self, [ids, ...args.slice(1)]);
     } catch (error) {
       return Promise.reject(error);
     }

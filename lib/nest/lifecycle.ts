@@ -1,11 +1,10 @@
 import { Injectable, type OnModuleInit } from '@nestjs/common';
-import { Flights } from '../core/rebuild/flights.js';
+import { Core } from '../core/core.js';
 import { BootCheck } from './boot-check.js';
 import { Shutdown } from './shutdown.js';
-import { LoadSlots } from '../lock/load-slots.js';
 import { RedisLockService } from '../lock/redis-lock.service.js';
 import { Settings } from '../options/settings.js';
-import { Timers } from '../runtime/timers.js';
+import { NodeRuntime } from '../runtime/node-runtime.js';
 import { Store } from '../store/store.interface.js';
 import { OpenTelemetry } from '../telemetry/open-telemetry.js';
 import { Telemetry } from '../telemetry/telemetry.js';
@@ -18,9 +17,8 @@ export class Lifecycle implements OnModuleInit {
     private readonly bootCheck: BootCheck,
     private readonly store: Store,
     private readonly locks: RedisLockService,
-    private readonly slots: LoadSlots,
-    private readonly flights: Flights,
-    private readonly timers: Timers,
+    private readonly core: Core,
+    private readonly runtime: NodeRuntime,
     private readonly telemetry: Telemetry,
     private readonly otel: OpenTelemetry,
     shutdown: Shutdown,
@@ -42,11 +40,8 @@ export class Lifecycle implements OnModuleInit {
   }
 
   private async close(): Promise<void> {
-    this.flights.dropQueuedRefreshes();
-    await Promise.all([this.locks.close(), this.slots.close()]);
-    await this.store.close();
-    this.flights.close();
-    this.timers.close();
+    await this.core.close();
+    this.runtime.close();
     this.otel.close();
     this.telemetry.close();
   }

@@ -34,7 +34,7 @@ export class Link {
     self: object,
     args: unknown[],
   ): Promise<unknown> {
-    if (declaration.decorator === 'HotCache') return runOriginal(declaration, self, args);
+    if (declaration.decorator !== 'HotCacheEvict') return runOriginal(declaration, self, args);
     const options = namedNow(declaration, self, args);
     const result = await runOriginal(declaration, self, args);
     const done = { ...declaration, options, method: () => result };

@@ -2,16 +2,21 @@ import { Injectable } from '@nestjs/common';
 import { isObservable, lastValueFrom } from 'rxjs';
 import { CacheConfigError } from '../errors.js';
 import type { Target } from '../core/call.js';
-import { Shortcuts } from '../core/read/shortcuts.js';
 import * as parse from '../options/parsers.js';
-import { completePolicy, policyWith } from '../options/policy.js';
+import { policyWith } from '../options/policy.js';
 import { Settings } from '../options/settings.js';
 import { isObject, prototypeOf } from '../runtime/objects.js';
 import { Telemetry } from '../telemetry/telemetry.js';
+import { batchOf } from './batches.js';
 import { type Declaration, declarationsOf, labelOf } from './declaration.js';
 import { defaultKeys } from './default-key.js';
 
 const hotCacheOptions = policyWith({ key: parse.dynamic(parse.text) });
+const manyOptions = policyWith({
+  key: parse.computed(parse.text),
+  idOf: parse.callback,
+  maxBatch: parse.count,
+});
 
 interface Resolved {
   readonly declaration: Declaration;
@@ -35,7 +40,7 @@ export function runOriginal(
   );
 }
 
-/** This application's `@HotCache` methods: each is resolved once for each class that has it. */
+/** This application's cached methods: each is resolved once for each class that has it. */
 @Injectable()
 export class Methods {
   private readonly resolved = new WeakMap<object, Map<Declaration, Resolved>>();
@@ -58,7 +63,7 @@ export class Methods {
   named(instance: unknown, name: PropertyKey): Target | undefined {
     const prototype = isObject(instance) ? prototypeOf(instance) : null;
     const declaration = declarationsOf(prototype).find(
-      (declared) => declared.decorator === 'HotCache' && declared.name === name,
+      (declared) => declared.decorator !== 'HotCacheEvict' && declared.name === name,
     );
     return declaration && this.targetOf(declaration, prototype!);
   }
@@ -76,18 +81,24 @@ export class Methods {
 
   private resolve(declaration: Declaration, prototype: object): Target {
     const label = labelOf(prototype, declaration.name);
-    const owner = `@HotCache on ${label}`;
+    const owner = `@${declaration.decorator} on ${label}`;
     const warn = (warning: string): void => this.telemetry.warn(warning, () => warning);
-    const { key, ...own } = hotCacheOptions(declaration.options, { owner, option: '', warn });
-    const policy = completePolicy(own, this.settings, owner);
-    const hasShortcuts = key === undefined && !this.settings.scope && Shortcuts.suit(policy);
-    return {
-      policy,
-      shortcuts: hasShortcuts ? new Shortcuts(policy.immutable, this.telemetry) : undefined,
-      meter: this.telemetry.meter(label),
-      key: key ?? this.defaultKeys(declaration, prototype, owner),
-      load: (self, args) => runOriginal(declaration, self, args),
-    };
+    const place = { owner, option: '', warn };
+    const meter = this.telemetry.meter(label);
+    const load: Target['load'] = (self, args) => runOriginal(declaration, self, args);
+
+    if (declaration.decorator === 'HotCache') {
+      const { key, ...own } = hotCacheOptions(declaration.options, place);
+      const policy = this.settings.policyOf(own, owner);
+      return { policy, meter, key: key ?? this.defaultKeys(declaration, prototype, owner), load };
+    }
+    const { key, idOf, maxBatch, ...own } = manyOptions(declaration.options ?? {}, place);
+    if (!key) {
+      const fix = 'is missing. Give a function of one id, such as (id) => `product:${id}`.';
+      throw parse.misconfigured({ owner, option: 'key' }, fix);
+    }
+    const batch = batchOf({ owner, idOf, maxBatch });
+    return { policy: this.settings.policyOf(own, owner), meter, key, load, batch };
   }
 
   /** Names both classes where they differ: subclasses get their own entries, and `super` its own. */

@@ -27,7 +27,7 @@ export interface CachePolicy<Args extends unknown[] = any[], Value = any, This =
   staleTtl?: Duration;
   /**
    * Under `'mutex'`, serve the expired value when the load fails or the wait times out.
-   * @default false
+   * @default false, or true with `softTimeout`
    */
   staleIfError?: boolean;
   /**
@@ -57,6 +57,18 @@ export interface CachePolicy<Args extends unknown[] = any[], Value = any, This =
    * @default `loadTimeout` plus one lease
    */
   waitTimeout?: Duration;
+  /**
+   * Under `'mutex'`, a call that has an expired value within `staleTtl` takes it after waiting this
+   * long. The load goes on.
+   */
+  softTimeout?: Duration;
+  /** The caller's signal. When it aborts, that call stops waiting and rejects with its reason. */
+  signalOf?: (this: This, ...args: Args) => AbortSignal | undefined;
+  /**
+   * After `failures` failed loads in a row, this process starts no load of the method for `openFor`,
+   * and then lets one try. Calls get a stale value, their `fallback` or `CacheLoadRefusedError`.
+   */
+  breaker?: { failures: number | string; openFor: Duration };
   /** Answers when the load or the wait failed and no stale value may be served. Never cached. */
   fallback?: (this: This, error: unknown, ...args: Args) => Value | Promise<Value>;
   /**
@@ -64,14 +76,23 @@ export interface CachePolicy<Args extends unknown[] = any[], Value = any, This =
    * @default a 4xx `HttpException` other than 408 and 429
    */
   isAnswer?: (error: unknown) => boolean;
-  /** Labels for `evictTags`, at most 64. */
+  /** Labels for `evictTags`, at most 1,000 on an entry. */
   tags?: string | readonly string[] | ((this: This, ...args: Args) => readonly string[]);
+  /** More tags, that only the value can name: one for each row of a list, say. */
+  resultTags?: (this: This, value: NonNullable<Value>, ...args: Args) => readonly string[];
+  /** Names the value's shape. An entry of another version, or of none, is a miss. */
+  version?: string | number;
   /** When it returns true, the method runs and nothing is read or stored: for transactions. */
   bypass?: (this: This, ...args: Args) => boolean;
   /** Classes that values may hold, at any depth. Added to those in `defaults`. */
   types?: readonly CacheType[];
   /** Also keep the value in process memory, this long at most and never past its freshness. */
   memoryTtl?: Duration;
+  /**
+   * While Redis is unreachable, serve what this process last read or loaded, for this long and
+   * never past its `ttl`. An eviction that the process cannot hear does not drop it.
+   */
+  outageTtl?: Duration;
   /**
    * Callers share one deep-frozen value, in place of a copy each.
    * @default false
@@ -90,6 +111,47 @@ export interface HotCacheOptions<
    * @default the class, the method and a canonical form of the arguments
    */
   key?: string | ((this: This, ...args: Args) => string);
+}
+
+/** A policy for many ids at once. Its functions get one id, but for the two that see the whole call. */
+export interface BatchPolicy<
+  Id = any,
+  Others extends unknown[] = any[],
+  Value = any,
+  This = any,
+> extends Omit<
+  CachePolicy<[id: Id, ...others: Others], Value, This>,
+  'bypass' | 'signalOf' | 'fallback'
+> {
+  /**
+   * The most ids for one run of the method.
+   * @default 500
+   */
+  maxBatch?: number | string;
+  /** When it returns true, the method runs and nothing is read or stored: for transactions. */
+  bypass?: (this: This, ids: readonly Id[], ...others: Others) => boolean;
+  /** The caller's signal. When it aborts, that call stops waiting and rejects with its reason. */
+  signalOf?: (this: This, ids: readonly Id[], ...others: Others) => AbortSignal | undefined;
+  /** Answers for one id when its load failed. With `null`, the id is left out. Never cached. */
+  fallback?: (
+    this: This,
+    error: unknown,
+    id: Id,
+    ...others: Others
+  ) => Value | null | undefined | Promise<Value | null | undefined>;
+}
+
+/** The options of `@HotCacheMany`. `Value` is that of one id. */
+export interface HotCacheManyOptions<
+  Id = any,
+  Others extends unknown[] = any[],
+  Value = any,
+  This = any,
+> extends BatchPolicy<Id, Others, Value, This> {
+  /** The whole key of one id, as `evict` takes it. */
+  key: (this: This, id: Id, ...others: Others) => string;
+  /** The id of a row, for a method that returns an array. Without it, the method returns a `Map`. */
+  idOf?: (this: This, row: Value) => Id | string | number | bigint;
 }
 
 type Names = string | readonly string[];

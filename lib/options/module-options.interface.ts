@@ -41,10 +41,15 @@ export interface CacheGuardOptions {
   };
   /** The most loads that run at once in the whole fleet. The rest queue. */
   maxConcurrentLoads?: number | string;
+  /**
+   * The most loads that one process runs at once while Redis is unreachable.
+   * @default `maxConcurrentLoads`
+   */
+  maxLoadsInOutage?: number | string;
   /** What is kept in process memory. */
   memory?: {
     /**
-     * Bound of the memory tier, and of the in-process store.
+     * Bound of the values that this process keeps, and of the in-process store.
      * @default 64 MiB
      */
     maxBytes?: number | string;

@@ -1,7 +1,7 @@
 import ms, { type StringValue } from 'ms';
 import { inspect } from 'node:util';
 import { CacheConfigError } from '../errors.js';
-import { isObject } from '../runtime/objects.js';
+import { isAbortSignal, isObject } from '../runtime/objects.js';
 import { MAX_CHARACTERS, tooLong } from '../store/store-name.js';
 
 /** Where a value was given, for error messages. */
@@ -121,6 +121,11 @@ export const callback: Parser<UserFunction> = (value, place) => {
   throw invalid(place, 'a function', value);
 };
 
+export const abortSignal: Parser<AbortSignal> = (value, place) => {
+  if (isAbortSignal(value)) return value;
+  throw invalid(place, 'an AbortSignal', value);
+};
+
 export function oneOf<const T extends string>(...choices: T[]): Parser<T> {
   return (value, place) => {
     if (choices.includes(value as T)) return value as T;
@@ -139,6 +144,14 @@ export function dynamic<T>(parse: Parser<T>): Parser<Dynamic<T>> {
     const result = { owner: place.owner, option: `${place.option}()` };
     return (self, args) => parse(Reflect.apply(value, self, args), result);
   };
+}
+
+/** A function, whose result is checked each time it is called. */
+export function computed<T>(
+  parse: Parser<T>,
+): Parser<(self: unknown, args: readonly unknown[]) => T> {
+  const parseFunction = dynamic(parse);
+  return (value, place) => parseFunction(callback(value, place), place) as () => T;
 }
 
 export function evaluate<T>(option: Dynamic<T>, self: unknown, args: readonly unknown[]): T {

@@ -1,12 +1,14 @@
 import { HttpException } from '@nestjs/common';
+import type { TagTokens } from '../envelope/envelope.js';
 import type { CacheType } from '../envelope/cache-type.interface.js';
+import { CacheConfigError } from '../errors.js';
 import { isObject } from '../runtime/objects.js';
 import { storeName } from '../store/store-name.js';
 import * as parse from './parsers.js';
 import type { Dynamic, Parsed, Parser, Place, UserFunction } from './parsers.js';
 import { mergeTypes, types } from './types.js';
 
-const MAX_TAGS = 64;
+export const MAX_TAGS = 1_000;
 
 /** A policy as the read and rebuild paths use it: checked, complete, and in milliseconds. */
 export interface Policy {
@@ -20,13 +22,19 @@ export interface Policy {
   readonly renew: { readonly below: number; readonly maxAge: number } | undefined;
   readonly loadTimeout: number;
   readonly waitTimeout: number;
+  readonly softTimeout: number | undefined;
+  readonly signalOf: Dynamic<AbortSignal | undefined>;
+  readonly breaker: { readonly failures: number; readonly openFor: number } | undefined;
   readonly fallback: UserFunction | undefined;
   readonly isAnswer: (error: unknown) => unknown;
   /** Each under its name in the store. */
   readonly tags: Dynamic<readonly string[]>;
+  readonly resultTags: ((self: unknown, args: readonly unknown[]) => readonly string[]) | undefined;
+  readonly version: string | undefined;
   readonly bypass: UserFunction | undefined;
   readonly types: readonly CacheType[];
   readonly memoryTtl: number;
+  readonly outageTtl: number;
   readonly immutable: boolean;
 }
 
@@ -43,6 +51,19 @@ const tags: Parser<string[]> = (value, place) => {
   throw parse.misconfigured(place, problem);
 };
 
+const breaker = parse.options({ failures: parse.count, openFor: lifetime }, [
+  'failures',
+  'openFor',
+]);
+
+const version: Parser<string> = (value, place) => {
+  if ((typeof value === 'string' && value !== '') || Number.isFinite(value)) return String(value);
+  throw parse.invalid(place, 'text or a number', value);
+};
+
+const signalOrNone: Parser<AbortSignal | undefined> = (value, place) =>
+  value === undefined || value === null ? undefined : parse.abortSignal(value, place);
+
 export const POLICY_SCHEMA = {
   strategy: parse.oneOf('mutex', 'logical-expire'),
   ttl: parse.dynamic(lifetime),
@@ -54,12 +75,18 @@ export const POLICY_SCHEMA = {
   renew: renewal as Parser<Policy['renew']>,
   loadTimeout: parse.duration({ min: 1 }),
   waitTimeout: unbounded,
+  softTimeout: finite,
+  signalOf: parse.computed(signalOrNone),
+  breaker: breaker as Parser<Policy['breaker']>,
   fallback: parse.callback,
   isAnswer: parse.callback,
   tags: parse.dynamic(tags),
+  resultTags: parse.computed(tags),
+  version,
   bypass: parse.callback,
   types,
   memoryTtl: finite,
+  outageTtl: lifetime,
   immutable: parse.flag,
 };
 
@@ -95,21 +122,41 @@ export function completePolicy(
     strategy: given.strategy ?? 'mutex',
     ttl,
     staleTtl: given.staleTtl,
-    staleIfError: given.staleIfError ?? false,
+    staleIfError: given.staleIfError ?? given.softTimeout !== undefined,
     emptyTtl: given.emptyTtl ?? Math.min(30_000, typeof ttl === 'number' ? ttl : Infinity),
     jitter: given.jitter ?? 0.1,
     refreshAhead: given.refreshAhead ?? 0,
     renew: given.renew,
     loadTimeout,
     waitTimeout: given.waitTimeout ?? loadTimeout + lease,
+    softTimeout: given.softTimeout,
+    signalOf: given.signalOf,
+    breaker: given.breaker,
     fallback: given.fallback,
     isAnswer: given.isAnswer ?? isClientError,
     tags: given.tags ?? [],
+    resultTags: given.resultTags,
+    version: given.version,
     bypass: either(defaults.bypass, own.bypass),
     types: mergeTypes(defaults.types, own.types, owner),
     memoryTtl: given.memoryTtl ?? 0,
+    outageTtl: given.outageTtl ?? 0,
     immutable: given.immutable ?? false,
   };
+}
+
+/** The tags that a value adds to those that its entry has. An empty result adds none. */
+export function resultTagsOf(
+  { policy, self, args }: { policy: Policy; self: unknown; args: readonly unknown[] },
+  value: unknown,
+  known: TagTokens,
+): string[] {
+  if (!policy.resultTags || value === null || value === undefined) return [];
+  const added = new Set(policy.resultTags(self, [value, ...args]));
+  for (const [tag] of known) added.delete(tag);
+  if (known.length + added.size <= MAX_TAGS) return [...added];
+  const problem = `With its result tags it has over ${MAX_TAGS} tags. Use broader tags.`;
+  throw new CacheConfigError(problem);
 }
 
 /** A method's own condition must not cancel the module's, which may stand for a transaction. */

@@ -4,7 +4,7 @@ import { isObject } from '../runtime/objects.js';
 import type { RedisSource } from '../store/redis/redis-source.js';
 import * as parse from './parsers.js';
 import type { Parser } from './parsers.js';
-import { type PartialPolicy, policyWith } from './policy.js';
+import { completePolicy, type PartialPolicy, type Policy, policyWith } from './policy.js';
 import { redisSource } from './redis-source.js';
 
 const OWNER = 'CacheGuardModule';
@@ -47,6 +47,7 @@ const moduleOptions = parse.options(
     redisTimeout: parse.duration({ min: 1, likeSeconds: 9 }),
     lock: parse.options({ lease: leaseDuration, quorum }),
     maxConcurrentLoads: parse.count,
+    maxLoadsInOutage: parse.count,
     memory: parse.options({ maxBytes: parse.count }),
     serializer,
     enabled: parse.flag,
@@ -65,11 +66,14 @@ export class Settings {
   readonly lease: number;
   readonly quorum: readonly RedisSource[] | undefined;
   readonly maxConcurrentLoads: number | undefined;
+  readonly maxLoadsInOutage: number | undefined;
   readonly maxBytes: number;
   readonly serializer: Type<EnvelopeSerializer>;
   readonly enabled: boolean;
   /** About options that are valid, and likely not what was meant. */
   readonly warnings: string[] = [];
+  /** Whether any policy so far has `resultTags`. */
+  usesResultTags = false;
 
   constructor(options: unknown) {
     const warn = (warning: string): void => void this.warnings.push(warning);
@@ -83,8 +87,16 @@ export class Settings {
     this.lease = given.lock?.lease ?? 5_000;
     this.quorum = given.lock?.quorum;
     this.maxConcurrentLoads = given.maxConcurrentLoads;
+    this.maxLoadsInOutage = given.maxLoadsInOutage;
     this.maxBytes = given.memory?.maxBytes ?? 64 * 1024 * 1024;
     this.serializer = given.serializer ?? EnvelopeSerializer;
     this.enabled = given.enabled ?? true;
+  }
+
+  /** A policy with the module's `defaults`. Throws if that leaves it without a `ttl`. */
+  policyOf(own: PartialPolicy, owner: string): Policy {
+    const policy = completePolicy(own, this, owner);
+    this.usesResultTags ||= policy.resultTags !== undefined;
+    return policy;
   }
 }

@@ -1,4 +1,3 @@
-import { Injectable } from '@nestjs/common';
 import { AsyncLocalStorage } from 'node:async_hooks';
 
 interface Frame {
@@ -8,10 +7,14 @@ interface Frame {
 }
 
 /** Knows which loads and `withLock` blocks the running code is inside. */
-@Injectable()
 export class CallContext {
   private readonly storage = new AsyncLocalStorage<Frame>();
   private running = 0;
+
+  /** Whether nothing is running, which is quicker to ask than `find`. */
+  get isIdle(): boolean {
+    return this.running === 0;
+  }
 
   /** Runs `work` inside `subject`. When `detached`, it is inside nothing else. */
   async run<T>(subject: object, work: () => T | Promise<T>, detached = false): Promise<T> {

@@ -1,10 +1,10 @@
-import type { Timers } from './timers.js';
+import type { Runtime } from './runtime.js';
 
 /** Lets one task sleep until some state has changed. Whoever changes that state calls `check`. */
 export class Condition {
   private sleeper?: { isMet: () => boolean; wake: () => void };
 
-  constructor(private readonly timers: Timers) {}
+  constructor(private readonly runtime: Runtime) {}
 
   until(isMet: () => boolean, timeout?: number): Promise<void> {
     return new Promise((resolve) => {
@@ -14,7 +14,7 @@ export class Condition {
         cancel?.();
         resolve();
       };
-      const cancel = timeout === undefined ? undefined : this.timers.after(timeout, wake);
+      const cancel = timeout === undefined ? undefined : this.runtime.after(timeout, wake);
       this.sleeper = { isMet, wake };
     });
   }

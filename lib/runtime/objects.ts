@@ -6,6 +6,11 @@ export function isObject(value: unknown): value is Fields {
   return typeof value === 'object' && value !== null;
 }
 
+/** By a method, since an HTTP request has `aborted` too. */
+export function isAbortSignal(value: unknown): value is AbortSignal {
+  return isObject(value) && 'throwIfAborted' in value;
+}
+
 export function prototypeOf(value: object): object | null {
   return Object.getPrototypeOf(value) as object | null;
 }

@@ -17,6 +17,8 @@ export type CacheEvent =
   | (OfCall & { readonly type: 'hit'; readonly source: 'store' | 'memory' })
   /** A call got an expired value. */
   | (OfCall & { readonly type: 'stale' })
+  /** Redis was away, and `outageTtl` served a call. A `hit` or `stale` event follows. */
+  | (OfCall & { readonly type: 'outage-hit' })
   /** A call found no value that it may be given. */
   | (OfCall & { readonly type: 'miss' })
   /** A call began to wait for another call's load, or for a load slot. */
@@ -27,11 +29,17 @@ export type CacheEvent =
       readonly duration: number;
       readonly background: boolean;
       readonly outcome: 'value' | 'answer' | 'failure';
+      /** For a batch, how many ids the run had. `key` is that of the first. */
+      readonly batchSize?: number;
     })
-  /** A load's result was not stored, as an eviction overtook it or its lease ran out. */
+  /** A load's result was not stored, as an eviction or another write overtook it. */
   | (OfCall & { readonly type: 'fenced' })
   /** An entry was extended with no load. */
   | (OfCall & { readonly type: 'renew' })
+  /** A call's load was not started, to protect the database. */
+  | (OfCall & { readonly type: 'refused'; readonly reason: 'breaker' | 'unknown-id' })
+  /** A method's `breaker` opened, or closed again. */
+  | { readonly type: 'breaker'; readonly method: string; readonly state: 'open' | 'closed' }
   /** A call was answered by its `fallback`. */
   | (OfCall & { readonly type: 'fallback'; readonly error: unknown })
   /** A method ran uncached: `bypass` said so, `scope` gave `undefined`, or no other load reached its callers. */

@@ -6,16 +6,20 @@ export interface MethodStats {
   memoryHits: number;
   /** Calls that got an expired value. */
   staleHits: number;
+  /** Those of the `hits` and `staleHits` that `outageTtl` served. */
+  outageHits: number;
   /** Calls that found no value that they may be given. */
   misses: number;
   /** Those of the `misses` that waited for another call's load, or for a load slot. */
   waits: number;
-  /** Loads that have started, background ones too. */
+  /** Runs of the method that have started, background ones too. */
   loads: number;
-  /** Loads whose result was not stored, as an eviction overtook them or their lease ran out. */
+  /** Loads whose result was not stored, as an eviction or another write overtook them. */
   fenced: number;
   /** Calls that `fallback` answered. */
   fallbacks: number;
+  /** `refused` events. */
+  refusals: number;
   /** `error` events. */
   errors: number;
 }

@@ -18,11 +18,13 @@ export function zeroCounts(): MethodStats {
     hits: 0,
     memoryHits: 0,
     staleHits: 0,
+    outageHits: 0,
     misses: 0,
     waits: 0,
     loads: 0,
     fenced: 0,
     fallbacks: 0,
+    refusals: 0,
     errors: 0,
   };
 }

@@ -17,11 +17,13 @@ const METRICS: Record<keyof MethodStats, [name: string, unit: string, descriptio
   hits: ['hits', '{call}', 'Calls that got a fresh value at once'],
   memoryHits: ['memory_hits', '{call}', 'Hits that the memory tier served'],
   staleHits: ['stale_hits', '{call}', 'Calls that got an expired value'],
+  outageHits: ['outage_hits', '{call}', 'Calls that memory served while Redis was away'],
   misses: ['misses', '{call}', 'Calls that found no value to serve'],
   waits: ['waits', '{call}', 'Misses that waited for a load or a load slot'],
   loads: ['loads', '{load}', 'Runs of a guarded method'],
   fenced: ['fenced', '{load}', 'Loads whose result was not stored, as they were overtaken'],
   fallbacks: ['fallbacks', '{call}', 'Calls that a fallback answered'],
+  refusals: ['refusals', '{call}', 'Calls whose load was refused, to protect the database'],
   errors: ['errors', '{error}', 'Failures, seen by a caller or not'],
 };
 
@@ -31,11 +33,11 @@ export interface Span {
   /** Runs `work` with this as the active span. */
   within<T>(work: () => T): T;
   /** Marks it as failed. Only the class of `error` is recorded, as its text may be personal. */
-  fail(error?: unknown): void;
+  fail(error: unknown): void;
   end(): void;
 }
 
-const NO_SPAN: Span = { within: (work) => work(), fail: () => {}, end: () => {} };
+export const NO_SPAN: Span = { within: (work) => work(), fail: () => {}, end: () => {} };
 
 /**
  * Spans and metrics, where `@opentelemetry/api` is installed. A hit pays nothing for them: it has

@@ -7,13 +7,21 @@ export const LOG_CONTEXT = 'CacheGuard';
 
 /** Logs each topic at most once a minute: a fault under load repeats thousands of times a second. */
 export class QuietLogger {
-  readonly always = new Logger(LOG_CONTEXT);
+  private readonly logger = new Logger(LOG_CONTEXT);
   private readonly recent = new LRUCache<string, true>({ max: 500, ttl: 60_000 });
 
   log(level: 'warn' | 'error', topic: string, message: () => string): void {
     if (this.recent.has(topic)) return;
     this.recent.set(topic, true);
-    this.always[level](message());
+    this.always(level, message);
+  }
+
+  always(level: 'log' | 'warn' | 'error', message: () => string): void {
+    try {
+      this.logger[level](message());
+    } catch {
+      // A logger that fails has nowhere to report it, and must not fail a call.
+    }
   }
 }
 

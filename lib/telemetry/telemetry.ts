@@ -11,7 +11,13 @@ type EventOf<Type> = Extract<CacheEvent, { type: Type }>;
 
 export const MAIN_SERVER = 'redis';
 
-const COUNTER_OF = { stale: 'staleHits', miss: 'misses', wait: 'waits', fenced: 'fenced' } as const;
+const COUNTER_OF = {
+  stale: 'staleHits',
+  miss: 'misses',
+  wait: 'waits',
+  fenced: 'fenced',
+  'outage-hit': 'outageHits',
+} as const;
 
 /** What each error means for callers. A failed load is not logged: its callers get the error. */
 const CONSEQUENCE: Record<ErrorPhase, string | undefined> = {
@@ -28,7 +34,7 @@ const CONSEQUENCE: Record<ErrorPhase, string | undefined> = {
 const BYPASS = {
   'lost-scope': '`scope` gave undefined. Return null from it where entries are shared.',
   starving:
-    'its key is evicted faster than it loads, or Redis is away and the quorum lock is busy.',
+    'two loads in other processes left it nothing, or Redis is away and the quorum lock is busy.',
 };
 
 /** Turns what happens into counts, events and log lines. No event is built unless someone listens. */
@@ -79,9 +85,22 @@ export class Telemetry {
 
   loadEnded(
     call: Subject,
-    how: Pick<EventOf<'load'>, 'duration' | 'background' | 'outcome'>,
+    how: Pick<EventOf<'load'>, 'duration' | 'background' | 'outcome' | 'batchSize'>,
   ): void {
     if (this.emitter.observed) this.emitter.next({ type: 'load', ...about(call), ...how });
+  }
+
+  refused(call: Subject, reason: EventOf<'refused'>['reason']): void {
+    call.meter.counts.refusals++;
+    if (this.emitter.observed) this.emitter.next({ type: 'refused', ...about(call), reason });
+  }
+
+  breakerChanged({ method }: Meter, isOpen: boolean): void {
+    const change = isOpen
+      ? 'keeps failing, so its breaker is open'
+      : 'works, so its breaker is closed';
+    this.warn(`breaker ${isOpen} ${method}`, () => `${method} ${change}.`);
+    this.emitter.next({ type: 'breaker', method, state: isOpen ? 'open' : 'closed' });
   }
 
   /** A failure that the caller will not see. */
@@ -134,12 +153,14 @@ export class Telemetry {
       degraded: (error) => {
         this.degraded ||= isMain;
         const effect = isMain ? 'Calls go on without it.' : `It is ${server}.`;
-        this.logger.always.warn(`${describe(error)} ${effect}`);
+        this.logger.always('warn', () => `${describe(error)} ${effect}`);
         this.emitter.next({ type: 'degraded', server, error });
       },
       recovered: () => {
         this.degraded &&= !isMain;
-        this.logger.always.log(isMain ? 'Redis is back.' : `Redis is back as ${server}.`);
+        this.logger.always('log', () =>
+          isMain ? 'Redis is back.' : `Redis is back as ${server}.`,
+        );
         this.emitter.next({ type: 'recovered', server });
       },
       fault: (error) => this.error('redis', error),

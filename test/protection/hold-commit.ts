@@ -4,7 +4,7 @@ import { gate } from '../support/async.js';
 
 /** Holds the app's next commit just before it is sent to the real store. */
 export function holdNextCommit(app: INestApplicationContext) {
-  const store = app.get(Store);
+  const store = app.get(Store).loads;
   const commit = store.commit.bind(store);
   const held = gate();
   const done = new Promise<boolean>((resolve) => {
@@ -12,7 +12,7 @@ export function holdNextCommit(app: INestApplicationContext) {
       store.commit = commit;
       await held.pass();
       const result = commit(...args);
-      resolve(result);
+      resolve(result.then(([status]) => status === 'held'));
       return result;
     };
   });

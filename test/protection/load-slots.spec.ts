@@ -1,7 +1,7 @@
 import { expect, it } from '@jest/globals';
 import { CacheLoadTimeoutError, CacheWaitTimeoutError } from 'nestjs-cache-guard';
 import { firstValueFrom, type Subject } from 'rxjs';
-import { LoadSlots } from '../../lib/lock/load-slots.js';
+import { Core } from '../../lib/core/core.js';
 import { Store } from '../../lib/store/store.interface.js';
 import { gate, rejection, sleep, times, until } from '../support/async.js';
 import { HOUR, onBothStores, origin } from './harness.js';
@@ -83,7 +83,7 @@ onBothStores('maxConcurrentLoads', (start) => {
 
   it('takes a refresh out of the queue when its key gets a new value', async () => {
     const { cache, module, read, order, free } = await withSlotTaken();
-    const queued = () => module.get(LoadSlots)['queued'];
+    const queued = () => module.get(Core)['slots']['queued'];
     await cache.set('stale', 'old', logical);
     await cache.expire('stale');
     await read('stale', logical);
@@ -149,9 +149,9 @@ onBothStores('maxConcurrentLoads', (start) => {
     await cache.set('stale', 'old', { staleIfError: true });
     await cache.expire('stale');
     // Bare requests stand in for all but the last: that many real calls take seconds under jest.
-    const slots = module.get(LoadSlots);
-    const withdrawals = Array.from({ length: 49_999 }, () =>
-      slots.request('urgent', { since: 0, granted() {}, delayed() {} }),
+    const slots = module.get(Core)['slots'];
+    const tickets = Array.from({ length: 49_999 }, () =>
+      slots.request('caller', { isReturning: true, granted() {}, delayed() {}, dropped() {} }),
     );
     const last = read('last', patient);
     await waiting(1);
@@ -161,7 +161,7 @@ onBothStores('maxConcurrentLoads', (start) => {
     const error = await rejection(read('cold', patient));
     expect([error.getStatus(), error.message]).toEqual([503, expect.stringContaining('is full')]);
 
-    for (const withdraw of withdrawals) withdraw!();
+    for (const ticket of tickets) ticket!.withdraw();
     await free();
     expect(await last).toBe('loaded');
   });

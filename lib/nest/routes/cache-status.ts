@@ -17,7 +17,7 @@ export function age({ source }: Call, now: number): string | undefined {
   return String(Math.max(0, Math.floor((now - source.envelope.loadedAt) / 1_000)));
 }
 
-function parameters({ source, waitsUntil, policy }: Call, now: number): string {
+function parameters({ source, hasWaited, policy }: Call, now: number): string {
   if (source === 'fallback') return 'fwd=uri-miss; detail=fallback';
   if (source === 'own-load' || source === undefined) return 'fwd=uri-miss';
   if (source === 'shared-load') return 'fwd=uri-miss; collapsed';
@@ -26,5 +26,5 @@ function parameters({ source, waitsUntil, policy }: Call, now: number): string {
   const ttl = source.envelope.expired ? Math.min(seconds, -1) : seconds;
   // Under 'mutex', one is served only after the load or the wait for it has failed.
   if (ttl < 0 && policy.strategy === 'mutex' && policy.staleIfError) return `fwd=stale; ttl=${ttl}`;
-  return waitsUntil === undefined ? `hit; ttl=${ttl}` : `fwd=uri-miss; collapsed; ttl=${ttl}`;
+  return !hasWaited ? `hit; ttl=${ttl}` : `fwd=uri-miss; collapsed; ttl=${ttl}`;
 }

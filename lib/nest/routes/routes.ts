@@ -1,12 +1,12 @@
 import { type CallHandler, type ExecutionContext, Injectable } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
 import { defer, lastValueFrom, type Observable } from 'rxjs';
-import { CacheGuardService } from '../cache-guard.service.js';
 import type { Call, Target } from '../../core/call.js';
+import { isStream } from '../../core/read-once.js';
+import { Core } from '../../core/core.js';
 import { evaluate } from '../../options/parsers.js';
-import { completePolicy, type Policy } from '../../options/policy.js';
+import { type Policy } from '../../options/policy.js';
 import { Settings } from '../../options/settings.js';
-import { isObject } from '../../runtime/objects.js';
 import { Store } from '../../store/store.interface.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
 import { age, cacheStatus } from './cache-status.js';
@@ -34,7 +34,7 @@ export class Routes {
   constructor(
     private readonly settings: Settings,
     private readonly store: Store,
-    private readonly service: CacheGuardService,
+    private readonly core: Core,
     private readonly telemetry: Telemetry,
     private readonly host: HttpAdapterHost,
   ) {}
@@ -42,10 +42,13 @@ export class Routes {
   /** The module's `defaults`. Throws if they have no `ttl`. */
   policyFor({ label }: Route): Policy {
     if (this.resolved) return this.resolved;
-    const policy = completePolicy({}, this.settings, `HotCacheInterceptor on ${label}`);
+    const policy = this.settings.policyOf({}, `HotCacheInterceptor on ${label}`);
     const ttl: Policy['ttl'] = (self, args) =>
       args[0] === UNSHARED ? 0 : evaluate(policy.ttl, self, args);
-    return (this.resolved = { ...policy, ttl });
+    const { resultTags: tagsOf } = policy;
+    const resultTags: Policy['resultTags'] =
+      tagsOf && ((self, args) => (args[0] === UNSHARED ? [] : tagsOf(self, args)));
+    return (this.resolved = { ...policy, ttl, resultTags });
   }
 
   handle(context: ExecutionContext, next: CallHandler): Observable<unknown> {
@@ -131,7 +134,7 @@ export class Routes {
     const target: Target = { policy: this.policyFor(route), meter, key, load };
     try {
       const onCall = (made: Call): void => void (call = made);
-      const body = await this.service.guard(target, undefined, [key], undefined, onCall);
+      const body = await this.core.guard.call(target, undefined, [key], undefined, onCall);
       if (body !== UNSHARED) return body;
       call = undefined;
       return await (own ?? run());
@@ -178,9 +181,4 @@ export class Routes {
     this.warned.add(topic);
     this.telemetry.warn(topic, () => `${label} ${text}`);
   }
-}
-
-function isStream(body: unknown): boolean {
-  const methods = ['pipe', 'getStream', 'getReader', 'arrayBuffer', Symbol.asyncIterator];
-  return isObject(body) && methods.some((name) => typeof Reflect.get(body, name) === 'function');
 }

@@ -1,48 +1,56 @@
 /* eslint-disable @typescript-eslint/require-await -- a store's methods are asynchronous */
-import { LRUCache } from 'lru-cache';
-import { performance } from 'node:perf_hooks';
 import { Subject } from 'rxjs';
-import { formatEnvelope, parseEnvelope, writeIdOf } from '../../envelope/envelope-format.js';
-import type { TagTokens } from '../../envelope/envelope.js';
+import { formatEnvelope, parseEnvelope } from '../../envelope/envelope-format.js';
 import { CacheConfigError } from '../../errors.js';
-import { jittered, randomId } from '../../runtime/random.js';
-import { PAUSE, Store } from '../store.interface.js';
+import type { Runtime } from '../../runtime/runtime.js';
+import { Store, TAG_LOG_LENGTH, WAITER_KEPT_FOR } from '../store.interface.js';
 import type {
-  Attempt,
-  Claim,
-  ClaimRequest,
-  Ending,
   LockRef,
-  Lookup,
+  LockReply,
   Notice,
   SlotDemand,
+  SlotGrant,
+  Stored,
+  TagRequest,
   Write,
 } from '../store.interface.js';
-import { LockTable } from './lock-table.js';
+import { InProcessLoads } from './in-process-loads.js';
+import { LeaseTable } from './lease-table.js';
+import { SlotDealer } from './slot-dealer.js';
+import { sizeOf, Texts } from './texts.js';
 
-const PAUSED = 'paused';
-/** What a map entry costs beside its text, roughly. */
-const OVERHEAD = 128;
+interface TagLog {
+  readonly epoch: string;
+  readonly tags: string[];
+  /** How many tags have been cut from its start. */
+  cut: number;
+  until: number;
+}
 
-const sizeOf = (text: string): number => 2 * text.length + OVERHEAD;
-const entryKey = (id: string): string => `e${id}`;
-const tagKey = (tag: string): string => `t${tag}`;
-
-/** The store for a fleet of one process. */
+/** The store in memory: for one process, and for the simulator's fleet. */
 export class InProcessStore extends Store {
   readonly notices$ = new Subject<Notice>();
   readonly isListening = true;
-  private readonly locks = { load: new LockTable(), lock: new LockTable() };
-  private readonly data: LRUCache<string, string>;
+  readonly isDegraded = false;
+  readonly loads: InProcessLoads;
+  private readonly texts: Texts;
+  private readonly locks: Record<LockRef['kind'], LeaseTable<string>>;
+  /** The processes that wait for each lock. */
+  private readonly queues: LeaseTable<LeaseTable<true>>;
+  private readonly slots: SlotDealer;
+  private tagLog: TagLog | undefined;
 
-  constructor(private readonly maxBytes: number) {
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly maxBytes: number,
+  ) {
     super();
-    this.data = new LRUCache({
-      maxSize: maxBytes,
-      sizeCalculation: (text, key) => Math.min(maxBytes, sizeOf(text) + 2 * key.length),
-      ttlResolution: 0,
-      perf: performance,
-    });
+    const publish = (notice: Notice): void => this.notices$.next(notice);
+    this.texts = new Texts(runtime, maxBytes);
+    this.loads = new InProcessLoads(runtime, this.texts, publish, () => this.pollDelay());
+    this.locks = { load: this.loads.locks, lock: new LeaseTable(runtime) };
+    this.queues = new LeaseTable(runtime);
+    this.slots = new SlotDealer(runtime, (name) => publish({ type: 'slots', name }));
   }
 
   async open(): Promise<void> {}
@@ -50,11 +58,11 @@ export class InProcessStore extends Store {
   close(): void {}
 
   now(): number {
-    return performance.timeOrigin + performance.now();
+    return this.runtime.now();
   }
 
   pollDelay(): number {
-    return jittered(1_000);
+    return this.runtime.jittered(1_000);
   }
 
   override checkSize(text: string): void {
@@ -62,112 +70,131 @@ export class InProcessStore extends Store {
     throw new CacheConfigError('The value does not fit in the store. Raise `memory.maxBytes`.');
   }
 
-  read(ids: readonly string[], tags: readonly string[]): Lookup[] {
-    const keys = [...ids.map(entryKey), ...tags.map(tagKey)];
-    return keys.map((key) => Promise.resolve(this.data.get(key) ?? null));
+  read(
+    ids: readonly string[],
+    tags: readonly string[],
+    onReply: (index: number, text: Stored) => void,
+  ): void {
+    ids.forEach((id, index) => onReply(index, this.texts.get('entry', id) ?? null));
+    tags.forEach((tag, index) => onReply(ids.length + index, this.texts.get('tag', tag) ?? null));
   }
 
-  async claim(id: string, { seen, token, lease, background }: ClaimRequest): Promise<Claim> {
-    const current = writeIdOf(this.data.get(entryKey(id)));
-    if (current !== '' && current !== seen) return { status: 'changed' };
-    if (!background && this.locks.load.holder(id) === PAUSED) this.locks.load.delete(id);
-    return this.lock({ kind: 'load', name: id }, token, lease);
-  }
-
-  async commit(id: string, fence: string, ending: Ending): Promise<boolean> {
-    const locked = this.locks.load.holder(id) === fence;
-    if (!locked && writeIdOf(this.data.get(entryKey(id))) !== fence) return false;
-    if (ending.action === 'write') this.keep(entryKey(id), ending.text, ending.keepFor);
-    if (locked) {
-      if (ending.action === 'pause') this.locks.load.set(id, PAUSED, PAUSE);
-      else this.locks.load.delete(id);
-    }
-    const dropped = ending.action === 'drop' && this.data.delete(entryKey(id));
-    this.notices$.next({ type: dropped ? 'evicted' : 'released', name: id });
-    return true;
-  }
-
-  async tagTokens(tags: readonly string[], keepFor: number): Promise<TagTokens> {
-    return tags.map((tag) => {
-      const token = this.data.get(tagKey(tag)) ?? randomId();
-      this.keepTag(tag, token, keepFor);
-      return [tag, token];
+  async keepTags(requests: readonly TagRequest[]): Promise<Stored[]> {
+    return requests.map(({ tag, create, keepFor }) => {
+      const token = this.texts.get('tag', tag) ?? (create ? this.runtime.randomId() : null);
+      const isShorter = this.texts.timeLeft('tag', tag) < keepFor;
+      if (token && isShorter) this.texts.set('tag', tag, token, keepFor);
+      return token;
     });
   }
 
-  async confirmTags(tokens: TagTokens, keepFor: number): Promise<boolean> {
-    const current = tokens.filter(([tag, token]) => this.data.get(tagKey(tag)) === token);
-    for (const [tag, token] of current) this.keepTag(tag, token, keepFor);
-    return current.length === tokens.length;
+  async tagLogEnd(keepFor: number): Promise<string> {
+    const log = this.liveTagLog() ?? { epoch: this.runtime.randomId(), tags: [], cut: 0, until: 0 };
+    log.until = Math.max(log.until, this.now() + keepFor);
+    this.tagLog = log;
+    return `${log.epoch} ${log.cut + log.tags.length}`;
+  }
+
+  async evictedSince(end: string, tags: readonly string[]): Promise<string[]> {
+    const [epoch, offset] = end.split(' ');
+    const log = this.liveTagLog();
+    if (!log || log.epoch !== epoch || Number(offset) < log.cut) return [...tags];
+    const evicted = new Set(log.tags.slice(Number(offset) - log.cut));
+    return tags.filter((tag) => evicted.has(tag));
+  }
+
+  async logTags(tags: readonly string[]): Promise<void> {
+    const log = this.liveTagLog();
+    if (!log || log.tags.push(...tags) < 2 * TAG_LOG_LENGTH) return;
+    log.cut += log.tags.splice(0, log.tags.length - TAG_LOG_LENGTH).length;
   }
 
   async set(id: string, { text, keepFor }: Write): Promise<void> {
-    this.keep(entryKey(id), text, keepFor);
+    this.texts.set('entry', id, text, keepFor);
     this.overrule(id);
   }
 
-  async evict(id: string): Promise<void> {
-    this.data.delete(entryKey(id));
-    this.overrule(id);
-  }
-
-  async expire(id: string): Promise<void> {
-    const text = this.data.get(entryKey(id));
-    if (text !== undefined) {
-      const envelope = parseEnvelope(text);
-      const expiresAt = Math.min(envelope.expiresAt, this.now());
-      const stale = formatEnvelope({ ...envelope, writeId: randomId(), expired: true, expiresAt });
-      this.data.set(entryKey(id), stale, { noUpdateTTL: true });
+  async evict(ids: readonly string[]): Promise<void> {
+    for (const id of ids) {
+      this.texts.delete('entry', id);
+      this.overrule(id);
     }
-    this.overrule(id);
   }
 
-  async evictTag(tag: string): Promise<void> {
-    this.data.delete(tagKey(tag));
-    this.notices$.next({ type: 'tag-evicted', name: tag });
+  async expire(ids: readonly string[]): Promise<void> {
+    for (const id of ids) {
+      const text = this.texts.get('entry', id);
+      if (text !== undefined) {
+        const envelope = parseEnvelope(text);
+        const expiresAt = Math.min(envelope.expiresAt, this.now());
+        const writeId = this.runtime.randomId();
+        this.texts.set(
+          'entry',
+          id,
+          formatEnvelope({ ...envelope, writeId, expired: true, expiresAt }),
+        );
+      }
+      this.overrule(id);
+    }
+  }
+
+  async evictTags(tags: readonly string[]): Promise<void> {
+    for (const tag of tags) {
+      this.texts.delete('tag', tag);
+      this.notices$.next({ type: 'tag-evicted', name: tag });
+    }
   }
 
   async clear(): Promise<void> {
     this.locks.load.clear();
-    this.data.clear();
+    this.texts.clear('entry');
     this.notices$.next({ type: 'cleared', name: '' });
   }
 
-  async lock({ kind, name }: LockRef, token: string, lease: number): Promise<Attempt> {
+  async lock(
+    { kind, name }: LockRef,
+    token: string,
+    lease: number,
+    waiter = '',
+  ): Promise<LockReply> {
     const table = this.locks[kind];
-    const holder = table.holder(name) ?? token;
-    if (holder !== token) {
-      const retryIn = Math.min(table.timeLeft(name) + 1, this.pollDelay());
-      return { status: 'busy', retryIn, holder };
+    const queue = this.queues.get(kind + name) ?? new LeaseTable<true>(this.runtime);
+    if ((table.get(name) ?? token) === token) {
+      table.set(name, token, lease);
+      queue.delete(waiter);
+      return { status: 'won' };
     }
-    table.set(name, token, lease);
-    return { status: 'won' };
+    if (waiter) {
+      this.queues.keep(kind + name, queue, WAITER_KEPT_FOR).set(waiter, true, WAITER_KEPT_FOR);
+    }
+    return { status: 'busy', retryIn: Math.min(table.timeLeft(name) + 1, this.pollDelay()) };
   }
 
   async extend({ kind, name }: LockRef, token: string, lease: number): Promise<boolean> {
-    const held = this.locks[kind].holder(name) === token;
+    const held = this.locks[kind].get(name) === token;
     if (held && lease > 0) this.locks[kind].set(name, token, lease);
     return held;
   }
 
   async unlock({ kind, name }: LockRef, token: string): Promise<boolean> {
-    if (this.locks[kind].holder(name) !== token) return false;
+    const holder = this.locks[kind].get(name);
+    if ((holder ?? token) !== token) return false;
     this.locks[kind].delete(name);
-    this.notices$.next({ type: kind === 'load' ? 'released' : 'unlocked', name });
-    return true;
+    const queue = this.queues.get(kind + name);
+    const [to] = queue?.names() ?? [];
+    if (to !== undefined) {
+      queue!.delete(to);
+      this.notices$.next({ type: 'unlocked', name, to });
+    }
+    return holder !== undefined;
   }
 
-  async syncSlots({ using, urgent, lazy, limit }: SlotDemand): Promise<number> {
-    return Math.max(0, Math.min(urgent + lazy, limit - using));
+  async syncSlots(demand: SlotDemand): Promise<SlotGrant> {
+    return this.slots.sync(demand);
   }
 
-  private keep(key: string, text: string, keepFor: number): void {
-    this.data.set(key, text, { ttl: keepFor === Infinity ? 0 : Math.ceil(keepFor) });
-  }
-
-  private keepTag(tag: string, token: string, keepFor: number): void {
-    const timeLeft = this.data.getRemainingTTL(tagKey(tag));
-    if (timeLeft < keepFor) this.keep(tagKey(tag), token, keepFor);
+  private liveTagLog(): TagLog | undefined {
+    return this.tagLog && this.tagLog.until > this.now() ? this.tagLog : undefined;
   }
 
   private overrule(id: string): void {

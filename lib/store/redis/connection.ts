@@ -7,7 +7,7 @@ import { Database } from './database.js';
 import { reasonOf } from './reasons.js';
 import { isClient, type RedisSource } from './redis-source.js';
 import { type Argument, type Reply, Request } from './request.js';
-import { READ } from './scripts.js';
+import { READ } from './scripts/entries.js';
 
 export type { Argument };
 export type Keys = [string, ...string[]];

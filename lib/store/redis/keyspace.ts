@@ -1,4 +1,6 @@
-type Kind = 'entry' | 'load' | 'tag' | 'lock' | 'fleet';
+import type { Keys } from './connection.js';
+
+type Kind = 'entry' | 'load' | 'running' | 'tag' | 'lock' | 'fleet';
 
 /**
  * Names a namespace's keys: `<namespace>:{<name>}:<kind>`.
@@ -23,6 +25,16 @@ export class Keyspace {
 
   entryAndLock(id: string): [entry: string, lock: string] {
     return [this.key('entry', id), this.key('load', id)];
+  }
+
+  ofLoad(id: string): Keys {
+    const start = `${this.start}${id}}:`;
+    return [`${start}entry`, `${start}load`, `${start}running`];
+  }
+
+  /** Where a load leaves a result that it could not store. */
+  result(id: string, token: string): string {
+    return `${this.start}${id}}:result-${token}`;
   }
 
   pattern(kind: Kind): string {

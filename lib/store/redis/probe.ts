@@ -1,7 +1,7 @@
 import type { Connection } from './connection.js';
 import { isCrossSlot, reasonOf } from './reasons.js';
 import type { RedisClock } from './redis-clock.js';
-import { PROBE } from './scripts.js';
+import { PROBE } from './scripts/entries.js';
 
 /** Enough that a node with only a share of the slots lacks one of theirs. */
 const SAMPLE_KEYS = 64;

@@ -1,29 +1,34 @@
 import { Subject } from 'rxjs';
-import type { TagTokens } from '../../envelope/envelope.js';
-import { CacheConfigError, CacheUnavailableError } from '../../errors.js';
-import { jittered, randomId } from '../../runtime/random.js';
+import { CacheConfigError, type CacheUnavailableError } from '../../errors.js';
+import { jittered } from '../../runtime/random.js';
 import { Store } from '../store.interface.js';
 import type {
-  Attempt,
-  Claim,
-  ClaimRequest,
-  Ending,
   LockRef,
-  Lookup,
+  LockReply,
   Notice,
   SlotDemand,
+  SlotGrant,
+  Stored,
   StoreObserver,
+  TagRequest,
   Write,
 } from '../store.interface.js';
-import { Backlog, type Task } from './backlog.js';
-import { type Argument, Connection, type Keys } from './connection.js';
+import { Backlog } from './backlog.js';
+import { Connection, type Keys } from './connection.js';
 import { writeInTime } from './deadline.js';
 import { Keyspace } from './keyspace.js';
-import { Reader } from './reader.js';
+import { type OnReply, Reader } from './reader.js';
+import { RedisLoads } from './redis-loads.js';
+import { RedisLocks } from './redis-locks.js';
 import type { RedisSource } from './redis-source.js';
-import * as scripts from './scripts.js';
+import { EVICT, EXPIRE, SET } from './scripts/entries.js';
+import { SLOTS } from './scripts/locks.js';
+import { randomPrefix } from './scripts/script.js';
+import { KEEP_TAGS } from './scripts/tags.js';
+import { evictionPending, isFailure, type Member, SetSender } from './set-sender.js';
 import { Subscriber } from './subscriber.js';
 import { sweep } from './sweep.js';
+import { TagLog } from './tag-log.js';
 import { Transport } from './transport.js';
 
 interface RedisStoreOptions {
@@ -32,16 +37,20 @@ interface RedisStoreOptions {
   readonly subscribe: boolean;
 }
 
-type Busy = [timeLeft: number, holder: string];
+type Eviction = 'evicted' | 'tag-evicted';
 
 /** The store on Redis: it maps each operation to its keys and its script. */
 export class RedisStore extends Store {
   readonly notices$ = new Subject<Notice>();
+  readonly loads: RedisLoads;
   private readonly backlog = new Backlog(() => this.sendClear());
   private readonly connection: Connection;
   private readonly keys: Keyspace;
   private readonly transport: Transport;
   private readonly reader: Reader;
+  private readonly sender: SetSender;
+  private readonly locks: RedisLocks;
+  private readonly tagLog: TagLog;
   private readonly subscriber: Subscriber;
   private opening: Promise<void> | undefined;
 
@@ -58,6 +67,10 @@ export class RedisStore extends Store {
       probeKey: this.keys.key('fleet', 'probe'),
     });
     this.reader = new Reader(this.connection, this.transport, this.backlog);
+    this.sender = new SetSender(this.connection, this.transport, this.backlog);
+    this.loads = new RedisLoads(this.keys, this.sender, this.transport, () => this.pollDelay());
+    this.locks = new RedisLocks(this.keys, this.sender, this.transport);
+    this.tagLog = new TagLog(this.keys.key('fleet', 'evicted-tags'), this.transport);
     this.subscriber = new Subscriber(this.connection, this.keys.channel, {
       deliver: (notice) => this.notices$.next(notice),
       fault: (error) => observer.fault(error),
@@ -67,6 +80,10 @@ export class RedisStore extends Store {
 
   get isListening(): boolean {
     return this.subscriber.isListening;
+  }
+
+  get isDegraded(): boolean {
+    return this.transport.isDegraded;
   }
 
   open(): Promise<void> {
@@ -88,78 +105,79 @@ export class RedisStore extends Store {
     return jittered(this.isListening ? 1_000 : 80);
   }
 
-  read(ids: readonly string[], tags: readonly string[]): Lookup[] {
+  read(ids: readonly string[], tags: readonly string[], onReply: OnReply): void {
     if (!this.opening) this.open().catch(() => {});
     const keys = ids.map((id) => this.keys.key('entry', id));
     for (const tag of tags) keys.push(this.keys.key('tag', tag));
-    const resolvers: ((text: Awaited<Lookup>) => void)[] = [];
-    const lookups = keys.map((): Lookup => new Promise((resolve) => resolvers.push(resolve)));
-    this.reader.read(keys, (index, text) => resolvers[index]!(text));
-    return lookups;
+    this.reader.read(keys, onReply);
   }
 
-  async claim(id: string, { seen, token, lease, background }: ClaimRequest): Promise<Claim> {
-    const keys = this.keys.entryAndLock(id);
-    const setClock = this.transport.clock.sample();
-    const args = [seen, token, lease, Number(background)];
-    const [status, time, ...busy] = await this.orFree({ kind: 'load', name: id }, token, () =>
-      this.write<[Claim['status'], number, ...Busy]>(scripts.CLAIM, keys, args),
-    );
-    setClock(Number(time));
-    return status === 'busy' ? this.busy(busy) : { status };
-  }
-
-  async commit(id: string, fence: string, ending: Ending): Promise<boolean> {
-    const args: Argument[] = [this.keys.channel, id, fence, ending.action];
-    if (ending.action === 'write') args.push(Number(ending.announce), ending.keepFor, ending.text);
-    try {
-      return Number(await this.write(scripts.COMMIT, this.keys.entryAndLock(id), args)) === 1;
-    } catch (error) {
-      throw this.queueRelease({ kind: 'load', name: id }, fence, error);
-    }
-  }
-
-  tagTokens(tags: readonly string[], keepFor: number): Promise<TagTokens> {
-    return Promise.all(
-      tags.map(async (tag) => {
-        const key = this.keys.key('tag', tag);
-        return [tag, await this.write<string>(scripts.TAG_TOKEN, [key], [randomId(), keepFor])];
-      }),
-    );
-  }
-
-  async confirmTags(tokens: TagTokens, keepFor: number): Promise<boolean> {
-    const replies = tokens.map(([tag, token]) =>
-      this.write(scripts.CONFIRM_TAG, [this.keys.key('tag', tag)], [token, keepFor]),
-    );
-    return (await Promise.all(replies)).every((reply) => Number(reply) === 1);
-  }
-
-  set(id: string, { text, keepFor }: Write): Promise<void> {
-    const keys = this.keys.entryAndLock(id);
-    const send = (deadline: number): Promise<unknown> =>
-      this.write(scripts.SET, keys, [this.keys.channel, id, deadline, keepFor, text]);
-    return this.invalidate('evicted', id, keys, () => {
-      // What is not sent cannot land late, so it rejects at once.
-      if (this.backlog.hasPendingEviction(keys[0]) || !this.transport.accepts(keys[0], 'write'))
-        return send(0);
-      return writeInTime(this.transport.clock, this.options.redisTimeout, send);
+  async keepTags(requests: readonly TagRequest[]): Promise<Stored[]> {
+    const members = requests.map(({ tag, create, keepFor }): Member => ({
+      keys: [this.keys.key('tag', tag)],
+      args: [create ? randomPrefix() : '', keepFor],
+    }));
+    const replies = await this.sender.send({ script: KEEP_TAGS, access: 'write' }, members);
+    return replies.map((reply) => {
+      if (isFailure(reply)) return undefined;
+      return typeof reply === 'string' && reply !== '0' ? reply : null;
     });
   }
 
-  evict(id: string): Promise<void> {
-    return this.invalidate('evicted', id, this.keys.entryAndLock(id));
+  tagLogEnd(keepFor: number): Promise<string> {
+    return this.tagLog.end(keepFor);
   }
 
-  expire(id: string): Promise<void> {
+  evictedSince(end: string, tags: readonly string[]): Promise<string[]> {
+    return this.tagLog.evictedSince(end, tags);
+  }
+
+  async logTags(tags: readonly string[]): Promise<void> {
+    try {
+      await this.tagLog.add(tags);
+    } catch (error) {
+      // A load that missed the note may store an old value, so the tag is evicted again after it.
+      for (const tag of tags) {
+        const again = (): Promise<void> => this.replayEviction('tag-evicted', tag);
+        this.sender.retryLater(
+          this.tagLog.key,
+          `log ${tag}`,
+          again,
+          error as CacheUnavailableError,
+        );
+      }
+      throw error;
+    }
+  }
+
+  async set(id: string, { text, keepFor }: Write): Promise<void> {
     const keys = this.keys.entryAndLock(id);
-    return this.invalidate('evicted', id, keys, () =>
-      this.transport.run(scripts.EXPIRE, keys, [this.keys.channel, id, randomId()], 'write'),
-    );
+    const send = (deadline: number): Promise<unknown> =>
+      this.transport.run(SET, keys, [this.keys.channel, id, deadline, keepFor, text], 'write');
+    const write = async (): Promise<unknown> => {
+      if (this.backlog.hasPendingEviction(keys[0])) throw evictionPending();
+      // What is not sent cannot land late, so it rejects at once.
+      if (!this.transport.accepts(keys[0], 'write')) return send(0);
+      return writeInTime(this.transport.clock, this.options.redisTimeout, send);
+    };
+    this.afterInvalidation('evicted', [id], [await write().catch((error: unknown) => error)]);
   }
 
-  evictTag(tag: string): Promise<void> {
-    return this.invalidate('tag-evicted', tag, [this.keys.key('tag', tag)]);
+  async evict(ids: readonly string[]): Promise<void> {
+    this.afterInvalidation('evicted', ids, await this.sendEvictions('evicted', ids));
+  }
+
+  async expire(ids: readonly string[]): Promise<void> {
+    const shared = [this.keys.channel];
+    const replies = await this.sender.send(
+      { script: EXPIRE, access: 'write', shared, isEviction: true },
+      ids.map((id) => ({ keys: this.keys.entryAndLock(id), args: [id, randomPrefix()] })),
+    );
+    this.afterInvalidation('evicted', ids, replies);
+  }
+
+  async evictTags(tags: readonly string[]): Promise<void> {
+    this.afterInvalidation('tag-evicted', tags, await this.sendEvictions('tag-evicted', tags));
   }
 
   async clear(): Promise<void> {
@@ -176,55 +194,56 @@ export class RedisStore extends Store {
     }
   }
 
-  async lock(ref: LockRef, token: string, lease: number): Promise<Attempt> {
-    const reply = await this.orFree(ref, token, () =>
-      this.transport.run<Busy>(scripts.LOCK, [this.lockKey(ref)], [token, lease], 'write'),
-    );
-    return Number(reply[0]) === 0 ? { status: 'won' } : this.busy(reply);
+  async lock(ref: LockRef, token: string, lease: number, waiter = ''): Promise<LockReply> {
+    const timeLeft = await this.locks.lock(ref, token, lease, waiter);
+    if (timeLeft === 0) return { status: 'won' };
+    return { status: 'busy', retryIn: Math.min(timeLeft, this.pollDelay()) };
   }
 
-  async extend(ref: LockRef, token: string, lease: number): Promise<boolean> {
-    const keys: Keys = [this.lockKey(ref)];
-    return Number(await this.transport.run(scripts.EXTEND, keys, [token, lease], 'read')) === 1;
+  extend(ref: LockRef, token: string, lease: number): Promise<boolean> {
+    return this.locks.extend(ref, token, lease);
   }
 
   unlock(ref: LockRef, token: string): Promise<boolean> {
-    return this.sendUnlock(ref, token).catch((error) => {
-      throw this.queueRelease(ref, token, error);
-    });
+    return this.locks.unlock(ref, token);
   }
 
-  async syncSlots({ process, limit, lease, using, urgent, lazy }: SlotDemand): Promise<number> {
+  async syncSlots({ process, limit, lease, using, urgent, lazy }: SlotDemand): Promise<SlotGrant> {
     const args = [this.keys.channel, process, limit, lease, using, urgent, lazy];
     const keys: Keys = [this.keys.key('fleet', 'slots')];
-    return Number(await this.transport.run(scripts.SLOTS, keys, args, 'write'));
+    const [granted, processes] = await this.transport.run<unknown[]>(SLOTS, keys, args, 'write');
+    return { granted: Number(granted), processes: Number(processes) };
   }
 
-  /** Runs a script whose answer will be believed, which it cannot be while an eviction is owed. */
-  private write<T>(script: scripts.Script, keys: Keys, args: Argument[]): Promise<T> {
-    return this.backlog.hasPendingEviction(keys[0])
-      ? Promise.reject(new CacheUnavailableError('An eviction of this key is still owed.'))
-      : this.transport.run(script, keys, args, 'write');
+  private sendEvictions(type: Eviction, names: readonly string[]): Promise<unknown[]> {
+    return this.sender.send(
+      { script: EVICT, access: 'read', shared: [this.keys.channel, type], isEviction: true },
+      names.map((name) => ({ keys: this.keysOf(type, name), args: [name] })),
+    );
   }
 
-  /** Whatever kind of invalidation fails, an eviction of its keys is owed in its place. */
-  private async invalidate(
-    type: 'evicted' | 'tag-evicted',
-    name: string,
-    keys: Keys,
-    instead?: Task,
-  ): Promise<void> {
-    const evict: Task = () =>
-      this.transport.run(scripts.EVICT, keys, [this.keys.channel, type, name], 'read');
-    try {
-      await (instead ?? evict)();
-    } catch (error) {
-      this.backlog.addEviction(keys[0], evict);
-      this.transport.startRecovery(error as CacheUnavailableError);
-      throw error;
-    } finally {
-      this.notices$.next({ type, name });
-    }
+  /** Whatever kind of invalidation fails, an eviction of its keys is queued in its place. */
+  private afterInvalidation(type: Eviction, names: readonly string[], replies: unknown[]): void {
+    names.forEach((name, index) => {
+      if (!isFailure(replies[index])) return;
+      this.backlog.addEviction(this.keysOf(type, name)[0], () => this.replayEviction(type, name));
+    });
+    const failure = replies.find(isFailure);
+    if (failure) this.transport.startRecovery(failure);
+    for (const name of names) this.notices$.next({ type, name });
+    if (failure) throw failure;
+  }
+
+  private async replayEviction(type: Eviction, name: string): Promise<void> {
+    // If the log is still away, `logTags` has queued this tag for when it is back.
+    const isLogged = type === 'tag-evicted' && this.transport.accepts(this.tagLog.key, 'read');
+    if (isLogged) await this.tagLog.add([name]);
+    const [reply] = await this.sendEvictions(type, [name]);
+    if (isFailure(reply)) throw reply;
+  }
+
+  private keysOf(type: Eviction, name: string): Keys {
+    return type === 'evicted' ? this.keys.entryAndLock(name) : [this.keys.key('tag', name)];
   }
 
   /** Locks go first. A load then either commits before the pass over entries, or not at all. */
@@ -233,41 +252,6 @@ export class RedisStore extends Store {
     const patterns = [this.keys.pattern('load'), this.keys.pattern('entry')];
     await sweep(patterns, this.connection, this.transport);
     const scratch = this.keys.key('fleet', 'probe');
-    await this.transport.run(scripts.EVICT, [scratch], [this.keys.channel, 'cleared', ''], 'read');
-  }
-
-  private async sendUnlock(ref: LockRef, token: string): Promise<boolean> {
-    const args = [
-      this.keys.channel,
-      ref.kind === 'load' ? 'released' : 'unlocked',
-      ref.name,
-      token,
-    ];
-    const reply = await this.transport.run(scripts.UNLOCK, [this.lockKey(ref)], args, 'read');
-    return Number(reply) === 1;
-  }
-
-  /** An attempt that was sent and timed out may still take the lock, with no one to use it. */
-  private async orFree<T>(ref: LockRef, token: string, attempt: () => Promise<T>): Promise<T> {
-    const isSent = this.transport.accepts(this.lockKey(ref), 'write');
-    try {
-      return await attempt();
-    } catch (error) {
-      throw isSent ? this.queueRelease(ref, token, error) : error;
-    }
-  }
-
-  private queueRelease(ref: LockRef, token: string, error: unknown): unknown {
-    this.backlog.addRelease(this.lockKey(ref), token, () => this.sendUnlock(ref, token));
-    this.transport.startRecovery(error as CacheUnavailableError);
-    return error;
-  }
-
-  private busy([timeLeft, holder]: Busy): Attempt {
-    return { status: 'busy', retryIn: Math.min(Number(timeLeft), this.pollDelay()), holder };
-  }
-
-  private lockKey({ kind, name }: LockRef): string {
-    return this.keys.key(kind, name);
+    await this.transport.run(EVICT, [scratch], [this.keys.channel, 'cleared', ''], 'read');
   }
 }

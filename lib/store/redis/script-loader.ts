@@ -1,4 +1,4 @@
-import type { Script } from './scripts.js';
+import type { Script } from './scripts/script.js';
 
 /** Thrown by `call` when the server does not have the script. */
 export const NO_SCRIPT = new Error('The server does not have this script yet.');

@@ -2,6 +2,7 @@ import type { Redis } from 'ioredis';
 import type { Notice } from '../store.interface.js';
 import type { Connection } from './connection.js';
 import { isDenied, isFromServer, reasonOf } from './reasons.js';
+import { ADDRESSED } from './scripts/locks.js';
 
 const RETRY_AFTER = 250;
 const RETRY_AFTER_REFUSAL = 30_000;
@@ -120,6 +121,13 @@ export class Subscriber {
 }
 
 function parse(message: string): Notice {
-  const space = message.indexOf(' ');
-  return { type: message.slice(0, space) as Notice['type'], name: message.slice(space + 1) };
+  const [type, name] = splitAtSpace(message) as [Notice['type'], string];
+  if (!name.startsWith(ADDRESSED)) return { type, name };
+  const [to, lock] = splitAtSpace(name.slice(ADDRESSED.length));
+  return { type, name: lock, to };
+}
+
+function splitAtSpace(text: string): [string, string] {
+  const space = text.indexOf(' ');
+  return [text.slice(0, space), text.slice(space + 1)];
 }

@@ -18,7 +18,8 @@ import { Recovery } from './recovery.js';
 import { RedisClock } from './redis-clock.js';
 import { type Reply, sizeOf } from './request.js';
 import { NO_SCRIPT } from './script-loader.js';
-import { PROBE, type Script } from './scripts.js';
+import { PROBE } from './scripts/entries.js';
+import type { Script } from './scripts/script.js';
 import type { Shard } from './shard.js';
 import { Shards } from './shards.js';
 

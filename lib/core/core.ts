@@ -1,0 +1,79 @@
+import type { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
+import type { RedisLockService } from '../lock/redis-lock.service.js';
+import type { Settings } from '../options/settings.js';
+import type { CallContext } from '../runtime/call-context.js';
+import type { Runtime } from '../runtime/runtime.js';
+import type { Store } from '../store/store.interface.js';
+import type { OpenTelemetry } from '../telemetry/open-telemetry.js';
+import type { Telemetry } from '../telemetry/telemetry.js';
+import { EntryBuilder } from './entry-builder.js';
+import { Flights } from './flight/flights.js';
+import { Guard } from './guard.js';
+import { Invalidator } from './invalidator.js';
+import { LocalCache } from './local-cache.js';
+import { Loader } from './origin/loader.js';
+import { Origin } from './origin/origin.js';
+import { Slots } from './origin/slots.js';
+import { ReadPath } from './read-path.js';
+import { Reader } from './reader.js';
+import { Refresher } from './refresher.js';
+import { Tags } from './tags.js';
+
+/** What the core is given: by Nest's container in an application, and by hand in the simulator. */
+export interface Environment {
+  readonly settings: Settings;
+  readonly runtime: Runtime;
+  readonly context: CallContext;
+  readonly store: Store;
+  readonly locks: RedisLockService;
+  readonly serializer: EnvelopeSerializer;
+  readonly telemetry: Telemetry;
+  readonly otel: OpenTelemetry;
+}
+
+/** The cache of one process, put together. */
+export class Core {
+  readonly guard: Guard;
+  readonly reads: ReadPath;
+  readonly invalidator: Invalidator;
+  readonly origin: Origin;
+  private readonly flights: Flights;
+  private readonly slots: Slots;
+
+  constructor(private readonly environment: Environment) {
+    const { settings, runtime, context, store, locks, serializer, telemetry, otel } = environment;
+    const { lease, maxConcurrentLoads, maxLoadsInOutage } = settings;
+    const slotOptions = { process: locks.process, lease, maxConcurrentLoads, maxLoadsInOutage };
+    this.slots = new Slots(slotOptions, store, runtime);
+    const loader = new Loader(context, runtime, telemetry, otel);
+    this.origin = new Origin(this.slots, loader, context, runtime, telemetry);
+
+    const local = new LocalCache(settings.maxBytes, store, runtime);
+    const parts = {
+      runtime,
+      telemetry,
+      store,
+      local,
+      lease,
+      reader: new Reader(store, local, serializer, runtime, telemetry),
+      builder: new EntryBuilder(store, serializer, runtime),
+      origin: this.origin,
+      locks: locks.loads,
+      tagStore: new Tags(store, runtime),
+      standIn: (id: string) => locks.standIn(id),
+    };
+    this.flights = new Flights(parts);
+    this.reads = new ReadPath(parts, this.flights, new Refresher(parts, this.flights), otel);
+    this.guard = new Guard(settings, this.reads, runtime, telemetry);
+    this.invalidator = new Invalidator(parts, settings);
+  }
+
+  /** Frees this process's locks and slots, and closes the store. Calls that wait go on without it. */
+  async close(): Promise<void> {
+    const { locks, store } = this.environment;
+    this.flights.dropQueuedRefreshes();
+    await Promise.all([locks.close(), this.slots.close()]);
+    await store.close();
+    this.flights.close();
+  }
+}

@@ -1,0 +1,135 @@
+import { CacheConfigError, CacheLoadRefusedError, CacheWaitTimeoutError } from '../../errors.js';
+import type { CallContext } from '../../runtime/call-context.js';
+import type { Runtime } from '../../runtime/runtime.js';
+import type { Meter } from '../../telemetry/meter.js';
+import type { Telemetry } from '../../telemetry/telemetry.js';
+import { Fingerprints, type Snapshot } from '../arguments.js';
+import type { Call } from '../call.js';
+import { Breaker } from './breaker.js';
+import type { Loader } from './loader.js';
+import { type Applicant, type LoadResult, type Place, type Refusal, Run } from './run.js';
+import type { Slot, Slots } from './slots.js';
+
+/** All that stands between a flight and the user's method: batches, the breaker and slots. */
+export class Origin {
+  /** The runs of this tick that more ids may join. */
+  private readonly openRuns = new Map<string, Run>();
+  private readonly fingerprints = new Fingerprints();
+  private readonly argumentTexts = new WeakMap<Snapshot, string>();
+  private readonly breakers = new Map<Meter, Breaker>();
+
+  constructor(
+    private readonly slots: Slots,
+    private readonly loader: Loader,
+    private readonly context: CallContext,
+    private readonly runtime: Runtime,
+    private readonly telemetry: Telemetry,
+  ) {}
+
+  /** The innermost run that the running code is inside. */
+  enclosing(): Run | undefined {
+    return this.context.isIdle ? undefined : this.context.find(Run);
+  }
+
+  /** A load that asked for its own key would wait for itself. A batch may load its ids one by one. */
+  refuseReentry({ id, meter, target }: Call): void {
+    if (this.context.isIdle || target.batch) return;
+    if (!this.context.find(Run, (run) => run.ids.has(id) && !run.first.call.target.batch)) return;
+    const fix = 'Call the uncached code, or give the two different keys.';
+    throw new CacheConfigError(`${meter.method}: a load asked for its own key. ${fix}`);
+  }
+
+  /** Gives a key a place in a run. One that `isReturning` has had its wait in the queue. */
+  join(applicant: Applicant, isReturning: boolean, onChange: () => void): Place {
+    const { batch } = applicant.call.target;
+    const group = batch ? this.groupOf(applicant) : '';
+    const open = batch && this.openRuns.get(group);
+    if (open && open.size > 0 && open.size < batch.size) return open.add(applicant, onChange);
+
+    const run = new Run(applicant, this.start);
+    const place = run.add(applicant, onChange);
+    if (!batch) {
+      this.enqueue(run, isReturning);
+      return place;
+    }
+    this.openRuns.set(group, run);
+    this.runtime.soon(() => {
+      if (this.openRuns.get(group) === run) this.openRuns.delete(group);
+      if (run.size > 0) this.enqueue(run, isReturning);
+    });
+    return place;
+  }
+
+  private groupOf({ call, parent, isBackground }: Applicant): string {
+    const { fingerprints } = this;
+    const others = call.others!;
+    let text = this.argumentTexts.get(others);
+    if (text === undefined) {
+      const owners = [call.target, call.self ?? call.target].map((o) => fingerprints.identityOf(o));
+      text = `${owners.join()} ${fingerprints.of(call.scope)} ${fingerprints.of(others.args)}`;
+      this.argumentTexts.set(others, text);
+    }
+    return parent || isBackground ? `${parent && fingerprints.identityOf(parent)} ${text}` : text;
+  }
+
+  private enqueue(run: Run, isReturning: boolean): void {
+    const { call, parent, isBackground } = run.first;
+    if (this.breakerOf(call)?.isOpen) return run.tell('refused', this.byBreaker);
+    // A nested load runs on its parent's slot, so even one slot cannot deadlock.
+    const shared = parent?.slot?.share();
+    if (shared) return this.admit(run, shared);
+    run.ticket = this.slots.request(isBackground ? 'refresh' : 'caller', {
+      isReturning,
+      granted: (slot) => this.admit(run, slot),
+      delayed: () => run.tell('delayed'),
+      dropped: () => run.tell('refused', this.byFullQueue),
+    });
+  }
+
+  /** The breaker may have opened while the run queued. */
+  private admit(run: Run, slot: Slot): void {
+    run.slot = slot;
+    if (this.breakerOf(run.first.call)?.isOpen) run.tell('refused', this.byBreaker);
+    else run.tell('ready');
+  }
+
+  private readonly start = (run: Run): void => {
+    const { call, context } = run.places[0]!.applicant;
+    const breaker = this.breakerOf(call);
+    const report = breaker?.begin();
+    const finish = (results: LoadResult[]): void => {
+      const { status } = results[0]!;
+      report?.(status === 'failure' && call.abortedSignal ? 'unknown' : status);
+      run.slot!.release();
+      run.places.forEach((place, index) => place.resolve!(results[index]!));
+    };
+    if (!breaker || report)
+      return void context.runInAsyncScope(() => this.loader.run(run)).then(finish);
+    const refuse = ({ applicant }: Place): LoadResult => {
+      const error = this.byBreaker(applicant);
+      return { status: 'failure', error, duration: 0, hasChangedKey: false };
+    };
+    finish(run.places.map(refuse));
+  };
+
+  private breakerOf({ policy, meter }: Call): Breaker | undefined {
+    if (!policy.breaker) return undefined;
+    let breaker = this.breakers.get(meter);
+    if (!breaker) {
+      const onChange = (isOpen: boolean): void => this.telemetry.breakerChanged(meter, isOpen);
+      this.breakers.set(meter, (breaker = new Breaker(policy.breaker, this.runtime, onChange)));
+    }
+    return breaker;
+  }
+
+  private readonly byBreaker: Refusal = ({ call }) => {
+    this.telemetry.refused(call, 'breaker');
+    return new CacheLoadRefusedError(call.key, 'breaker');
+  };
+
+  private readonly byFullQueue: Refusal = ({ call, isBackground }) => {
+    const error = new CacheWaitTimeoutError(call.key, 'The queue for load slots is full.');
+    this.telemetry.error(isBackground ? 'refresh' : 'wait', error, call);
+    return error;
+  };
+}

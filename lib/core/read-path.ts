@@ -1,0 +1,181 @@
+import { type HttpExceptionOptions, NotFoundException } from '@nestjs/common';
+import { CacheWaitTimeoutError } from '../errors.js';
+import { evaluate } from '../options/parsers.js';
+import type { Cancel } from '../runtime/runtime.js';
+import { NO_SPAN, type OpenTelemetry } from '../telemetry/open-telemetry.js';
+import { AbortListeners } from './abort-listeners.js';
+import type { Call } from './call.js';
+import type { Entry } from './entry.js';
+import type { FlightParts, Flights } from './flight/flights.js';
+import type { Outcome, Purpose, Waiter } from './flight/waiter.js';
+import { type Freshness, isFresh, isServed } from './freshness.js';
+import type { Reading } from './reader.js';
+import type { Refresher } from './refresher.js';
+
+type Parts = Pick<FlightParts, 'local' | 'reader' | 'origin' | 'runtime' | 'telemetry'>;
+
+/** Answers a call: from memory, from the store, or by a flight. */
+export class ReadPath {
+  private readonly aborts = new AbortListeners();
+
+  constructor(
+    private readonly parts: Parts,
+    private readonly flights: Flights,
+    private readonly refresher: Refresher,
+    private readonly otel: OpenTelemetry,
+  ) {}
+
+  /** May throw at once, in place of rejecting. */
+  answer(call: Call): Promise<unknown> {
+    const { local, reader, origin, telemetry } = this.parts;
+    origin.refuseReentry(call);
+    const kept = local.fresh(call);
+    if (kept && kept.hasTags(call.tags) && reader.opens(call, kept)) {
+      telemetry.hit(call, 'memory');
+      return Promise.resolve(this.serve(call, kept, 'fresh'));
+    }
+
+    call.keepArguments();
+    return reader.read(call).then((read) => {
+      const reading = this.orKeptForOutage(call, read);
+      const freshness = reader.judge(call, reading);
+      if (!isServed(freshness)) {
+        telemetry.record('miss', call);
+        return this.load(call, 'miss', reading, freshness === 'stale-if-error');
+      }
+      if (reading !== read) telemetry.record('outage-hit', call);
+      if (freshness === 'stale') telemetry.record('stale', call);
+      else telemetry.hit(call, reading === read ? 'store' : 'memory');
+      return this.serve(call, reading.entry!, freshness);
+    });
+  }
+
+  /** Loads now, whatever is stored. Readers keep the old value meanwhile. */
+  async reload(call: Call): Promise<unknown> {
+    this.parts.origin.refuseReentry(call);
+    call.keepArguments();
+    return this.load(call, 'reload', await this.parts.reader.read(call), false);
+  }
+
+  async peek(call: Call): Promise<{ value: unknown; stale: boolean } | undefined> {
+    const { entry, found, at } = await this.parts.reader.read(call);
+    if (!entry || found !== 'entry' || entry.envelope.kind === 'not-found') return undefined;
+    if (!entry.hasTags(call.tags) || !this.parts.reader.opens(call, entry)) return undefined;
+    const value = entry.open(call.policy.types).take(call.policy.immutable);
+    return { value, stale: !isFresh(entry.envelope, at) };
+  }
+
+  private orKeptForOutage(call: Call, reading: Reading): Reading {
+    const entry = reading.found === 'unknown' && this.parts.local.inOutage(call);
+    return entry ? { ...reading, entry } : reading;
+  }
+
+  private async load(
+    call: Call,
+    purpose: Purpose,
+    reading: Reading,
+    hasStale: boolean,
+  ): Promise<unknown> {
+    const { flights } = this;
+    // A batch has a span for each run, not one for each id.
+    const span = call.target.batch ? NO_SPAN : this.otel.begin('miss', call.meter.method);
+    const stale = hasStale ? reading : undefined;
+    try {
+      if (!call.target.batch) call.signal = evaluate(call.policy.signalOf, call.self, call.args);
+      let outcome = await this.wait(
+        span.within(() => flights.join(call, purpose, reading)),
+        stale,
+      );
+      if (outcome.status === 'alone') {
+        outcome = await this.wait(
+          span.within(() => flights.alone(call, reading)),
+          stale,
+        );
+      }
+      if (outcome.status === 'failure' && purpose === 'miss') {
+        span.fail(outcome.error);
+        const masked =
+          call.policy.staleIfError && (await this.staleFor(call, stale, outcome.error));
+        if (!masked) return await this.fallBack(call, outcome.error);
+        outcome = masked;
+      }
+      if ('error' in outcome) throw outcome.error;
+      if (outcome.status === 'entry') return this.serve(call, outcome.entry, outcome.freshness);
+      return 'value' in outcome ? outcome.value : undefined;
+    } finally {
+      span.end();
+    }
+  }
+
+  /** Lets a waiter leave its flight early: when its caller aborts, or with its stale value. */
+  private wait(waiter: Waiter, stale: Reading | undefined): Promise<Outcome> {
+    const { call } = waiter;
+    const { signal, policy } = call;
+    if (!signal && !stale) return waiter.outcome;
+    const stops: Cancel[] = [];
+    const takeStale = async (error: Error): Promise<void> => {
+      const outcome = await this.staleFor(call, stale, error, waiter);
+      if (outcome) waiter.settle(outcome);
+    };
+
+    if (signal) {
+      const abort = (): void =>
+        waiter.settle({ status: 'answer', error: signal.reason as unknown });
+      stops.push(this.aborts.add(signal, abort));
+    }
+    if (stale && policy.staleIfError) waiter.onFailureElsewhere = (error) => void takeStale(error);
+    if (stale && policy.softTimeout !== undefined) {
+      const onTimeout = (): void => {
+        // The load goes on, though no caller may be left to wait for it.
+        this.refresher.refresh(call, stale.entry!);
+        const message = `The load took longer than softTimeout (${policy.softTimeout} ms).`;
+        void takeStale(new CacheWaitTimeoutError(call.key, message));
+      };
+      stops.push(this.parts.runtime.after(policy.softTimeout, onTimeout));
+    }
+    return waiter.outcome.finally(() => stops.forEach((stop) => stop()));
+  }
+
+  /** The expired value in place of an error, unless it was evicted while the call waited. */
+  private async staleFor(
+    call: Call,
+    stale: Reading | undefined,
+    error: unknown,
+    waiter?: Waiter,
+  ): Promise<Outcome | undefined> {
+    if (!stale) return undefined;
+    const { reader, telemetry } = this.parts;
+    const latest = await reader.read(call);
+    const reading = latest.found === 'unknown' ? { ...latest, entry: stale.entry } : latest;
+    const freshness = reader.judge(call, reading);
+    if (freshness === 'missing' || waiter?.isSettled) return undefined;
+    if (freshness !== 'fresh') telemetry.masked(call, 'stale', error);
+    return { status: 'entry', entry: reading.entry!, freshness };
+  }
+
+  private fallBack(call: Call, error: unknown): unknown {
+    const { fallback } = call.policy;
+    if (!fallback) throw error;
+    call.source = 'fallback';
+    this.parts.telemetry.masked(call, 'fallback', error);
+    return fallback.call(call.self, error, ...call.args);
+  }
+
+  /** With no `freshness`, the entry is the result of a load. */
+  private serve(call: Call, entry: Entry, freshness: Freshness | undefined): unknown {
+    if (freshness) call.source = entry;
+    if (freshness === 'fresh') this.refresher.keepFresh(call, entry);
+    else if (freshness === 'stale') this.refresher.refresh(call, entry);
+
+    const value = freshness ? entry.open(call.policy.types) : entry.opened;
+    if (entry.envelope.kind !== 'not-found') return value.take(call.policy.immutable);
+    if (call.target.batch) return null;
+    throw notFound(value.take(false));
+  }
+}
+
+/** Nest 12 keeps an `errorCode` on the exception as well as in its response. */
+function notFound(response: unknown): NotFoundException {
+  const errorCode = (response as HttpExceptionOptions | undefined)?.errorCode;
+  return new NotFoundException(response, errorCode === undefined ? undefined : { errorCode });
+}

@@ -1,0 +1,93 @@
+import { CacheUnavailableError } from '../errors.js';
+import { Batcher } from '../runtime/batcher.js';
+import type { Cancel, Runtime } from '../runtime/runtime.js';
+import { TOKEN_PREFIX_LENGTH } from '../store/load-store.interface.js';
+import type {
+  Claim,
+  ClaimRequest,
+  CommitRequest,
+  Ending,
+  Hold,
+  HoldStatus,
+  LoadStore,
+} from '../store/load-store.interface.js';
+
+export type LoadClaim = Pick<ClaimRequest, 'id' | 'mode' | 'seen' | 'keepFor' | 'awaited'>;
+
+interface LoadLockOptions {
+  /** The name of this process in the fleet. */
+  readonly process: string;
+  readonly lease: number;
+  fault(error: Error): void;
+}
+
+/** The locks of entries. One tick's requests go as one set, and one watchdog renews every lease. */
+export class LoadLocks {
+  /** Each with what to call if a renewal finds it fenced. */
+  private readonly held = new Map<Hold, () => void>();
+  private readonly claims: Batcher<ClaimRequest, Claim>;
+  private readonly checks: Batcher<Hold, HoldStatus>;
+  private readonly commits: Batcher<CommitRequest, HoldStatus>;
+  private stopWatchdog: Cancel | undefined;
+
+  constructor(
+    private readonly store: LoadStore,
+    private readonly runtime: Runtime,
+    private readonly options: LoadLockOptions,
+  ) {
+    this.claims = new Batcher(runtime, (requests) => store.claim(requests));
+    this.checks = new Batcher(runtime, (holds) => store.renew(holds, options.lease));
+    this.commits = new Batcher(runtime, (requests) => store.commit(requests));
+  }
+
+  /** The caller must `keep` a hold that it wins, and `commit` it. */
+  claim({ id, mode, seen, keepFor, awaited }: LoadClaim): Promise<Claim> {
+    const { process, lease } = this.options;
+    const tokenPrefix = this.runtime.randomId().slice(0, TOKEN_PREFIX_LENGTH);
+    return this.claims.add({ id, mode, seen, keepFor, awaited, process, tokenPrefix, lease });
+  }
+
+  keep(hold: Hold, onFenced: () => void): void {
+    this.held.set(hold, onFenced);
+    this.stopWatchdog ??= this.renewLater();
+  }
+
+  check(hold: Hold): Promise<HoldStatus> {
+    return this.checks.add(hold);
+  }
+
+  commit(hold: Hold, ending: Ending): Promise<HoldStatus> {
+    if (ending.action !== 'unlock') this.forget(hold);
+    return this.commits.add({ hold, process: this.options.process, ending });
+  }
+
+  /** Frees every lock, so that other processes take over at once. */
+  async close(): Promise<void> {
+    await Promise.all(
+      [...this.held.keys()].map((hold) => this.commit(hold, { action: 'release' })),
+    );
+  }
+
+  private forget(hold: Hold): void {
+    if (!this.held.delete(hold) || this.held.size > 0) return;
+    this.stopWatchdog?.();
+    this.stopWatchdog = undefined;
+  }
+
+  private renewLater(): Cancel {
+    return this.runtime.after(this.options.lease / 3, () => {
+      this.stopWatchdog = this.renewLater();
+      void this.renew([...this.held.keys()]);
+    });
+  }
+
+  private async renew(holds: Hold[]): Promise<void> {
+    const statuses = await this.store.renew(holds, this.options.lease);
+    let isUnconfirmed = false;
+    holds.forEach((hold, index) => {
+      if (statuses[index] === 'fenced') this.held.get(hold)?.();
+      isUnconfirmed ||= statuses[index] === 'unreachable' && this.held.has(hold);
+    });
+    if (isUnconfirmed) this.options.fault(new CacheUnavailableError('A lease was not renewed.'));
+  }
+}

@@ -1,0 +1,53 @@
+import type { Provider } from '@nestjs/common';
+import { ModuleRef } from '@nestjs/core';
+import { Core, type Environment } from '../core/core.js';
+import { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
+import { RedisLockService } from '../lock/redis-lock.service.js';
+import { Settings } from '../options/settings.js';
+import { CallContext } from '../runtime/call-context.js';
+import { NodeRuntime } from '../runtime/node-runtime.js';
+import { Runtime } from '../runtime/runtime.js';
+import { createStore } from '../store/create-store.js';
+import { Store } from '../store/store.interface.js';
+import { OpenTelemetry } from '../telemetry/open-telemetry.js';
+import { MAIN_SERVER, Telemetry } from '../telemetry/telemetry.js';
+import { CACHE_GUARD_OPTIONS } from './registrations.js';
+
+const ENVIRONMENT = {
+  settings: Settings,
+  runtime: Runtime,
+  context: CallContext,
+  store: Store,
+  locks: RedisLockService,
+  serializer: EnvelopeSerializer,
+  telemetry: Telemetry,
+  otel: OpenTelemetry,
+} satisfies Record<keyof Environment, unknown>;
+
+/** The core, and all that it is given. */
+export const CORE_PROVIDERS: Provider[] = [
+  ...[NodeRuntime, CallContext, Telemetry, OpenTelemetry, RedisLockService],
+  { provide: Runtime, useExisting: NodeRuntime },
+  { provide: Settings, inject: [CACHE_GUARD_OPTIONS], useFactory: (given) => new Settings(given) },
+  {
+    provide: Store,
+    inject: [Settings, Runtime, Telemetry],
+    useFactory: (settings: Settings, runtime: Runtime, telemetry: Telemetry) => {
+      const observer = telemetry.observerOf(MAIN_SERVER);
+      return createStore(settings.redis, settings, { runtime, observer, subscribe: true });
+    },
+  },
+  {
+    provide: EnvelopeSerializer,
+    inject: [Settings, ModuleRef],
+    useFactory: ({ serializer }: Settings, modules: ModuleRef) => modules.create(serializer),
+  },
+  {
+    provide: Core,
+    inject: Object.values(ENVIRONMENT),
+    useFactory: (...parts: unknown[]) => {
+      const named = Object.keys(ENVIRONMENT).map((name, index) => [name, parts[index]]);
+      return new Core(Object.fromEntries(named) as Environment);
+    },
+  },
+];

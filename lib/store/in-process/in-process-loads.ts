@@ -1,0 +1,154 @@
+/* eslint-disable @typescript-eslint/require-await -- a store's methods are asynchronous */
+import { isMarkedExpired, PLACEHOLDER_END, writeIdOf } from '../../envelope/envelope-format.js';
+import type { Runtime } from '../../runtime/runtime.js';
+import { ANSWERED, FAILED, MAX_RUNNING, PAUSE } from '../load-store.interface.js';
+import type {
+  Claim,
+  ClaimRequest,
+  CommitRequest,
+  Hold,
+  HoldStatus,
+  LoadStore,
+} from '../load-store.interface.js';
+import { type Notice, WAITER_KEPT_FOR } from '../store.interface.js';
+import { LeaseTable } from './lease-table.js';
+import type { Texts } from './texts.js';
+
+const PAUSED = 'paused';
+const SEVERAL = '*';
+
+/** The protocol of loads in memory. It gives the answers that the Redis scripts give. */
+export class InProcessLoads implements LoadStore {
+  readonly locks: LeaseTable<string>;
+  private readonly running: LeaseTable<LeaseTable<true>>;
+  /** The process that waits for an entry, or `SEVERAL`. */
+  private readonly marks: LeaseTable<string>;
+  private readonly results: LeaseTable<string>;
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly texts: Texts,
+    private readonly publish: (notice: Notice) => void,
+    private readonly pollDelay: () => number,
+  ) {
+    this.locks = new LeaseTable(runtime);
+    this.running = new LeaseTable(runtime);
+    this.marks = new LeaseTable(runtime);
+    this.results = new LeaseTable(runtime);
+  }
+
+  async claim(requests: readonly ClaimRequest[]): Promise<Claim[]> {
+    return requests.map((request) => this.findNews(request) ?? this.take(request));
+  }
+
+  async renew(holds: readonly Hold[], lease: number): Promise<HoldStatus[]> {
+    return holds.map((hold) => {
+      const { id, token } = hold;
+      if (this.owns(hold)) this.locks.set(id, token, lease);
+      if (this.running.get(id)?.get(token)) this.count(id, token, lease);
+      return this.stands(hold) ? 'held' : 'fenced';
+    });
+  }
+
+  async commit(requests: readonly CommitRequest[]): Promise<HoldStatus[]> {
+    return requests.map((request) => (this.end(request) ? 'held' : 'fenced'));
+  }
+
+  private findNews({ id, seen, awaited }: ClaimRequest): Claim | undefined {
+    const entry = this.texts.get('entry', id);
+    const current = writeIdOf(entry);
+    for (const [token, takesValue] of awaited) {
+      const text = this.results.get(token) ?? (current === token ? entry : undefined);
+      const mayTake = takesValue || text === FAILED || text === ANSWERED;
+      if (text && mayTake) return { status: 'result', token, text };
+    }
+    const isChanged = current !== '' && current !== seen && !isMarkedExpired(entry!);
+    return isChanged ? { status: 'changed' } : undefined;
+  }
+
+  private take(request: ClaimRequest): Claim {
+    const { id, mode, process, tokenPrefix, lease, keepFor } = request;
+    const loads = this.running.get(id);
+    const running = loads?.names() ?? [];
+    const resent = mode !== 'watch' && running.find((name) => name.startsWith(tokenPrefix));
+    const token = resent || tokenPrefix + this.runtime.randomId().slice(tokenPrefix.length);
+    if (resent || mode === 'uncounted') return this.win(request, token);
+
+    const lock = this.locks.get(id);
+    const holder = lock === PAUSED && mode !== 'refresh' ? undefined : lock;
+    const isBusy = holder !== undefined && mode !== 'unlocked';
+    const isCrowded = running.length >= MAX_RUNNING;
+    if (mode !== 'watch' && !isBusy && !isCrowded) {
+      if (mode !== 'unlocked') this.locks.set(id, token, lease);
+      this.count(id, token, lease);
+      return this.win(request, token);
+    }
+
+    if (mode !== 'refresh') {
+      const mark = (this.marks.get(id) ?? process) === process ? process : SEVERAL;
+      this.marks.keep(id, mark, mode === 'watch' ? keepFor : WAITER_KEPT_FOR);
+    }
+    const timeLeft = isBusy
+      ? this.locks.timeLeft(id)
+      : Math.min(lease, ...running.map((name) => loads!.timeLeft(name)));
+    if (holder !== undefined && !running.includes(holder)) running.push(holder);
+    const status = isBusy ? 'busy' : isCrowded ? 'crowded' : 'free';
+    return { status, running, retryIn: Math.min(timeLeft + 1, this.pollDelay()) };
+  }
+
+  private win({ id, keepFor }: ClaimRequest, token: string): Claim {
+    let base = writeIdOf(this.texts.get('entry', id));
+    if (base === '') {
+      base = this.runtime.randomId();
+      this.texts.set('entry', id, `cg1|${base}${PLACEHOLDER_END}`, keepFor);
+    }
+    return { status: 'won', hold: { id, token, base }, healed: false };
+  }
+
+  private end({ hold, process, ending: { action, text, keepFor } }: CommitRequest): boolean {
+    const { id, token } = hold;
+    const entry = this.texts.get('entry', id);
+    if (token !== '' && writeIdOf(entry) === token) return true;
+    const [isLocked, isHeld] = [this.owns(hold), this.stands(hold)];
+    const othersWait = (this.marks.get(id) ?? process) !== process;
+    const isStored = isHeld && action === 'write';
+    if (isStored) this.texts.set('entry', id, text!, keepFor);
+
+    if (action !== 'unlock') this.uncount(id, token);
+    if (isLocked && action === 'pause') this.locks.set(id, PAUSED, PAUSE);
+    else if (isLocked) this.locks.delete(id);
+
+    const isPlaceholder = entry?.endsWith(PLACEHOLDER_END);
+    const isDropped = isHeld && action === 'drop' && isPlaceholder === false;
+    if (isDropped || (isLocked && isPlaceholder && !isStored)) this.texts.delete('entry', id);
+    if (othersWait && text && !isStored) this.results.set(token, text, WAITER_KEPT_FOR);
+    if (isDropped) this.publish({ type: 'evicted', name: id });
+    else if (othersWait) this.publish({ type: 'released', name: id });
+    return isHeld;
+  }
+
+  private owns({ id, token }: Hold): boolean {
+    return token !== '' && this.locks.get(id)?.startsWith(token) === true;
+  }
+
+  private stands(hold: Hold): boolean {
+    const { id, base } = hold;
+    return this.owns(hold) || (base !== '' && writeIdOf(this.texts.get('entry', id)) === base);
+  }
+
+  private count(id: string, token: string, lease: number): void {
+    const loads = this.running.get(id) ?? new LeaseTable<true>(this.runtime);
+    this.running.keep(id, loads, lease).set(token, true, lease);
+  }
+
+  /** The mark goes with the last load. */
+  private uncount(id: string, tokenOrPrefix: string): void {
+    const loads = this.running.get(id);
+    const token = tokenOrPrefix && loads?.names().find((name) => name.startsWith(tokenOrPrefix));
+    if (!loads || !token) return;
+    loads.delete(token);
+    if (loads.names().length > 0) return;
+    this.running.delete(id);
+    this.marks.delete(id);
+  }
+}

@@ -1,0 +1,92 @@
+// Beside each entry the store keeps a lock, which an eviction deletes, and a list of the loads
+// that are running, which it does not. Both are leased.
+
+/** However often a key is evicted, no more of its loads run at once. */
+export const MAX_RUNNING = 2;
+/** How long a failed refresh keeps other refreshes of its key away. */
+export const PAUSE = 1_000;
+
+/** A request's share of a token. The store adds the rest, so a resent claim gets a new token. */
+export const TOKEN_PREFIX_LENGTH = 22;
+
+/** What a load leaves for those who wait, when it has no entry to leave. */
+export const FAILED = 'failed';
+export const ANSWERED = 'answered';
+
+export type ClaimMode =
+  | 'watch' // take nothing, and say that this process waits
+  | 'lock' // take the lock, or else say that this process waits
+  | 'refresh' // take the lock unless it is paused, and never wait
+  | 'unlocked' // count as a running load, without the lock
+  | 'uncounted'; // load beside any number of others
+
+export interface ClaimRequest {
+  readonly id: string;
+  readonly mode: ClaimMode;
+  /** The write id that the caller read, or `''`. */
+  readonly seen: string;
+  readonly process: string;
+  readonly tokenPrefix: string;
+  readonly lease: number;
+  /** The longest that the load may run. Under `watch`, how long to remember that it waits. */
+  readonly keepFor: number;
+  /** Loads that the caller saw running, each with whether it may take that load's value. */
+  readonly awaited: readonly (readonly [token: string, takesValue: boolean])[];
+}
+
+/** A running load's right to write: while it has the lock, or the entry's write id is `base`. */
+export interface Hold {
+  readonly id: string;
+  readonly token: string;
+  readonly base: string;
+}
+
+export type Claim =
+  /** `healed`: the entry was not even a string, and was replaced. */
+  | { readonly status: 'won'; readonly hold: Hold; readonly healed: boolean }
+  /** An awaited load has ended, and left an envelope, `FAILED` or `ANSWERED`. */
+  | { readonly status: 'result'; readonly token: string; readonly text: string }
+  /** A new entry has been written since the caller read. */
+  | { readonly status: 'changed' }
+  | { readonly status: 'unreachable' }
+  | Occupancy;
+
+/** `busy`: another load has the lock. `crowded`: none has, but `MAX_RUNNING` loads run. */
+export interface Occupancy {
+  readonly status: 'free' | 'busy' | 'crowded';
+  /** The tokens of the lock's holder and of the running loads. */
+  readonly running: readonly string[];
+  /** How long to wait if no notice comes. */
+  readonly retryIn: number;
+}
+
+/** Each action frees the lock, and all but `unlock` end the load. */
+export interface Ending {
+  readonly action:
+    | 'write' // store `text`, if the hold still stands
+    | 'drop' // delete the entry, if the hold still stands
+    | 'pause' // keep refreshes away for `PAUSE`
+    | 'release'
+    | 'unlock';
+  /** Unless it is stored, it is left for a moment under the token, if another process waits. */
+  readonly text?: string;
+  /** Milliseconds to the physical expiry of a write, or `Infinity`. */
+  readonly keepFor?: number;
+}
+
+export interface CommitRequest {
+  readonly hold: Hold;
+  readonly process: string;
+  readonly ending: Ending;
+}
+
+export type HoldStatus = 'held' | 'fenced' | 'unreachable';
+
+/** The protocol of loads. Each method replies in the order of its requests, and never rejects. */
+export interface LoadStore {
+  /** A won claim of a cold key writes an expired placeholder, whose write id is the `base`. */
+  claim(requests: readonly ClaimRequest[]): Promise<Claim[]>;
+  /** Starts the leases anew. It never re-creates one that has ended. */
+  renew(holds: readonly Hold[], lease: number): Promise<HoldStatus[]>;
+  commit(requests: readonly CommitRequest[]): Promise<HoldStatus[]>;
+}

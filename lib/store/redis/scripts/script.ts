@@ -1,0 +1,107 @@
+import { createHash } from 'node:crypto';
+import { randomId } from '../../../runtime/random.js';
+import { TOKEN_PREFIX_LENGTH } from '../../load-store.interface.js';
+
+// Users' text reaches a script only as KEYS and ARGV.
+//
+// A command that timed out may still run later, and ioredis resends what a broken connection left
+// unanswered. So each script is harmless when it runs late, or twice.
+
+export interface Script {
+  readonly source: string;
+  readonly sha: string;
+}
+
+const HELPERS = `
+local clock
+local function now()
+  clock = clock or redis.call('TIME')
+  return clock[1] * 1000 + math.floor(clock[2] / 1000)
+end
+
+-- Ten hex digits of the time. An id that ends in them cannot be revived by a resent command.
+local function stamp()
+  now()
+  return string.format('%05x%05x', clock[1] % 0x100000, clock[2])
+end
+
+-- A script for a set takes each member's KEYS and ARGV in turn, and gives a reply for each.
+local keysTaken, argsTaken = 0, 0
+local function keys(count)
+  keysTaken = keysTaken + count
+  return unpack(KEYS, keysTaken - count + 1, keysTaken)
+end
+local function args(count)
+  argsTaken = argsTaken + count
+  return unpack(ARGV, argsTaken - count + 1, argsTaken)
+end
+local function each(handle)
+  local replies = {}
+  while keysTaken < #KEYS do table.insert(replies, handle() or 0) end
+  return replies
+end
+
+-- With MGET, a key of another type reads as missing.
+local function get(...)
+  return unpack(redis.call('MGET', ...))
+end
+
+local function put(key, value, keepFor)
+  if keepFor == 'Infinity' then redis.call('SET', key, value)
+  else redis.call('SET', key, value, 'PX', keepFor) end
+end
+
+local function keepAtLeast(key, keepFor)
+  if keepFor == 'Infinity' then return redis.call('PERSIST', key) end
+  local left = redis.call('PTTL', key)
+  if left >= 0 and left < tonumber(keepFor) then redis.call('PEXPIRE', key, keepFor) end
+end
+
+-- A user who may not publish loses only time: waiters poll.
+local function publish(channel, kind, name)
+  redis.pcall('PUBLISH', channel, kind .. ' ' .. name)
+end
+`;
+
+export const LEASE_HELPERS = `
+-- A lock holds its owner's token, and a '+' after it once someone waits.
+local function owns(holder, token)
+  return holder and token ~= '' and string.sub(holder, 1, #token) == token
+end
+local function isAwaited(holder)
+  return holder and string.sub(holder, -1) == '+'
+end
+
+-- A leased list is 'name:end name:end ...'. Members whose lease has ended are left out.
+local function readList(text)
+  local list = {}
+  for name, ends in string.gmatch(text or '', '([^ :]+):(%d+)') do
+    if tonumber(ends) > now() then table.insert(list, {name = name, ends = tonumber(ends)}) end
+  end
+  return list
+end
+local function writeList(key, list)
+  if #list == 0 then return redis.call('DEL', key) end
+  local members, ends = {}, 0
+  for index, member in ipairs(list) do
+    members[index] = string.format('%s:%.0f', member.name, member.ends)
+    ends = math.max(ends, member.ends)
+  end
+  redis.call('SET', key, table.concat(members, ' '), 'PX', ends - now())
+end
+local function indexOf(list, prefix)
+  for index, member in ipairs(list) do
+    if owns(member.name, prefix) then return index end
+  end
+end
+`;
+
+/** The start of an id, to which a script adds its `stamp`. */
+export function randomPrefix(): string {
+  return randomId().slice(0, TOKEN_PREFIX_LENGTH);
+}
+
+export function script(...parts: string[]): Script {
+  const source = HELPERS + parts.join('');
+  return { source, sha: createHash('sha1').update(source).digest('hex') };
+}
