@@ -52,6 +52,16 @@ describe('an error reply that the library does not know', () => {
     expect(changes(app)).toEqual(['degraded', 'recovered']);
   });
 
+  it('to many replayed evictions does not hold back one that Redis takes', async () => {
+    const { redis, app, refuse } = await behindProxy();
+    refuse('\r\neval', 'ERR not now');
+    const keys = Array.from({ length: 150 }, (_, index) => `unwelcome-${index}`);
+    await expect(app.cache.evict([...keys, 'cached'])).rejects.toMatchObject(UNAVAILABLE);
+
+    refuse('unwelcome', 'ERR not this key');
+    await until(async () => (await redis.admin.keys('*:entry')).length === 0, 10_000);
+  });
+
   it('to every write is reported as an outage, in which hits go on', async () => {
     const { relay, app, refuse } = await behindProxy();
     refuse('\r\neval', 'ERR plan exceeded');

@@ -68,7 +68,7 @@ describe('an invalidation during an outage', () => {
 
   it.each([
     [10_000, 'replayed one by one', 'old'],
-    [10_001, 'replaced by one clear', 'new'],
+    [10_001, 'replaced by one sweep', 'new'],
   ])('%d of them are %s', async (count, _, untouched) => {
     const { redis, relay, app, other } = await cutOff();
     const keys = Array.from({ length: count }, (_, index) => (index ? `key-${index}` : 'key'));

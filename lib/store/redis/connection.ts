@@ -140,7 +140,16 @@ export class Connection {
 
   /** The address of the primary that serves a key; `''` where there is only one. */
   shardOf(key: string): string {
-    return this.cluster?.slots[slotOf(key)]?.[0] ?? '';
+    return this.ownerOf(this.slotOf(key));
+  }
+
+  /** What stays the same about a key's place through a failover. One server is one slot. */
+  slotOf(key: string): number {
+    return this.cluster ? slotOf(key) : 0;
+  }
+
+  ownerOf(slot: number): string {
+    return this.cluster?.slots[slot]?.[0] ?? '';
   }
 
   /** Every primary's address, as the servers give it now. */

@@ -26,6 +26,7 @@ import { SLOTS } from './scripts/locks.js';
 import { randomPrefix } from './scripts/script.js';
 import { KEEP_TAGS } from './scripts/tags.js';
 import { evictionPending, isFailure, type Member, SetSender } from './set-sender.js';
+import { ShardSweep } from './shard-sweep.js';
 import { Subscriber } from './subscriber.js';
 import { sweep } from './sweep.js';
 import { TagLog } from './tag-log.js';
@@ -43,7 +44,7 @@ type Eviction = 'evicted' | 'tag-evicted';
 export class RedisStore extends Store {
   readonly notices$ = new Subject<Notice>();
   readonly loads: RedisLoads;
-  private readonly backlog = new Backlog(() => this.sendClear());
+  private readonly backlog: Backlog;
   private readonly connection: Connection;
   private readonly keys: Keyspace;
   private readonly transport: Transport;
@@ -62,10 +63,15 @@ export class RedisStore extends Store {
     super();
     this.connection = new Connection(source);
     this.keys = new Keyspace(this.connection.keyPrefix, options.namespace);
+    this.backlog = new Backlog(this.connection, {
+      clear: () => this.sendClear(),
+      sweep: (shard, droppedAt) => shardSweep.run(shard, droppedAt),
+    });
     this.transport = new Transport(this.connection, this.backlog, observer, {
       timeout: options.redisTimeout,
       probeKey: this.keys.key('fleet', 'probe'),
     });
+    const shardSweep = new ShardSweep(this.connection, this.transport, this.keys);
     this.reader = new Reader(this.connection, this.transport, this.backlog);
     this.sender = new SetSender(this.connection, this.transport, this.backlog);
     this.loads = new RedisLoads(this.keys, this.sender, this.transport, () => this.pollDelay());

@@ -11,25 +11,33 @@ export async function sweep(
   connection: Connection,
   transport: Transport,
 ): Promise<void> {
-  const unlink = (keys: Keys): Promise<unknown> =>
-    transport.send(keys[0], 'read', () => connection.send('unlink', keys));
-
-  const sweepShard = async (shard: string, pattern: string): Promise<void> => {
-    let cursor = '0';
-    do {
-      const args = [cursor, 'MATCH', pattern, 'COUNT', SCAN_COUNT];
-      const [next, keys] = await transport.sendTo<[string, string[]]>(shard, 'scan', args);
-      await Promise.all(connection.groups(keys).map(unlink));
-      cursor = next;
-    } while (cursor !== '0');
-  };
-
   // A sweep that fails is tried again and again. While one primary is away it must not begin, or
   // each try would take the locks from the fleet's loads on the others.
   const shards = await transport.pingPrimaries();
   for (const pattern of patterns) {
-    await Promise.all(shards.map((shard) => sweepShard(shard, pattern).catch(explain)));
+    await Promise.all(
+      shards.map((shard) => sweepShard(shard, pattern, connection, transport).catch(explain)),
+    );
   }
+}
+
+/** Deletes every key of a pattern on one primary. `betweenSteps` can keep a lease alive. */
+export async function sweepShard(
+  shard: string,
+  pattern: string,
+  connection: Connection,
+  transport: Transport,
+  betweenSteps?: () => Promise<unknown>,
+): Promise<void> {
+  const unlink = (keys: Keys): Promise<unknown> =>
+    transport.send(keys[0], 'read', () => connection.send('unlink', keys));
+  let cursor = '0';
+  do {
+    const args = [cursor, 'MATCH', pattern, 'COUNT', SCAN_COUNT];
+    const [next, keys] = await transport.sendTo<[string, string[]]>(shard, 'scan', args);
+    await Promise.all([...connection.groups(keys).map(unlink), betweenSteps?.()]);
+    cursor = next;
+  } while (cursor !== '0');
 }
 
 function explain(error: unknown): never {
