@@ -3,6 +3,45 @@ import { defineConfig } from 'eslint/config';
 import globals from 'globals';
 import typescript from 'typescript-eslint';
 
+/** The folders of lib/, lowest first. Each may import only from those before it. */
+const LAYERS = [
+  'runtime',
+  'envelope',
+  'store',
+  'options',
+  'telemetry',
+  'lock',
+  'core',
+  'nest',
+  'cli',
+];
+
+/** Within the core, the read path uses flights, and flights use the origin. */
+const READ_PATH = ['**/core.js', '**/guard.js', '**/read-path.js', '**/refresher.js'];
+const NO_CONTAINER = [
+  { name: '@nestjs/core', message: 'The core knows no Nest container.' },
+  {
+    name: '@nestjs/common',
+    importNames: ['Inject', 'Injectable'],
+    message: 'The core is put together in core.ts.',
+  },
+  ...['node:timers', 'node:timers/promises', 'node:perf_hooks'].map((name) => ({
+    name,
+    message: 'Use the Runtime.',
+  })),
+];
+
+function oneWay(folder, layer = folder, more = []) {
+  const above = LAYERS.slice(LAYERS.indexOf(layer) + 1).map((name) => `**/${name}/**`);
+  const patterns = [{ group: [...above, ...more], message: 'Imports run one way.' }];
+  return {
+    files: [`lib/${folder}/**/*.ts`],
+    rules: {
+      'no-restricted-imports': ['error', { patterns, paths: layer === 'core' ? NO_CONTAINER : [] }],
+    },
+  };
+}
+
 export default defineConfig(
   { ignores: ['**/dist/', 'coverage/', 'orms/models/generated/'] },
   js.configs.recommended,
@@ -16,6 +55,26 @@ export default defineConfig(
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
       // A method's own errors reach its callers unchanged, whatever they are.
       '@typescript-eslint/prefer-promise-reject-errors': 'off',
+    },
+  },
+  LAYERS.slice(0, -1).map((layer) => oneWay(layer)),
+  oneWay('core/flight', 'core', READ_PATH),
+  oneWay('core/origin', 'core', [...READ_PATH, '**/flight/**']),
+  {
+    files: ['lib/core/**/*.ts', 'lib/lock/**/*.ts', 'lib/store/in-process/*.ts'],
+    rules: {
+      'no-restricted-globals': [
+        'error',
+        'setTimeout',
+        'setInterval',
+        'setImmediate',
+        'performance',
+      ],
+      'no-restricted-properties': [
+        'error',
+        { object: 'Math', property: 'random', message: 'Use the Runtime.' },
+        { object: 'Date', property: 'now', message: 'Use the Runtime.' },
+      ],
     },
   },
   {

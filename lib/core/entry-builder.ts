@@ -66,7 +66,7 @@ export class EntryBuilder {
         const expiresAt = unstored.loadedAt + this.runtime.jittered(ttl, policy.jitter);
         const envelope = { ...unstored, expiresAt };
         const write = this.pack(envelope, kind === 'value' ? staleTtl(policy, ttl) : 0);
-        const entry = new Entry(envelope, write.text, this.serializer);
+        const entry = new Entry(envelope, this.serializer);
         // What cannot be decoded must not be left for the fleet to trip over.
         entry.open(policy.types);
         return { write, isStored: true, entry };
@@ -74,7 +74,7 @@ export class EntryBuilder {
     } catch (thrown) {
       error = thrown;
     }
-    let entry = unstored && new Entry(unstored, '', this.serializer);
+    let entry = unstored && new Entry(unstored, this.serializer);
     try {
       entry?.open(policy.types);
     } catch (thrown) {

@@ -18,11 +18,11 @@ export class Entry {
   private types: readonly CacheType[] = [];
   private tagNames: Set<string> | undefined;
 
-  /** `text` is what the store holds, or `''` if the entry is not stored. */
+  /** `text` is what it was unpacked from, if it was read from the store. */
   constructor(
     readonly envelope: Envelope,
-    readonly text: string,
     private readonly serializer: EnvelopeSerializer,
+    readonly text?: string,
   ) {
     const { tags } = envelope;
     this.version = tags[0]?.[0] === VERSION_TAG ? tags[0][1] : undefined;

@@ -80,7 +80,7 @@ export class LocalCache {
     const { id, policy } = call;
     const isNeeded =
       policy.memoryTtl > 0 || policy.outageTtl > 0 || entry.tags.length > call.tags.length;
-    if (!isNeeded && this.runtime.random() >= SHARE_ADMITTED) return;
+    if (!isNeeded && (!entry.text || this.runtime.random() >= SHARE_ADMITTED)) return;
 
     const last = this.kept.peek(id);
     if (last && last.asked.moment >= asked.moment) return;

@@ -86,9 +86,10 @@ export class ReadPath {
         span.within(() => flights.join(call, purpose, reading)),
         stale,
       );
-      if (outcome.status === 'alone') {
+      while (outcome.status === 'busy' || outcome.status === 'alone') {
+        const isShared = outcome.status === 'busy';
         outcome = await this.wait(
-          span.within(() => flights.alone(call, reading)),
+          span.within(() => flights.joinUnguarded(call, reading, isShared)),
           stale,
         );
       }

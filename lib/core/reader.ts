@@ -89,7 +89,7 @@ export class Reader {
   /** Nothing if the text is no envelope. */
   unpack(call: Call, text: string): Entry | undefined {
     try {
-      return new Entry(this.serializer.unpack(text), text, this.serializer);
+      return new Entry(this.serializer.unpack(text), this.serializer, text);
     } catch (error) {
       this.telemetry.error('decode', error, call);
       return undefined;

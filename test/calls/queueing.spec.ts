@@ -1,6 +1,6 @@
 import { beforeAll, expect, test } from '@jest/globals';
 import { startApp, uniqueNamespace } from '../support/app.js';
-import { gate, sleep, times, until } from '../support/async.js';
+import { gate, rejection, sleep, times, until } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
 
 const defaults = { ttl: '1m' };
@@ -75,22 +75,29 @@ test('in an outage, a late call may sit out the load before the one that it shar
   expect(await Promise.all([first, call(), call()])).toEqual([1, 2, 2]);
 });
 
-test('without pub/sub, loads that fail are still tried by one app at a time', async () => {
+test('without pub/sub, two apps try a failing load in turn, and then the rest side by side', async () => {
   await server.admin.acl('SETUSER', 'deaf', 'on', 'nopass', '~*', '+@all', '-@pubsub');
   const redis = server.url.replace('//', '//deaf:x@');
   const namespace = uniqueNamespace();
   const apps = await times(6, () => startApp({ redis, namespace, defaults }));
-  let running = 0;
-  let peak = 0;
-  const load = async () => {
-    peak = Math.max(peak, ++running);
-    await sleep(120);
-    running--;
-    throw new Error('The database is down.');
-  };
-  const results = await Promise.allSettled(apps.map(({ cache }) => cache.getOrLoad('k', load)));
-  expect(results.map(({ status }) => status)).toEqual(Array(6).fill('rejected'));
-  expect(peak).toBe(1);
+  const gates = apps.map(() => gate());
+  let loads = 0;
+  const calls = apps.map(({ cache }) =>
+    rejection(cache.getOrLoad('k', () => gates[loads++]!.pass())),
+  );
+  const failure = new Error('The database is down.');
+  const marks = () => server.commandsDuring(() => sleep(200));
+
+  for (const turn of [1, 2]) {
+    await until(() => loads === turn);
+    // Every app that waits must have seen this load.
+    await until(async () => (await marks()).byName.evalsha! >= 2 * apps.length);
+    expect(loads).toBe(turn);
+    gates[turn - 1]!.fail(failure);
+  }
+  await until(() => loads === 6);
+  for (const rest of gates.slice(2)) rest.fail(failure);
+  expect(await Promise.all(calls)).toEqual(Array(6).fill(failure));
 });
 
 test('a wait for a quorum lock that stands in never fails a read', async () => {

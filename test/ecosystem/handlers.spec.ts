@@ -63,7 +63,7 @@ const options = (defaults?: Defaults) => ({
   defaults: { ttl: '1h', ...defaults },
 });
 
-const TIMES_OUT = { loadTimeout: 20 };
+const TIMES_OUT = { loadTimeout: '20ms' };
 const TIMEOUT = 'The load ran past loadTimeout (20 ms).';
 const never = () => new Promise(() => {});
 

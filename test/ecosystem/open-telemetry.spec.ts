@@ -190,6 +190,8 @@ describe('Metrics', () => {
       hits: '{call}',
       memory_hits: '{call}',
       stale_hits: '{call}',
+      outage_hits: '{call}',
+      refusals: '{call}',
       misses: '{call}',
       waits: '{call}',
       fallbacks: '{call}',

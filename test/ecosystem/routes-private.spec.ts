@@ -338,7 +338,7 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
     });
 
     it('is not blamed for the 503 of a load that timed out', async () => {
-      const { get, logs } = await serve({ scope: () => null, defaults: { loadTimeout: 20 } });
+      const { get, logs } = await serve({ scope: () => null, defaults: { loadTimeout: '20ms' } });
       const query = gate();
       act = query.pass;
       expect((await get('/page')).status).toBe(503);

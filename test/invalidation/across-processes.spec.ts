@@ -5,7 +5,6 @@ import {
   each,
   ENDLESS_LEASE,
   fleetOptions,
-  isAwaited,
   loadLockOf,
   type Member,
   reaches,
@@ -105,61 +104,23 @@ describe.each(['evict', 'evictTags'] as const)(
       },
     );
 
-    it('answers a process that polls, beside one that takes the lock again at once', async () => {
-      const options = tagged(urlAs(server, 'deaf'));
-      await boot([a, b], { ...options, defaults: { ...options.defaults, waitTimeout: '15s' } });
-      await b.call.setRow('own');
-      await beginLoad(a, 'key');
-      let answers: unknown;
-      void b.call
-        .read('key', 10)
-        .catch((error) => error)
-        .then((all) => (answers = all));
-      await isAwaited(server, loadLockOf(options, 'key'));
-
-      // `b` is stopped whenever the lock changes hands, until `a` stands back of its own accord.
-      while (!answers) {
-        const [loads, waits] = [await total([a], 'loads'), await total([a], 'waits')];
-        b.freeze();
-        await EVICT[operation](a);
-        a.call.read('key').catch(() => {});
-        await until(
-          async () => (await total([a], 'loads')) > loads || (await total([a], 'waits')) > waits,
-        );
-        b.thaw();
-        await until(
-          async () =>
-            answers ?? (await server.admin.get(loadLockOf(options, 'key')))?.endsWith('+'),
-        );
-      }
-
-      expect(answers).toEqual(Array(10).fill('own'));
-    });
-
-    it('answers a process that never wins the lock, with one load that it does not store', async () => {
+    it('runs two loads at most, and a call that waits for that alone does not time out', async () => {
       const options = tagged();
-      const lock = loadLockOf(options, 'key');
-      await boot([a, b], options);
-      await b.call.setRow('own');
-      await beginLoad(a, 'key');
-      const answers = b.call.read('key', 10);
-      await isAwaited(server, lock);
-
-      // `a` takes the lock again while `b` is stopped, and none of its loads ever ends.
-      for (let round = 1; round <= 5 && (await total([b], 'loads')) === 0; round++) {
-        b.freeze();
-        await EVICT[operation](a);
+      await boot([a], options);
+      await boot([b], { ...options, defaults: { ...options.defaults, waitTimeout: 0 } });
+      await b.call.setRow('new');
+      for (let load = 0; load < 2; load++) {
         await beginLoad(a, 'key');
-        b.thaw();
-        await until(
-          async () => (await server.admin.get(lock))?.endsWith('+') || total([b], 'loads'),
-        );
+        await EVICT[operation](a);
+        await until(async () => !(await server.admin.exists(loadLockOf(options, 'key'))));
       }
 
-      await reaches([b], 'loads', 1);
-      expect(await answers).toEqual(Array(10).fill('own'));
-      expect(await total([b], 'loads')).toBe(1);
-      expect(await b.call.peek('key')).toBeUndefined();
+      const answer = b.call.read('key');
+      await reaches([b], 'waits', 1);
+      expect(await total([a, b], 'loads')).toBe(2);
+
+      await a.call.finishLoads();
+      expect(await answer).toEqual(['new']);
     });
   },
 );

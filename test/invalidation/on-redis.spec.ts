@@ -73,7 +73,8 @@ describe("a tag's token", () => {
     slow.open('old');
 
     await answer;
-    expect(await server.admin.exists(keyOf('tag', 'tag'), keyOf('key', 'entry'))).toBe(0);
+    expect(await server.admin.exists(keyOf('tag', 'tag'))).toBe(0);
+    expect(await cache.peek('key')).toBeUndefined();
   });
 
   it('outlives its entry, stale period and all', async () => {
@@ -108,7 +109,7 @@ describe('evictTags', () => {
 
     for (const tag of ['few', 'many']) {
       const { byName } = await server.commandsDuring(() => cache.evictTags(tag));
-      expect({ ...byName, ping: undefined }).toEqual({ evalsha: 1, del: 1, publish: 1 });
+      expect({ ...byName, ping: undefined }).toEqual({ evalsha: 2, pttl: 1, del: 1, publish: 1 });
     }
 
     const left = await times(2_000, (index) => cache.peek(`key:${index}`));

@@ -247,14 +247,50 @@ onBothStores((start) => {
       expect(await cache.peek('second')).toEqual(fresh('new'));
     });
 
-    it('are those that the entry was stored with, whatever a reader names', async () => {
+    it('that the entry was stored with count, whatever a reader names', async () => {
       const { cache } = await start();
       await cache.getOrLoad('key', gives('old'), { tags: (key) => [`}of ${key}`] });
+      expect(await cache.getOrLoad('key', fails)).toBe('old');
 
-      await cache.evictTags('named by the reader');
-      expect(await cache.getOrLoad('key', fails, { tags: 'named by the reader' })).toBe('old');
       await cache.evictTags('}of key');
       expect(await cache.getOrLoad('key', gives('new'))).toBe('new');
+    });
+
+    it.each([{}, { memoryTtl: '1h' }])(
+      'that the entry lacks make it a miss: %j',
+      async (policy) => {
+        const { cache } = await start({ defaults: policy });
+        await cache.set('key', 'old');
+        await cache.getOrLoad('key', fails);
+
+        await cache.evictTags('tag');
+
+        expect(await cache.peek('key', { tags: 'tag' })).toBeUndefined();
+        expect(await cache.getOrLoad('key', gives('new'), { tags: 'tag' })).toBe('new');
+      },
+    );
+
+    it('of two policies that share a key are both kept, so the two settle', async () => {
+      const { cache } = await start();
+      for (const tags of ['a', 'b', 'a', 'b', 'a'])
+        await cache.getOrLoad('key', gives(1), { tags });
+      expect(cache.stats().loads).toBe(2);
+
+      await cache.evictTags('a');
+      expect(await cache.getOrLoad('key', gives(2), { tags: 'b' })).toBe(2);
+    });
+
+    it('of a call that joins a load without them keep it from taking that result', async () => {
+      const { cache } = await start();
+      const slow = gate<string>();
+      const early = cache.getOrLoad('key', slow.pass);
+      await slow.reached;
+      await cache.evictTags('tag');
+      const late = cache.getOrLoad('key', gives('new'), { tags: 'tag' });
+      await until(() => cache.stats().waits === 1);
+
+      slow.open('old');
+      expect([await early, await late]).toEqual(['old', 'new']);
     });
 
     it('last as long as their longest-lived entry', async () => {
@@ -283,7 +319,7 @@ describe('while the cache is disabled', () => {
 });
 
 describe('bad input', () => {
-  const tags = Array.from({ length: 65 }, (_, index) => `tag:${index}`);
+  const tags = Array.from({ length: 1_001 }, (_, index) => `tag:${index}`);
 
   it.each<[string, unknown[], RegExp]>([
     ['evict', [undefined], /evict: `keys` must be a string/],
@@ -294,7 +330,7 @@ describe('bad input', () => {
     ['evict', ['key', { scope: {} }], /`scope` must be a string, or null/],
     ['expire', [''], /expire: `keys` must be a string that is not empty/],
     ['evictTags', [['tag', undefined]], /evictTags: `tags` must be a string/],
-    ['set', ['key', 2, { tags }], /65 tags, over the limit of 64/],
+    ['set', ['key', 2, { tags }], /1001 tags, over the limit of 1000/],
     ['set', ['key', 2, { ttl: 'soon' }], /set: `ttl` must be a duration/],
   ])('%s with %p rejects, and changes nothing', async (method, args, message) => {
     const { cache } = await startApp({ redis: 'in-process', defaults: { ttl: '1h', tags: 'tag' } });

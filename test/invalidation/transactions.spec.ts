@@ -213,7 +213,7 @@ describe('tenants', () => {
       scope: currentTenant,
       defaults: { ttl: '1h', strategy: 'logical-expire' },
     });
-    await cache.set('price', 0, { scope: 'b' });
+    await cache.set('price', 0, { scope: 'b', tags: 'prices' });
     await cache.expire('price', { scope: 'b' });
 
     expect(await asTenant('b', () => prices.find())).toBe(0);

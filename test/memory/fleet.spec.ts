@@ -73,8 +73,8 @@ it.each([true, false])('keeps no more than `memory.maxBytes`, immutable: %s', as
 describe('without the memory tier', () => {
   const MiB = 2 ** 20;
 
-  it('keeps at most 16 MiB for hot keys, however much larger than their text they decode', async () => {
-    await boot({ defaults: { memoryTtl: 0, immutable: true } });
+  it('keeps at most `memory.maxBytes` for hot keys, however much larger than their text they decode', async () => {
+    await boot({ memory: { maxBytes: 16 * MiB }, defaults: { memoryTtl: 0, immutable: true } });
     await setRow(await times(1_500, (id) => ({ id, tags: [], sizes: [] })));
     const growth = await fleet[0]!.growthFromHotKeys(120);
     expect(growth).toBeLessThan(16 * MiB);

@@ -106,17 +106,18 @@ describe('maxConcurrentLoads in a fleet', () => {
     const calls = [a.read(['blocker'], {}, HELD)];
     await begun(1);
     for (const [worker, prefix, count] of [
-      [a, 'a', 50],
+      [a, 'a', 10],
       [b, 'b', 2],
       [c, 'c', 1],
     ] as const) {
-      calls.push(worker.read(keys(prefix, count)));
+      // Each load is longer than a turn, so the slot moves on after it.
+      calls.push(worker.read(keys(prefix, count), {}, { ms: 60 }));
       await waiting(worker, count);
     }
     await Promise.all([a.finish('blocker'), ...calls]);
 
     const first = ['blocker', 'a0', 'b0', 'c0', 'a1', 'b1'];
-    expect(await order()).toEqual([...first, ...keys('a', 50).slice(2)]);
+    expect(await order()).toEqual([...first, ...keys('a', 10).slice(2)]);
   });
 
   it('lets a process keep its turn when another is loading the key that it had next', async () => {
@@ -358,17 +359,17 @@ describe('a fleet whose database fails', () => {
     await until(async () => (await b.read(['hot'], logical))[0] === 'new');
   });
 
-  it('under staleIfError tries in one process at a time', async () => {
+  it('under staleIfError gives every process its stale value after one failure', async () => {
     const { cache } = await startFleet();
     const policy = { ttl: '1h', staleIfError: true };
     await cache.set('hot', 'old', policy);
     await cache.expire('hot');
     await setRow('down');
-    const values = await everyone((worker) =>
-      worker.read(Array(50).fill('hot'), policy, { ms: 20 }),
-    );
-    expect(new Set(values.flat())).toEqual(new Set(['old']));
-    expect([await total('loads'), await peak()]).toEqual([4, 1]);
+    const values = everyone((worker) => worker.read(Array(50).fill('hot'), policy, HELD));
+    await until(async () => (await total('waits')) === 199);
+    await everyone((worker) => worker.finish('hot'));
+    expect(new Set((await values).flat())).toEqual(new Set(['old']));
+    expect(await total('loads')).toBe(1);
   });
 });
 

@@ -32,7 +32,8 @@ describe('the ACL in the manual', () => {
     const denied = [...denials.matchAll(/"object".([^,]+)/g)].map(([, name]) => name);
     expect(denied.filter((name) => !/client/.test(name!))).toEqual([]);
     // The count leaves out INFO, which ioredis sends to see whether the server is ready.
-    const allowed = ACL.basic.filter((rule) => rule[0] === '+' && rule !== '+info');
+    // GET is for processes of the first release, during a rolling deploy.
+    const allowed = ACL.basic.filter((rule) => /^\+(?!(info|get)$)/.test(rule));
     expect(allowed.filter((rule) => !byName[rule.slice(1)])).toEqual([]);
   });
 });
@@ -106,7 +107,7 @@ describe('a restricted server', () => {
     await expectCaching(app);
   });
 
-  it.each(['-mget', '-get'])('with %s fails no read, and the log says why', async (rule) => {
+  it.each(['-mget', '-set'])('with %s fails no read, and the log says why', async (rule) => {
     const app = await start((await without(rule)).source);
     expect(await read(app, 'key', 'loaded')).toBe('loaded');
     expect(app.logs[0]?.message).toMatch(/NOPERM|can't run|ACL/);

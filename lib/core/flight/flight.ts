@@ -51,11 +51,11 @@ export class Flight {
   private retryIn = 0;
   private aborts = 0;
 
-  /** A flight that `isAlone` has one waiter, takes no lock and stores nothing. */
+  /** A flight that `isUnguarded` takes no lock and stores nothing. */
   constructor(
     private readonly parts: FlightParts,
     private reading: Reading,
-    private readonly isAlone = false,
+    private readonly isUnguarded = false,
   ) {
     this.change = new Condition(parts.runtime);
     this.waiters = new Waiters(parts.telemetry, this.wake);
@@ -75,13 +75,14 @@ export class Flight {
   }
 
   join(waiter: Waiter, reading: Reading): void {
-    if (waiter.mustNotWait && this.state !== 'queued') return waiter.settle({ status: 'alone' });
+    const isBusy = this.state !== 'queued' && !this.isUnguarded;
+    if (isBusy && waiter.mustNotWait) return waiter.settle({ status: 'busy' });
     if (reading.asked.moment > this.reading.asked.moment) this.reading = reading;
     this.newest = Math.max(this.newest, waiter.call.began);
     this.waiters.add(waiter);
     if (this.state === 'queued' && this.place) {
       // A caller must not queue behind refreshes, nor a nested load for the slot of its parent.
-      if (waiter.rank > this.waiters.leader!.rank) this.place.leave();
+      if (waiter.rank > this.waiters.leader!.rank) this.enqueue();
       else if (!waiter.isBackground) this.place.renew();
     }
     this.wake();
@@ -100,10 +101,9 @@ export class Flight {
 
   /** Waits for a load slot. To wait for one while holding the lock would hold up the fleet. */
   private async queued(): Promise<State> {
-    const leader = this.waiters.elect();
-    if (!leader) return 'loading';
-    const place = this.parts.origin.join(leader, this.place?.wasServed ?? false, this.wake);
-    this.place = place;
+    if (!this.place?.isPending) this.enqueue();
+    const [leader, place] = [this.waiters.leader, this.place];
+    if (!leader || !place) return 'loading';
     const isOutdated = (): boolean =>
       this.waiters.size === 0 || (leader.isSettled && leader.call.abortedSignal !== undefined);
 
@@ -128,8 +128,9 @@ export class Flight {
   /** Has a slot, and asks for the right to load. */
   private async claiming(): Promise<State> {
     const [leader, place] = [this.waiters.leader!, this.place!];
+    if (place.state !== 'ready') return 'queued';
     if (place.wasDelayed || this.others.lastAsked > 0) this.waiters.waitFor('own-load');
-    if (this.isAlone) return this.begin(leader, place, {});
+    if (this.isUnguarded) return this.begin(leader, place, {});
     if (this.reading.found === 'unknown' && place.wasDelayed) await this.read();
 
     const next = this.waiters.size > 0 ? await this.claim(leader) : 'queued';
@@ -173,10 +174,16 @@ export class Flight {
     return this.hasNews ? 'looking' : 'waiting';
   }
 
+  private enqueue(): void {
+    const [leader, last] = [this.waiters.elect(), this.place];
+    last?.leave();
+    this.place = leader && this.parts.origin.join(leader, last?.wasServed ?? false, this.wake);
+  }
+
   /** Another process may load the key first. The mark makes it say so. */
   private async lookWhileQueued({ call, isBackground }: Waiter): Promise<void> {
     if (this.hasNews) await this.read();
-    if (this.waiters.size === 0 || isBackground || this.isAlone) return;
+    if (this.waiters.size === 0 || isBackground || this.isUnguarded) return;
     if (this.reading.found === 'unknown') return;
     const keepFor = Math.min(Math.max(call.policy.waitTimeout, WAITER_KEPT_FOR), LONGEST_MARK);
     const { claim, asked } = await this.ask(call, 'watch', keepFor);
@@ -251,7 +258,7 @@ export class Flight {
     this.others.update(running, asked, this.waiters.since);
     if (status === 'free') return 'queued';
     this.skipRefreshes(retryIn);
-    this.waiters.settle(({ mustNotWait }) => mustNotWait && { status: 'alone' });
+    this.waiters.settle(({ mustNotWait }) => mustNotWait && { status: 'busy' });
     if (status === 'busy' && this.others.leaveNothing) return 'queued';
     this.retryIn = retryIn;
     this.waiters.waitFor(status === 'busy' ? 'other-load' : 'evicted-loads');

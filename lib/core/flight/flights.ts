@@ -7,6 +7,7 @@ import type { Call } from '../call.js';
 import type { EntryBuilder } from '../entry-builder.js';
 import type { LocalCache } from '../local-cache.js';
 import type { Origin } from '../origin/origin.js';
+import type { Run } from '../origin/run.js';
 import type { Reader, Reading } from '../reader.js';
 import type { Tags } from '../tags.js';
 import { Flight } from './flight.js';
@@ -34,6 +35,7 @@ export class Flights {
   private readonly byId = new Map<string, Flight>();
   /** Only flights that claim or load are here, so a tag's eviction costs nothing for a long queue. */
   private readonly byTag = new Map<string, Set<Flight>>();
+  private readonly unguarded = new WeakMap<Run, Map<string, Flight>>();
   private readonly parts: FlightParts;
 
   constructor(parts: Omit<FlightParts, 'hearTags'>) {
@@ -43,23 +45,16 @@ export class Flights {
 
   /** Puts a call on its key's flight, and starts one if there is none. */
   join(call: Call, purpose: Purpose, reading: Reading): Waiter {
-    const waiter = this.waiterFor(call, purpose, reading);
-    const current = this.byId.get(call.id);
-    const flight = current ?? new Flight(this.parts, reading);
-    flight.join(waiter, reading);
-    if (current) return waiter;
-    this.byId.set(call.id, flight);
-    void flight.run(() => this.byId.delete(call.id));
-    return waiter;
+    return this.add(this.waiterFor(call, purpose, reading), reading, this.byId);
   }
 
-  /** Starts a flight that no other call can join. */
-  alone(call: Call, reading: Reading): Waiter {
+  /** Loads with no lock, and stores nothing. Calls from inside one run may share that load. */
+  joinUnguarded(call: Call, reading: Reading, isShared: boolean): Waiter {
     const waiter = this.waiterFor(call, 'reload', reading);
-    const flight = new Flight(this.parts, reading, true);
-    flight.join(waiter, reading);
-    void flight.run(() => {});
-    return waiter;
+    const run = isShared ? waiter.parent : undefined;
+    const flights = (run && this.unguarded.get(run)) ?? new Map<string, Flight>();
+    if (run) this.unguarded.set(run, flights);
+    return this.add(waiter, reading, flights);
   }
 
   dropQueuedRefreshes(): void {
@@ -69,6 +64,17 @@ export class Flights {
   /** Ends every wait for another process, since no more news will come. */
   close(): void {
     this.hear({ type: 'gap', name: '' });
+  }
+
+  private add(waiter: Waiter, reading: Reading, flights: Map<string, Flight>): Waiter {
+    const { id } = waiter.call;
+    const current = flights.get(id);
+    const flight = current ?? new Flight(this.parts, reading, flights !== this.byId);
+    flight.join(waiter, reading);
+    if (current) return waiter;
+    flights.set(id, flight);
+    void flight.run(() => flights.delete(id));
+    return waiter;
   }
 
   private waiterFor(call: Call, purpose: Purpose, { writeId }: Reading): Waiter {

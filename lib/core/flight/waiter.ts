@@ -13,7 +13,9 @@ export type Outcome =
   | { readonly status: 'value'; readonly value: unknown }
   /** An `answer` is an error that nothing may mask, such as a 404. */
   | { readonly status: 'answer' | 'failure'; readonly error: unknown }
-  /** The call can share no load, and must run the method itself. */
+  /** Another load has the key, and this call must not wait for it. */
+  | { readonly status: 'busy' }
+  /** The result was for one caller only, so this call must run the method itself. */
   | { readonly status: 'alone' }
   /** A refresh did not run, and another try would be no use for `retryIn`. */
   | { readonly status: 'skipped'; readonly retryIn: number };

@@ -45,6 +45,10 @@ export class Place {
     return this.state === 'new' || this.state === 'delayed';
   }
 
+  get isPending(): boolean {
+    return this.state !== 'loading' && this.state !== 'left';
+  }
+
   become(state: 'delayed' | 'ready' | 'refused', refusal?: Refusal): void {
     this.state = state;
     this.refusal = refusal;
@@ -69,7 +73,7 @@ export class Place {
 
   /** Does nothing once it loads. */
   leave(): void {
-    if (this.state === 'loading' || this.state === 'left') return;
+    if (!this.isPending) return;
     this.state = 'left';
     this.run.decided(this);
   }

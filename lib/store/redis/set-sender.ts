@@ -43,7 +43,11 @@ export class SetSender {
 
   /** Gives each member's reply, or why it has none. Never rejects. */
   async send<T>(command: SetCommand, members: readonly Member[]): Promise<Reply<T>[]> {
-    if (!this.transport.isOpen) await this.transport.open().catch(() => {});
+    try {
+      if (!this.transport.isOpen) await this.transport.open();
+    } catch (error) {
+      return members.map(() => error as CacheUnavailableError);
+    }
     const replies = new Array<Reply<T>>(members.length);
     const groups: number[][] = [];
     const limit = this.connection.enforcesSlots ? 1 : MEMBERS_PER_COMMAND;
