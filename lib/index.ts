@@ -1,5 +1,6 @@
 export { type CacheGuardAsyncOptions, CacheGuardModule } from './nest/cache-guard.module.js';
 export { CACHE_GUARD_OPTIONS } from './nest/registrations.js';
+export type { CacheInspection } from './core/inspect.js';
 export type { CacheType, TypeCodec } from './envelope/cache-type.interface.js';
 export type { Envelope } from './envelope/envelope.js';
 export { EnvelopeSerializer } from './envelope/envelope.serializer.js';

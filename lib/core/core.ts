@@ -9,6 +9,7 @@ import type { Telemetry } from '../telemetry/telemetry.js';
 import { EntryBuilder } from './entry-builder.js';
 import { Flights } from './flight/flights.js';
 import { Guard } from './guard.js';
+import { type CacheInspection, inspect } from './inspect.js';
 import { Invalidator } from './invalidator.js';
 import { LocalCache } from './local-cache.js';
 import { Loader } from './origin/loader.js';
@@ -66,6 +67,11 @@ export class Core {
     this.reads = new ReadPath(parts, this.flights, new Refresher(parts, this.flights), otel);
     this.guard = new Guard(settings, this.reads, runtime, telemetry);
     this.invalidator = new Invalidator(parts, settings);
+  }
+
+  inspect(id: string): Promise<CacheInspection> {
+    const { store, serializer } = this.environment;
+    return inspect(store, id, (text) => serializer.unpack(text));
   }
 
   /** Frees this process's locks and slots, and closes the store. Calls that wait go on without it. */

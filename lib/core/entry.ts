@@ -10,6 +10,12 @@ import { isSameTypes } from '../envelope/value-types.js';
  */
 export const VERSION_TAG = '~version';
 
+/** An envelope's real tags, and its version. */
+export function splitTags(stored: TagTokens): { tags: TagTokens; version: string | undefined } {
+  const version = stored[0]?.[0] === VERSION_TAG ? stored[0][1] : undefined;
+  return { tags: version === undefined ? stored : stored.slice(1), version };
+}
+
 /** An envelope in this process, decoded once for all the calls that read it. */
 export class Entry {
   readonly tags: TagTokens;
@@ -24,9 +30,7 @@ export class Entry {
     private readonly serializer: EnvelopeSerializer,
     readonly text?: string,
   ) {
-    const { tags } = envelope;
-    this.version = tags[0]?.[0] === VERSION_TAG ? tags[0][1] : undefined;
-    this.tags = this.version === undefined ? tags : tags.slice(1);
+    ({ tags: this.tags, version: this.version } = splitTags(envelope.tags));
   }
 
   /** The value as it was last opened. A load's waiters take it with the types of its leader. */

@@ -2,6 +2,7 @@ import { Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import { Call, type Target } from '../core/call.js';
 import { Core } from '../core/core.js';
+import type { CacheInspection } from '../core/inspect.js';
 import { requireScope, type Scope, scopeName } from '../core/scopes.js';
 import { CacheConfigError } from '../errors.js';
 import type { BatchPolicy, CachePolicy, ScopeOptions } from '../options/cache-policy.interface.js';
@@ -9,6 +10,7 @@ import * as parse from '../options/parsers.js';
 import { type PartialPolicy, policyWith } from '../options/policy.js';
 import { Settings } from '../options/settings.js';
 import { Runtime } from '../runtime/runtime.js';
+import { storeName } from '../store/store-name.js';
 import type { CacheEvent } from '../telemetry/cache-event.interface.js';
 import type { CacheStats } from '../telemetry/cache-stats.interface.js';
 import { Telemetry } from '../telemetry/telemetry.js';
@@ -89,6 +91,15 @@ export class CacheGuardService {
     const call = this.callOf('peek', key, policy, { ttl: 0 });
     if (!call || this.core.guard.isBypassed(call.target, undefined, [key])) return undefined;
     return (await this.core.reads.peek(call)) as { value: T; stale: boolean } | undefined;
+  }
+
+  /** The state of the entry under `key`, never its value. Rejects if Redis is away. */
+  async inspect(key: string, options: ScopeOptions = {}): Promise<CacheInspection> {
+    const owner = 'inspect';
+    parse.text(key, { owner, option: 'key' });
+    const { scope } = scopeOptions(options, { owner, option: '' });
+    if (!this.settings.enabled) return { state: 'missing', loading: false };
+    return this.core.inspect(storeName(key, requireScope(this.settings, owner, scope)));
   }
 
   /** Stores a value, to warm a key up. It beats a load in flight; of two `set`s, the last wins. */

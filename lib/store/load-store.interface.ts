@@ -89,4 +89,6 @@ export interface LoadStore {
   /** Starts the leases anew. It never re-creates one that has ended. */
   renew(holds: readonly Hold[], lease: number): Promise<HoldStatus[]>;
   commit(requests: readonly CommitRequest[]): Promise<HoldStatus[]>;
+  /** Whether a load of the entry has its lock or is counted. It only reads, and it may reject. */
+  isRunning(id: string): Promise<boolean>;
 }

@@ -54,6 +54,10 @@ export class InProcessLoads implements LoadStore {
     return requests.map((request) => (this.end(request) ? 'held' : 'fenced'));
   }
 
+  async isRunning(id: string): Promise<boolean> {
+    return (this.locks.get(id) ?? PAUSED) !== PAUSED || Boolean(this.running.get(id)?.names()[0]);
+  }
+
   private findNews({ id, seen, awaited }: ClaimRequest): Claim | undefined {
     const entry = this.texts.get('entry', id);
     const current = writeIdOf(entry);

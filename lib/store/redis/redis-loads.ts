@@ -9,7 +9,7 @@ import type {
   Occupancy,
 } from '../load-store.interface.js';
 import type { Keyspace } from './keyspace.js';
-import { CLAIM, COMMIT, RENEW } from './scripts/loads.js';
+import { CLAIM, COMMIT, IS_RUNNING, RENEW } from './scripts/loads.js';
 import { isFailure, type Member, type Reply, type SetSender } from './set-sender.js';
 import type { Transport } from './transport.js';
 
@@ -70,6 +70,11 @@ export class RedisLoads implements LoadStore {
       if (isFailure(reply) && hold.token) this.releaseLater(hold.id, hold.token, process, reply);
       return toStatus(reply);
     });
+  }
+
+  async isRunning(id: string): Promise<boolean> {
+    const member = { keys: this.keys.ofLoad(id), args: [] };
+    return Number(await this.sender.sendOne({ script: IS_RUNNING, access: 'read' }, member)) === 1;
   }
 
   private toMember({ hold: { id, token, base }, process, ending }: CommitRequest): Member {

@@ -158,3 +158,14 @@ return each(function()
 end)
 `,
 );
+
+/** KEYS: entry, lock, running. */
+export const IS_RUNNING = script(
+  LEASE_HELPERS,
+  `
+local holder, running = get(KEYS[2], KEYS[3])
+local list = readList(running)
+local isCounted = #list > (indexOf(list, '+') and 1 or 0)
+return {(isCounted or (holder and holder ~= 'paused')) and 1 or 0}
+`,
+);
