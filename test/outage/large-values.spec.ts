@@ -36,6 +36,8 @@ describe.each(['own', 'borrowed'])('on the %s client', (kind) => {
     await until(() => !app.cache.stats().degraded, 20_000);
     await expectSmallHit(app);
 
+    // On a borrowed client, which is never disconnected, the write has arrived after all.
+    await app.cache.evict('large');
     relay.bytesSent = 0;
     expect(await read(app, 'large', value)).toHaveLength(value.length);
     await expectSmallHit(app);

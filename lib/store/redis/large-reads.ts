@@ -18,8 +18,6 @@ const UNKNOWN = Number.MAX_SAFE_INTEGER;
 /** A read that takes this long, while calls queue for the next, is worth a report. */
 const SLOW_READ = 50;
 const REPORT_EVERY = 60_000;
-/** A value that holds up the link may do so for a tenth of the time. */
-const PAUSE_FACTOR = 10;
 
 interface Value {
   size: number;
@@ -148,7 +146,7 @@ export class LargeReads {
     if (value.pause.isOn) return;
     const slow = `A value of ${kilobytes(size)} took ${Math.round(duration)} ms to arrive`;
     if (duration > (this.source.timeout * LONGEST_WAIT) / 2) {
-      const seconds = value.pause.begin(duration * PAUSE_FACTOR);
+      const seconds = value.pause.begin(duration);
       this.report(`${slow}, and held up all other commands. It is not read for ${seconds} s.`, key);
     } else if (duration > SLOW_READ && this.queue.has(key)) {
       this.reportSeldom(`${slow}, and is asked for more often than that.`, key);

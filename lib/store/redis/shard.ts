@@ -155,8 +155,10 @@ export class Shard {
   private limitSize(request: Request | undefined): number | undefined {
     if (!request || request.size < LARGE_COMMAND) return undefined;
     const { tooLarge } = this;
-    if (!tooLarge.pause.isOn)
-      [tooLarge.size, tooLarge.seconds] = [Infinity, tooLarge.pause.begin()];
+    if (!tooLarge.pause.isOn) {
+      tooLarge.size = Infinity;
+      tooLarge.seconds = tooLarge.pause.begin(request.size / UPLOAD_RATE);
+    }
     tooLarge.size = Math.min(tooLarge.size, request.size);
     return request.size;
   }
