@@ -14,20 +14,22 @@ import { startRedis } from './support/redis.js';
 const PARTS = { hits, behaviour, avalanche, keys, sizes, heap, awaits };
 const FLAGS = ['--quick', '--chart'];
 const CHART = new URL('../docs/images/benchmark.svg', import.meta.url);
-const USAGE = `Usage: npm run bench -- [part...] [--quick] [--chart]
+const USAGE = `Usage: npm run bench -- [part...] [--quick] [--only=text] [--chart]
 
   parts    ${Object.keys(PARTS).join(', ')} (default: all)
   --quick  fewer rounds and keys, for a rough look
+  --only   of the hits, the workloads whose title has this text
   --chart  redraw docs/images/benchmark.svg from the hits`;
 
-const words = process.argv.slice(2);
+const only = process.argv.find((word) => word.startsWith('--only='));
+const words = process.argv.slice(2).filter((word) => word !== only);
 const unknown = words.find((word) => !Object.hasOwn(PARTS, word) && !FLAGS.includes(word));
 if (unknown) {
   console.error(unknown === '--help' ? USAGE : `Unknown: ${unknown}\n\n${USAGE}`);
   process.exit(unknown === '--help' ? 0 : 2);
 }
 const named = words.filter((word) => !FLAGS.includes(word));
-const options = { quick: words.includes('--quick') };
+const options = { quick: words.includes('--quick'), only: only?.slice('--only='.length) };
 
 // An exit, unlike a death by signal, ends the server too.
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));

@@ -8,9 +8,11 @@ export async function open({ url, load, memory, timeout, pipelined = false }) {
   const storage = memory
     ? { type: 'memory', options: { size: 10_000 } }
     : { type: 'redis', options: { client } };
-  const cache = createCache({ ttl: 3600, storage }).define('product', (id) => load(id));
+  const cache = createCache({ ttl: 3600, storage }).define('find', (key) =>
+    load(Number(key.slice('product:'.length))),
+  );
   return {
-    get: (id) => cache.product(id),
-    evict: (id) => cache.clear('product', id),
+    get: (id) => cache.find(`product:${id}`),
+    evict: (id) => cache.clear('find', `product:${id}`),
   };
 }

@@ -2,28 +2,45 @@
 import 'reflect-metadata';
 import { Injectable, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { CacheGuardModule, CacheGuardService, HotCache } from '../../dist/esm/index.js';
+import {
+  CacheGuardModule,
+  CacheGuardService,
+  HotCache,
+  HotCacheMany,
+} from '../../dist/esm/index.js';
+import { Product, Review } from '../support/rows.js';
 
-export async function open({ url, load, memory, immutable, tagged, waitTimeout, settings }) {
+export async function open({
+  url,
+  load,
+  memory,
+  defaultKeys,
+  entities,
+  tagged,
+  settings,
+  ...rest
+}) {
   class ProductService {
     async findOne(id) {
       return load(id);
     }
+    async findByIds(ids) {
+      return Promise.all(ids.map(load));
+    }
   }
   class AppModule {}
 
-  // The decorators are applied as compiled TypeScript applies them.
-  const hotCache = HotCache({
+  const key = (id) => `product:${id}`;
+  const policy = {
     ttl: '1h',
     memoryTtl: memory ? '1h' : 0,
-    tags: tagged ? (id) => ['products', `product:${id}`] : undefined,
-    immutable,
-    waitTimeout,
-  });
-  const { prototype } = ProductService;
-  const method = Object.getOwnPropertyDescriptor(prototype, 'findOne');
-  const decorated = Reflect.decorate([hotCache], prototype, 'findOne', method);
-  Object.defineProperty(prototype, 'findOne', decorated);
+    immutable: rest.immutable,
+    waitTimeout: rest.waitTimeout,
+    ...(tagged && { tags: (id) => ['products', `product:${id}`] }),
+    ...(entities && { types: [Product, Review], tags: ['products'] }),
+  };
+  decorate(ProductService, 'findOne', HotCache(defaultKeys ? policy : { ...policy, key }));
+  decorate(ProductService, 'findByIds', HotCacheMany({ ...policy, key, idOf: ({ id }) => id }));
   Injectable()(ProductService);
   const imports = [CacheGuardModule.forRoot({ redis: url, ...settings })];
   Module({ imports, providers: [ProductService] })(AppModule);
@@ -32,7 +49,14 @@ export async function open({ url, load, memory, immutable, tagged, waitTimeout, 
   const [products, cache] = [app.get(ProductService), app.get(CacheGuardService)];
   return {
     get: (id) => products.findOne(id),
+    getMany: (ids) => products.findByIds(ids),
     evict: (id) => cache.evict(cache.keyFor(products, 'findOne', id)),
     clear: () => cache.clear(),
   };
+}
+
+/** Applies a decorator as compiled TypeScript does. */
+function decorate({ prototype }, name, decorator) {
+  const method = Object.getOwnPropertyDescriptor(prototype, name);
+  Object.defineProperty(prototype, name, Reflect.decorate([decorator], prototype, name, method));
 }

@@ -1,6 +1,7 @@
 // Each module here exports `open({ url, load, ...options })`, which gives `{ get, evict }` for
-// numeric ids. Values live for an hour. The options that they share:
+// numeric ids, and may give `getMany`. Each keys a row as `product:<id>`. Values live for an hour. The options that they share:
 //   memory   also keep values in the process, with invalidation across the fleet where offered
+//   entities the rows are instances of classes
 //   timeout  give up on a Redis command after this many milliseconds
 
 const contender = (name, module, options = {}) => ({ name, module, options });

@@ -3,19 +3,24 @@ import { createNotificationPair, Loader, RedisCache } from 'layered-loader';
 
 const HOUR = 3_600_000;
 
+const idOf = (key) => Number(key.slice('product:'.length));
+
 export async function open({ url, load, memory, timeout, pipelined = false }) {
   const redis = new Redis(url, { commandTimeout: timeout, enableAutoPipelining: pipelined });
   await redis.ping();
   const loader = new Loader({
     asyncCache: new RedisCache(redis, { json: true, ttlInMsecs: HOUR }),
-    dataSourceGetOneFn: (key) => load(Number(key)),
+    dataSourceGetOneFn: (key) => load(idOf(key)),
+    dataSourceGetManyFn: (keys) => Promise.all(keys.map((key) => load(idOf(key)))),
+    cacheKeyFromValueResolver: ({ id }) => `product:${id}`,
     logger: { error() {} },
     ...(memory && memoryTier(url)),
   });
   await loader.init();
   return {
-    get: (id) => loader.get(String(id)),
-    evict: (id) => loader.invalidateCacheFor(String(id)),
+    get: (id) => loader.get(`product:${id}`),
+    getMany: (ids) => loader.getMany(ids.map((id) => `product:${id}`)),
+    evict: (id) => loader.invalidateCacheFor(`product:${id}`),
   };
 }
 

@@ -20,7 +20,7 @@ export async function open({ url, load, timeout }) {
 
   return {
     async get(id) {
-      const key = `mutex:${id}`;
+      const key = `mutex:product:${id}`;
       for (;;) {
         const text = await redis.get(key);
         if (text !== null) return JSON.parse(text);
@@ -31,6 +31,6 @@ export async function open({ url, load, timeout }) {
         await sleep(RETRY_AFTER);
       }
     },
-    evict: (id) => redis.del(`mutex:${id}`),
+    evict: (id) => redis.del(`mutex:product:${id}`),
   };
 }

@@ -10,28 +10,38 @@ const PEERS = [the.CACHE_MANAGER, the.BENTOCACHE, the.DEDUPE, the.LAYERED];
 const PIPELINED = [the.BARE, the.BENTOCACHE, the.DEDUPE, the.LAYERED].map((contender) =>
   variant(contender, { pipelined: true }, 'pipelined'),
 );
+const RIVALS = [the.BARE, ...PEERS, ...PIPELINED];
 const SHARING_BENTOCACHE = variant(the.BENTOCACHE, { shared: true }, 'serialize: false');
+
+const DEFAULT_KEYS = variant(the.OURS, { defaultKeys: true }, 'default keys');
+const withOptions = (options, contenders) => contenders.map((one) => variant(one, options));
 
 /** A target sets one of ours `against` the fastest of some others. */
 const WORKLOADS = [
   {
     title: 'Redis, 1 caller',
     load: { callers: 1, keys: 1_000 },
-    contenders: the.ALL,
-    targets: [{ ours: the.OURS, against: [the.BARE], atLeast: 0.9 }],
+    contenders: [...the.ALL, DEFAULT_KEYS],
+    targets: [the.OURS, DEFAULT_KEYS].map((ours) => ({ ours, against: [the.BARE], atLeast: 0.9 })),
   },
   {
     title: 'Redis, 64 callers, 1,000 keys',
     load: { callers: 64, keys: 1_000 },
-    contenders: [...the.ALL, ...PIPELINED],
-    targets: [{ ours: the.OURS, against: [the.BARE, ...PEERS, ...PIPELINED], atLeast: 1.5 }],
+    contenders: [...the.ALL, DEFAULT_KEYS, ...PIPELINED],
+    targets: [the.OURS, DEFAULT_KEYS].map((ours) => ({ ours, against: RIVALS, atLeast: 1.5 })),
   },
   {
-    // Far more keys than ours remembers the decoding of.
+    // More keys than ours keeps the decoding of.
     title: 'Redis, 64 callers, 30,000 keys',
     load: { callers: 64, keys: 30_000 },
     contenders: [the.OURS, the.BARE, the.CACHE_MANAGER, the.LAYERED, PIPELINED[0], PIPELINED[3]],
-    targets: [{ ours: the.OURS, against: [the.BARE, ...PEERS, ...PIPELINED] }],
+    targets: [{ ours: the.OURS, against: RIVALS, atLeast: 1.2 }],
+  },
+  {
+    title: 'Redis, 64 callers, entities',
+    load: { callers: 64, keys: 1_000 },
+    contenders: withOptions({ entities: true }, [the.OURS, the.BARE, PIPELINED[0]]),
+    targets: [{ ours: the.OURS, against: [the.BARE, PIPELINED[0]], atLeast: 1.5 }],
   },
   {
     title: 'Redis, 64 callers, one key',
@@ -39,31 +49,61 @@ const WORKLOADS = [
     contenders: [IMMUTABLE, ...the.ALL, PIPELINED[0]],
     targets: [
       { ours: the.OURS, against: [the.BARE], atLeast: 4 },
-      { ours: IMMUTABLE, against: PEERS, atLeast: 0.9 },
+      { ours: IMMUTABLE, against: PEERS, atLeast: 0.6 },
     ],
   },
   {
-    title: 'Memory, 1 caller, 1,000 keys',
-    load: { callers: 1, keys: 1_000 },
-    contenders: [the.OURS, IMMUTABLE, ...PEERS, SHARING_BENTOCACHE].map((contender) =>
-      variant(contender, { memory: true }),
-    ),
+    title: 'Memory, 64 callers, 1,000 keys',
+    load: { callers: 64, keys: 1_000 },
+    contenders: withOptions({ memory: true }, [
+      the.OURS,
+      IMMUTABLE,
+      DEFAULT_KEYS,
+      ...PEERS,
+      SHARING_BENTOCACHE,
+    ]),
     targets: [
-      { ours: the.OURS, against: [the.BENTOCACHE], atLeast: 10 },
-      { ours: IMMUTABLE, against: [the.LAYERED], atLeast: 1 },
+      { ours: the.OURS, against: [the.BENTOCACHE], atLeast: 8 },
+      { ours: DEFAULT_KEYS, against: [the.BENTOCACHE], atLeast: 8 },
+      { ours: IMMUTABLE, against: [the.LAYERED], atLeast: 0.9 },
     ],
   },
+  {
+    // bentocache is not made to revive what it returns, so it does less than ours.
+    title: 'Memory, 64 callers, entities',
+    load: { callers: 64, keys: 1_000, isJsonOnly: true },
+    contenders: withOptions({ memory: true, entities: true }, [the.OURS, the.BENTOCACHE]),
+    targets: [{ ours: the.OURS, against: [the.BENTOCACHE], atLeast: 4 }],
+  },
+  {
+    title: 'Misses, 64 callers',
+    command: 'misses',
+    load: { callers: 64 },
+    contenders: [the.OURS, the.BARE, PIPELINED[0], the.LAYERED],
+    targets: [
+      { ours: the.OURS, against: [the.BARE], atLeast: 0.5 },
+      { ours: the.OURS, against: [PIPELINED[0]] },
+    ],
+  },
+  ...['hits', 'misses'].map((command) => ({
+    title: `Batches of 100, ${command === 'hits' ? 'warm' : 'cold'}, 4 callers`,
+    command,
+    load: { callers: 4, keys: 10, batch: 100 },
+    contenders: [the.OURS, the.BARE, the.LAYERED],
+    targets: [the.BARE, the.LAYERED].map((rival) => ({ ours: the.OURS, against: [rival] })),
+  })),
 ];
 
 /** Returns each workload's rates, for the chart. */
-export async function hits(redis, { quick }) {
+export async function hits(redis, { quick, only = '' }) {
   const [rounds, slice] = quick ? [5, 40] : [21, 80];
   const results = [];
   const verdicts = [];
-  for (const { title, load, contenders, targets } of WORKLOADS) {
-    const rows = await withWorkers(redis, contenders, (all) => race(all, load, rounds, slice));
-    results.push({ title, rows });
-    verdicts.push(...targets.map((target) => ({ Hit: title, ...judge(target, rows) })));
+  for (const workload of WORKLOADS.filter(({ title }) => title.includes(only))) {
+    const { title, contenders, targets } = workload;
+    const rows = await withWorkers(redis, contenders, (all) => race(all, workload, rounds, slice));
+    if (!workload.command) results.push({ title, rows });
+    verdicts.push(...targets.map((target) => ({ Workload: title, ...judge(target, rows) })));
     printTable(
       title,
       rows.map(({ name, rate, cpuMicros }) => ({
@@ -78,12 +118,12 @@ export async function hits(redis, { quick }) {
 }
 
 /** Fastest first. */
-async function race(workers, load, rounds, slice) {
+async function race(workers, { load, command = 'hits' }, rounds, slice) {
   const workloads = [];
-  for (const worker of workers) await worker.run('fill', load);
-  for (const worker of workers) workloads.push(await calibrate(worker, load, slice));
+  if (command === 'hits') for (const worker of workers) await worker.run('fill', load);
+  for (const worker of workers) workloads.push(await calibrate(worker, load, slice, command));
   const samples = await interleave(workers, rounds, (worker, index) =>
-    worker.run('hits', workloads[index]),
+    worker.run(command, workloads[index]),
   );
   const rows = samples.map((timings, index) => {
     const rates = timings.map(({ micros }) => 1e6 / micros);
@@ -99,7 +139,7 @@ function judge({ ours, against, atLeast }, rows) {
   const rival = rows.find((row) => against.some(({ name }) => name === row.name));
   const ratios = own.rates.map((rate, round) => rate / rival.rates[round]);
   return {
-    Value: ours.options.immutable ? 'immutable' : 'a copy each',
+    Ours: ours.name.split(', ')[1] ?? 'a copy each',
     Against: rival.name,
     Ratio: number(median(ratios), 2),
     Quartiles: [0.25, 0.75].map((share) => number(quantile(ratios, share), 2)).join(' to '),

@@ -22,10 +22,10 @@ export async function interleave(subjects, rounds, measure) {
 }
 
 /** Warms a worker up on a workload, and returns it with as many calls as take `slice` ms. */
-export async function calibrate(worker, workload, slice) {
+export async function calibrate(worker, workload, slice, command = 'hits') {
   let calls = workload.callers;
   for (let spent = 0; spent < 8 * slice;) {
-    const { micros } = await worker.run('hits', { ...workload, calls });
+    const { micros } = await worker.run(command, { ...workload, calls });
     spent += (micros * calls) / 1000;
     calls = Math.min(calls * 4, Math.ceil((slice * 1000) / micros));
   }

@@ -28,6 +28,28 @@ export function product(id, version = 1) {
   };
 }
 
+export class Product {}
+export class Review {}
+
+/** About 1 KB of JSON, as an ORM returns it: an instance with 8 more in it, and a Date. */
+export function entity(id) {
+  const { sku, name, stock, rating, active } = product(id);
+  const reviews = Array.from({ length: 8 }, (_, n) => ({
+    id: id * 8 + n,
+    stars: 1 + (n % 5),
+    author: `customer-${n}`,
+    text: 'Grips well on wet rock, and dries within the hour.',
+  }));
+  return revive({ id, sku, name, stock, rating, active, createdAt: 1_710_754_200_000, reviews });
+}
+
+export function revive(data) {
+  const revived = Object.assign(new Product(), data);
+  revived.createdAt = new Date(data.createdAt);
+  revived.reviews = data.reviews.map((review) => Object.assign(new Review(), review));
+  return revived;
+}
+
 /** A list of products of about this many bytes of JSON. */
 export function catalogue(bytes) {
   const length = Math.round(bytes / JSON.stringify(product(1)).length);

@@ -12,6 +12,7 @@ let cache;
 let held;
 /** Kept between rounds, so that short ones do not all read the same few keys. */
 let place = 0;
+let nextCold = 1;
 
 async function load(id) {
   const row = rows[database.rows](id, database.version);
@@ -26,14 +27,14 @@ async function load(id) {
 }
 
 /** Each caller awaits one call after another, over the ids from `first`, until `calls` are made. */
-async function drive({ callers, first = 1, keys, calls }) {
-  const { get } = cache;
+async function drive({ callers, first = 1, keys, calls, batch, stride = 7919 }) {
+  const get = batch ? (id) => cache.getMany(range(batch, 1 + (id - 1) * batch)) : cache.get;
   let made = 0;
   const caller = async () => {
     while (made < calls) {
       // A prime stride visits every id, and not in the order in which they were stored.
       made++;
-      place = (place + 7919) % keys;
+      place = (place + stride) % keys;
       const value = await get(first + place);
       if (!value) throw new Error('A call gave no value.');
     }
@@ -47,6 +48,7 @@ async function drive({ callers, first = 1, keys, calls }) {
 const commands = {
   async open({ module, url, options }) {
     const { open } = await import(`../contenders/${module}.js`);
+    if (options?.entities) database.rows = 'entity';
     cache = await open({ url, load, ...options });
   },
 
@@ -63,12 +65,13 @@ const commands = {
   },
 
   /** Loads the keys, and checks that each then comes back whole. */
-  async fill({ first = 1, keys }) {
+  async fill({ first = 1, keys, batch = 1, isJsonOnly }) {
+    const comparable = isJsonOnly ? (value) => JSON.stringify(value) : (value) => value;
     const check = async (id) => {
       await cache.get(id);
-      assert.deepEqual(await cache.get(id), rows[database.rows](id));
+      assert.deepEqual(comparable(await cache.get(id)), comparable(rows[database.rows](id)));
     };
-    const ids = range(keys, first);
+    const ids = range(keys * batch, first);
     while (ids.length > 0) await Promise.all(ids.splice(0, 50).map(check));
   },
 
@@ -76,6 +79,26 @@ const commands = {
     const { loads } = database;
     const timing = await drive(workload);
     assert.equal(database.loads, loads, 'A call that was to be a hit ran a load.');
+    return timing;
+  },
+
+  /** Each call is for ids that no contender has stored. */
+  async misses({ calls, batch = 1, ...workload }) {
+    const { loads } = database;
+    const first = (nextCold += calls) - calls + (process.pid % 1_000) * 1e7;
+    const timing = await drive({
+      ...workload,
+      first,
+      keys: calls,
+      calls,
+      batch: batch > 1 && batch,
+      stride: 1,
+    });
+    assert.equal(
+      database.loads,
+      loads + calls * batch,
+      'A call that was to be a miss ran no load.',
+    );
     return timing;
   },
 
