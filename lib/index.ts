@@ -26,6 +26,7 @@ export type {
   HotCacheEvictOptions,
   HotCacheManyOptions,
   HotCacheOptions,
+  KnownIdsOptions,
   ScopeOptions,
 } from './options/cache-policy.interface.js';
 export type {

@@ -14,6 +14,8 @@ export interface Target {
   readonly key: Dynamic<string>;
   /** Set if the method loads many ids at once. Each id then has a call of its own. */
   readonly batch?: Batch;
+  /** Set if it builds the filter for another target's `knownIds`. */
+  readonly isFilter?: boolean;
   load(self: unknown, args: readonly unknown[], signal: () => AbortSignal): unknown;
 }
 

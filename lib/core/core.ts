@@ -6,12 +6,14 @@ import type { Runtime } from '../runtime/runtime.js';
 import type { Store } from '../store/store.interface.js';
 import type { OpenTelemetry } from '../telemetry/open-telemetry.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
+import type { Call } from './call.js';
 import { EntryBuilder } from './entry-builder.js';
 import { Flights } from './flight/flights.js';
 import { Guard } from './guard.js';
 import { type CacheInspection, inspect } from './inspect.js';
 import { Invalidator } from './invalidator.js';
 import { LocalCache } from './local-cache.js';
+import { KnownIds } from './origin/known-ids/known-ids.js';
 import { Loader } from './origin/loader.js';
 import { Origin } from './origin/origin.js';
 import { Slots } from './origin/slots.js';
@@ -40,6 +42,7 @@ export class Core {
   readonly origin: Origin;
   private readonly flights: Flights;
   private readonly slots: Slots;
+  private readonly knownIds: KnownIds;
 
   constructor(private readonly environment: Environment) {
     const { settings, runtime, context, store, locks, serializer, telemetry, otel } = environment;
@@ -47,7 +50,9 @@ export class Core {
     const slotOptions = { process: locks.process, lease, maxConcurrentLoads, maxLoadsInOutage };
     this.slots = new Slots(slotOptions, store, runtime);
     const loader = new Loader(context, runtime, telemetry, otel);
-    this.origin = new Origin(this.slots, loader, context, runtime, telemetry);
+    const answer = (call: Call): Promise<unknown> => this.reads.answer(call);
+    this.knownIds = new KnownIds({ runtime, context, store, telemetry, answer }, settings);
+    this.origin = new Origin(this.slots, loader, this.knownIds, context, runtime, telemetry);
 
     const local = new LocalCache(settings.maxBytes, store, runtime);
     const parts = {
@@ -77,6 +82,7 @@ export class Core {
   /** Frees this process's locks and slots, and closes the store. Calls that wait go on without it. */
   async close(): Promise<void> {
     const { locks, store } = this.environment;
+    this.knownIds.close();
     this.flights.dropQueuedRefreshes();
     await Promise.all([locks.close(), this.slots.close()]);
     await store.close();

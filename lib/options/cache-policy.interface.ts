@@ -100,6 +100,30 @@ export interface CachePolicy<Args extends unknown[] = any[], Value = any, This =
   immutable?: boolean;
 }
 
+/** Which ids exist, so that a flood of other ids cannot reach the database. */
+export interface KnownIdsOptions<Id = any, This = any> {
+  /**
+   * Gives every id that exists, 5,000,000 at most. It runs in the background, once for the fleet
+   * and for each scope. While it has not run, or if it fails, every id is known.
+   */
+  all: (this: This) => Ids<Id> | PromiseLike<Ids<Id>>;
+  /**
+   * How old the list may grow before a miss has it made again.
+   * @default '10m'
+   */
+  refreshEvery?: Duration;
+  /**
+   * How many other ids each process loads in a second, behind all other loads. The rest get their
+   * `fallback` or `CacheLoadRefusedError`, and are never called missing.
+   * @default 10
+   */
+  unknownPerSecond?: number | string;
+}
+
+/** A number and its text are the same id. */
+type Ids<Id> = (Iterable<Spelling<Id>> & object) | AsyncIterable<Spelling<Id>>;
+type Spelling<Id> = Id extends string | number | bigint ? string | number | bigint : Id | string;
+
 /** The options of `@HotCache`: a policy, and how the key is made. */
 export interface HotCacheOptions<
   Args extends unknown[] = any[],
@@ -111,6 +135,8 @@ export interface HotCacheOptions<
    * @default the class, the method and a canonical form of the arguments
    */
   key?: string | ((this: This, ...args: Args) => string);
+  /** Rations the loads of ids that are not known to exist. The id is the first argument. */
+  knownIds?: KnownIdsOptions<Args[0], This>;
 }
 
 /** A policy for many ids at once. Its functions get one id, but for the two that see the whole call. */
@@ -152,6 +178,8 @@ export interface HotCacheManyOptions<
   key: (this: This, id: Id, ...others: Others) => string;
   /** The id of a row, for a method that returns an array. Without it, the method returns a `Map`. */
   idOf?: (this: This, row: Value) => Id | string | number | bigint;
+  /** Rations the loads of ids that are not known to exist. */
+  knownIds?: KnownIdsOptions<Id, This>;
 }
 
 type Names = string | readonly string[];

@@ -4,6 +4,7 @@ import type { CacheType } from '../envelope/cache-type.interface.js';
 import { CacheConfigError } from '../errors.js';
 import { isObject } from '../runtime/objects.js';
 import { storeName } from '../store/store-name.js';
+import { knownIds, type KnownIdsPolicy, refuseMisplacedKnownIds } from './known-ids.js';
 import * as parse from './parsers.js';
 import type { Dynamic, Parsed, Parser, Place, UserFunction } from './parsers.js';
 import { mergeTypes, types } from './types.js';
@@ -25,6 +26,7 @@ export interface Policy {
   readonly softTimeout: number | undefined;
   readonly signalOf: Dynamic<AbortSignal | undefined>;
   readonly breaker: { readonly failures: number; readonly openFor: number } | undefined;
+  readonly knownIds: KnownIdsPolicy | undefined;
   readonly fallback: UserFunction | undefined;
   readonly isAnswer: (error: unknown) => unknown;
   /** Each under its name in the store. */
@@ -78,6 +80,7 @@ export const POLICY_SCHEMA = {
   softTimeout: finite,
   signalOf: parse.computed(signalOrNone),
   breaker: breaker as Parser<Policy['breaker']>,
+  knownIds,
   fallback: parse.callback,
   isAnswer: parse.callback,
   tags: parse.dynamic(tags),
@@ -103,6 +106,7 @@ export function policyWith<Extra extends Record<string, Parser<unknown>>>(
     if (isObject(value) && 'ttl' in value && value.ttl === undefined) {
       finite(undefined, { ...place, option: place.option ? `${place.option}.ttl` : 'ttl' });
     }
+    refuseMisplacedKnownIds(value, 'key' in extra, place);
     return parsePolicy(value, place);
   };
 }
@@ -132,6 +136,7 @@ export function completePolicy(
     softTimeout: given.softTimeout,
     signalOf: given.signalOf,
     breaker: given.breaker,
+    knownIds: given.knownIds,
     fallback: given.fallback,
     isAnswer: given.isAnswer ?? isClientError,
     tags: given.tags ?? [],

@@ -74,6 +74,8 @@ export class Settings {
   readonly warnings: string[] = [];
   /** Whether any policy so far has `resultTags`. */
   usesResultTags = false;
+  /** Whether any policy so far has `knownIds`. */
+  usesKnownIds = false;
 
   constructor(options: unknown) {
     const warn = (warning: string): void => void this.warnings.push(warning);
@@ -97,6 +99,7 @@ export class Settings {
   policyOf(own: PartialPolicy, owner: string): Policy {
     const policy = completePolicy(own, this, owner);
     this.usesResultTags ||= policy.resultTags !== undefined;
+    this.usesKnownIds ||= policy.knownIds !== undefined;
     return policy;
   }
 }

@@ -31,6 +31,10 @@ const CONSEQUENCE: Record<ErrorPhase, string | undefined> = {
   redis: 'Trouble with Redis.',
 };
 
+const RATIONED =
+  'refuses ids that are not in `knownIds`, as `unknownPerSecond` is used up. If they exist, check ' +
+  'that `all` gives them, and that what creates a row evicts its key.';
+
 const BYPASS = {
   'lost-scope': '`scope` gave undefined. Return null from it where entries are shared.',
   starving:
@@ -91,8 +95,14 @@ export class Telemetry {
   }
 
   refused(call: Subject, reason: EventOf<'refused'>['reason']): void {
-    call.meter.counts.refusals++;
+    const { method, counts } = call.meter;
+    counts.refusals++;
+    if (reason === 'unknown-id') this.warn(`unknown-id ${method}`, () => `${method} ${RATIONED}`);
     if (this.emitter.observed) this.emitter.next({ type: 'refused', ...about(call), reason });
+  }
+
+  noFilter({ method }: Meter, reason: string): void {
+    this.warn(`filter ${method}`, () => `${method} takes every id for known: ${reason}`);
   }
 
   breakerChanged({ method }: Meter, isOpen: boolean): void {

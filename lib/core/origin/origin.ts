@@ -5,12 +5,14 @@ import type { Meter } from '../../telemetry/meter.js';
 import type { Telemetry } from '../../telemetry/telemetry.js';
 import { Fingerprints, type Snapshot } from '../arguments.js';
 import type { Call } from '../call.js';
+import { kindOf } from '../entry-builder.js';
 import { Breaker } from './breaker.js';
+import type { Admission, KnownIds } from './known-ids/known-ids.js';
 import type { Loader } from './loader.js';
 import { type Applicant, type LoadResult, type Place, type Refusal, Run } from './run.js';
-import type { Slot, Slots } from './slots.js';
+import { Slot, type Slots } from './slots.js';
 
-/** All that stands between a flight and the user's method: batches, the breaker and slots. */
+/** All that stands between a flight and the user's method: known ids, batches, the breaker and slots. */
 export class Origin {
   /** The runs of this tick that more ids may join. */
   private readonly openRuns = new Map<string, Run>();
@@ -21,6 +23,7 @@ export class Origin {
   constructor(
     private readonly slots: Slots,
     private readonly loader: Loader,
+    private readonly knownIds: KnownIds,
     private readonly context: CallContext,
     private readonly runtime: Runtime,
     private readonly telemetry: Telemetry,
@@ -42,20 +45,27 @@ export class Origin {
   /** Gives a key a place in a run. One that `isReturning` has had its wait in the queue. */
   join(applicant: Applicant, isReturning: boolean, onChange: () => void): Place {
     const { batch } = applicant.call.target;
-    const group = batch ? this.groupOf(applicant) : '';
+    const admission = this.knownIds.admit(applicant);
+    if (admission === 'refused') {
+      const refused = new Run(applicant, this.start).add(applicant, onChange);
+      refused.become('refused', this.byUnknownId);
+      return refused;
+    }
+    // Unknown ids have runs of their own, so that no known id waits at the back with them.
+    const group = batch ? `${admission} ${this.groupOf(applicant)}` : '';
     const open = batch && this.openRuns.get(group);
     if (open && open.size > 0 && open.size < batch.size) return open.add(applicant, onChange);
 
     const run = new Run(applicant, this.start);
     const place = run.add(applicant, onChange);
     if (!batch) {
-      this.enqueue(run, isReturning);
+      this.enqueue(run, admission, isReturning);
       return place;
     }
     this.openRuns.set(group, run);
     this.runtime.soon(() => {
       if (this.openRuns.get(group) === run) this.openRuns.delete(group);
-      if (run.size > 0) this.enqueue(run, isReturning);
+      if (run.size > 0) this.enqueue(run, admission, isReturning);
     });
     return place;
   }
@@ -72,13 +82,16 @@ export class Origin {
     return parent || isBackground ? `${parent && fingerprints.identityOf(parent)} ${text}` : text;
   }
 
-  private enqueue(run: Run, isReturning: boolean): void {
+  private enqueue(run: Run, admission: Admission, isReturning: boolean): void {
     const { call, parent, isBackground } = run.first;
     if (this.breakerOf(call)?.isOpen) return run.tell('refused', this.byBreaker);
     // A nested load runs on its parent's slot, so even one slot cannot deadlock.
     const shared = parent?.slot?.share();
     if (shared) return this.admit(run, shared);
-    run.ticket = this.slots.request(isBackground ? 'refresh' : 'caller', {
+    // A filter must neither queue behind the flood that it would stop, nor hold up callers.
+    if (call.target.isFilter) return this.admit(run, new Slot(() => {}));
+    const priority = isBackground ? 'refresh' : admission === 'rationed' ? 'unknownId' : 'caller';
+    run.ticket = this.slots.request(priority, {
       isReturning,
       granted: (slot) => this.admit(run, slot),
       delayed: () => run.tell('delayed'),
@@ -86,9 +99,10 @@ export class Origin {
     });
   }
 
-  /** The breaker may have opened while the run queued. */
+  /** The breaker may have opened while the run queued, or the first filter may have come. */
   private admit(run: Run, slot: Slot): void {
     run.slot = slot;
+    if (run.first.call.policy.knownIds) run.refuseIf(this.isUnknown, this.byUnknownId);
     if (this.breakerOf(run.first.call)?.isOpen) run.tell('refused', this.byBreaker);
     else run.tell('ready');
   }
@@ -98,10 +112,13 @@ export class Origin {
     const breaker = this.breakerOf(call);
     const report = breaker?.begin();
     const finish = (results: LoadResult[]): void => {
-      const { status } = results[0]!;
-      report?.(status === 'failure' && call.abortedSignal ? 'unknown' : status);
+      report?.(saysNothing(results[0]!, call) ? 'unknown' : results[0]!.status);
       run.slot!.release();
-      run.places.forEach((place, index) => place.resolve!(results[index]!));
+      run.places.forEach((place, index) => {
+        const result = results[index]!;
+        if (call.policy.knownIds && hasRow(result)) this.knownIds.found(place.applicant);
+        place.resolve!(result);
+      });
     };
     if (!breaker || report)
       return void context.runInAsyncScope(() => this.loader.run(run)).then(finish);
@@ -127,9 +144,29 @@ export class Origin {
     return new CacheLoadRefusedError(call.key, 'breaker');
   };
 
+  private readonly isUnknown = (applicant: Applicant): boolean =>
+    this.knownIds.admit(applicant) === 'refused';
+
+  private readonly byUnknownId: Refusal = ({ call }) => {
+    this.telemetry.refused(call, 'unknown-id');
+    return new CacheLoadRefusedError(call.key, 'unknown-id');
+  };
+
   private readonly byFullQueue: Refusal = ({ call, isBackground }) => {
     const error = new CacheWaitTimeoutError(call.key, 'The queue for load slots is full.');
     this.telemetry.error(isBackground ? 'refresh' : 'wait', error, call);
     return error;
   };
+}
+
+function hasRow(result: LoadResult): boolean {
+  return result.status === 'value' && kindOf(result.value) === 'value';
+}
+
+/** Failures that are no sign of the database's health. A flood must not open an outer breaker. */
+function saysNothing(result: LoadResult, call: Call): boolean {
+  if (result.status !== 'failure') return false;
+  const isRationed =
+    result.error instanceof CacheLoadRefusedError && result.error.reason === 'unknown-id';
+  return isRationed || call.abortedSignal !== undefined;
 }

@@ -20,6 +20,7 @@ export interface Applicant {
   /** The caller's async context, in which the method must run. */
   readonly context: AsyncResource;
   readonly parent: Run | undefined;
+  readonly purpose: 'miss' | 'refresh' | 'reload';
   readonly isBackground: boolean;
 }
 
@@ -119,7 +120,11 @@ export class Run {
   }
 
   tell(state: 'delayed' | 'ready' | 'refused', refusal?: Refusal): void {
-    for (const place of this.undecided) place.become(state, refusal);
+    for (const place of this.undecided) if (place.isQueued) place.become(state, refusal);
+  }
+
+  refuseIf(test: (applicant: Applicant) => boolean, refusal: Refusal): void {
+    for (const place of this.undecided) if (test(place.applicant)) place.become('refused', refusal);
   }
 
   /** The method starts when each place has either won its key or left. */

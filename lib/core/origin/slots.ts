@@ -3,7 +3,7 @@ import type { Store } from '../../store/store.interface.js';
 import { SlotQueue } from './slot-queue.js';
 
 /** In the order in which they are served. */
-const QUEUE_LIMITS = { caller: 50_000, refresh: 1_000 };
+const QUEUE_LIMITS = { caller: 50_000, refresh: 1_000, unknownId: 1_000 };
 /** A record lasts four beats, and waiters look each beat: a dead process's slots take a lease. */
 const BEATS_PER_LEASE = 5;
 /** To pass a slot on costs a notice to every process, so a larger fleet takes longer turns. */
@@ -75,7 +75,11 @@ export class Slots {
     private readonly store: Store,
     private readonly runtime: Runtime,
   ) {
-    this.queues = { caller: new SlotQueue(runtime), refresh: new SlotQueue(runtime) };
+    this.queues = {
+      caller: new SlotQueue(runtime),
+      refresh: new SlotQueue(runtime),
+      unknownId: new SlotQueue(runtime),
+    };
     store.notices$.subscribe(({ type, name }) => {
       const isMyTurn = type === 'slots' && name === options.process;
       if (isMyTurn || (type === 'gap' && this.queued > 0)) void this.sync();
@@ -112,7 +116,7 @@ export class Slots {
   }
 
   private get queued(): number {
-    return this.queues.caller.size + this.queues.refresh.size;
+    return this.queues.caller.size + this.queues.refresh.size + this.queues.unknownId.size;
   }
 
   /** The most loads that this process may run, whatever the fleet allows. */
