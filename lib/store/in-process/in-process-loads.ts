@@ -16,6 +16,8 @@ import type { Texts } from './texts.js';
 
 const PAUSED = 'paused';
 const SEVERAL = '*';
+/** Follows the token in a lock once someone waits for it. */
+const AWAITED = '+';
 
 /** The protocol of loads in memory. It gives the answers that the Redis scripts give. */
 export class InProcessLoads implements LoadStore {
@@ -44,7 +46,7 @@ export class InProcessLoads implements LoadStore {
   async renew(holds: readonly Hold[], lease: number): Promise<HoldStatus[]> {
     return holds.map((hold) => {
       const { id, token } = hold;
-      if (this.owns(hold)) this.locks.set(id, token, lease);
+      if (this.owns(hold)) this.locks.set(id, this.locks.get(id)!, lease);
       if (this.running.get(id)?.get(token)) this.count(id, token, lease);
       return this.stands(hold) ? 'held' : 'fenced';
     });
@@ -78,7 +80,7 @@ export class InProcessLoads implements LoadStore {
     const token = resent || tokenPrefix + this.runtime.randomId().slice(tokenPrefix.length);
     if (resent || mode === 'uncounted') return this.win(request, token);
 
-    const lock = this.locks.get(id);
+    const lock = this.locks.get(id)?.replace(AWAITED, '');
     const holder = lock === PAUSED && mode !== 'refresh' ? undefined : lock;
     const isBusy = holder !== undefined && mode !== 'unlocked';
     const isCrowded = running.length >= MAX_RUNNING;
@@ -91,6 +93,7 @@ export class InProcessLoads implements LoadStore {
     if (mode !== 'refresh') {
       const mark = (this.marks.get(id) ?? process) === process ? process : SEVERAL;
       this.marks.keep(id, mark, mode === 'watch' ? keepFor : WAITER_KEPT_FOR);
+      if (holder !== undefined) this.locks.keep(id, holder + AWAITED, 0);
     }
     const timeLeft = isBusy
       ? this.locks.timeLeft(id)
@@ -114,7 +117,8 @@ export class InProcessLoads implements LoadStore {
     const entry = this.texts.get('entry', id);
     if (token !== '' && writeIdOf(entry) === token) return true;
     const [isLocked, isHeld] = [this.owns(hold), this.stands(hold)];
-    const othersWait = (this.marks.get(id) ?? process) !== process;
+    const isAwaited = isLocked && this.locks.get(id)!.endsWith(AWAITED);
+    const othersWait = isAwaited || (this.marks.get(id) ?? process) !== process;
     const isStored = isHeld && action === 'write';
     if (isStored) this.texts.set('entry', id, text!, keepFor);
 

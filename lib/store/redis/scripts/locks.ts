@@ -79,11 +79,11 @@ if records.err then redis.call('DEL', KEYS[1]) end
 for _, record in ipairs(records) do
   local other = cjson.decode(record)
   lastTurn = math.max(lastTurn, other.turn)
-  if other.id == id then
+  if other.expires <= now() then
+    redis.call('HDEL', KEYS[1], other.id)
+  elseif other.id == id then
     if other.urgent + other.lazy > 0 then me.turn = other.turn end
     give(me, 'lazy', other.offered - give(me, 'urgent', other.offered))
-  elseif other.expires <= now() then
-    redis.call('HDEL', KEYS[1], other.id)
   else
     free, expires = free - other.using, math.max(expires, other.expires)
     table.insert(line, other)

@@ -64,6 +64,7 @@ local length = redis.pcall('APPEND', KEYS[1], ARGV[1])
 if type(length) == 'number' and length <= 2 * kept then return end
 local epoch, cut, notes = readLog()
 if type(length) ~= 'number' or not epoch then return redis.call('DEL', KEYS[1]) end
+if #notes < 2 * kept then return end
 local header = string.format('%s %.0f ', epoch, cut + #notes - kept)
 redis.call('SET', KEYS[1], header .. string.sub(notes, -kept), 'KEEPTTL')
 `,

@@ -1,0 +1,410 @@
+import { beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
+import { parseEnvelope, writeIdOf } from '../../lib/envelope/envelope-format.js';
+import { ANSWERED, FAILED, TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
+import type { ClaimRequest, Ending, Hold } from '../../lib/store/load-store.interface.js';
+import { readAll, TAG_LOG_LENGTH } from '../../lib/store/store.interface.js';
+import type { LockRef, Notice, SlotDemand, Store } from '../../lib/store/store.interface.js';
+import { sleep, until } from '../support/async.js';
+import { onCleanUp } from '../support/cleanup.js';
+import { RedisServer } from '../support/redis-server.js';
+import { claimRequest, envelope, LONG, openStore, YEAR_2100 } from './stores.js';
+
+const JOB: LockRef = { kind: 'lock', name: 'a' };
+
+let server: RedisServer;
+beforeAll(async () => {
+  server = await RedisServer.start();
+});
+
+describe.each(['Redis', 'in-process'])('the %s store', (name) => {
+  let store: Store;
+  let notices: () => Promise<Notice[]>;
+
+  beforeEach(async () => {
+    const opened = await openStore(name === 'Redis' ? server.url : name);
+    ({ store, notices } = opened);
+    onCleanUp(opened.close);
+  });
+
+  const read = async (id = 'a') => (await readAll(store, [id]))[0];
+  const set = (id = 'a', keepFor = LONG) => store.set(id, { text: envelope(), keepFor });
+  const claim = async (request: Partial<ClaimRequest> = {}) =>
+    (await store.loads.claim([claimRequest(request)]))[0]!;
+  /** The process `q` says that it waits. */
+  const watch = (awaited: ClaimRequest['awaited'] = []) =>
+    claim({ mode: 'watch', process: 'q', awaited });
+  const commit = async (hold: Hold, ending: Ending) =>
+    (await store.loads.commit([{ hold, process: 'p', ending }]))[0];
+  const write = (hold: Hold) =>
+    commit(hold, { action: 'write', text: envelope(hold.token), keepFor: LONG });
+
+  async function win(request: Partial<ClaimRequest> = {}) {
+    const reply = await claim({ seen: writeIdOf(await read(request.id)), ...request });
+    if (reply.status !== 'won') throw new Error(`The claim was ${reply.status}.`);
+    return reply.hold;
+  }
+
+  async function lapse(hold: Hold) {
+    await store.loads.renew([hold], 1);
+    const seen = writeIdOf(await read());
+    await until(async () => (await claim({ mode: 'watch', seen })).status === 'free');
+  }
+
+  describe('a claim', () => {
+    test('has one winner, and names it to the others', async () => {
+      const { token } = await win();
+      expect(await claim({ process: 'q' })).toMatchObject({ status: 'busy', running: [token] });
+      expect(await claim({ process: 'r' })).toMatchObject({ status: 'busy', running: [token] });
+    });
+
+    test('that is sent twice wins once', async () => {
+      const request = claimRequest({});
+      const hold = await win(request);
+      expect(await win(request)).toEqual(hold);
+      expect(await watch()).toMatchObject({ running: [hold.token] });
+    });
+
+    test('that is sent again after its load has ended does not revive the token', async () => {
+      const request = claimRequest({});
+      const hold = await win(request);
+      await commit(hold, { action: 'release' });
+      await store.evict(['a']);
+      await win(request);
+      expect(await write(hold)).toBe('fenced');
+    });
+
+    test('double-checks the entry, unless that is marked as expired', async () => {
+      await set();
+      expect(await claim()).toEqual({ status: 'changed' });
+      await store.expire(['a']);
+      expect(await claim()).toMatchObject({ status: 'won' });
+    });
+
+    test('of a cold key writes a placeholder, which goes if nothing is stored', async () => {
+      const hold = await win();
+      const placeholder = { writeId: hold.base, expired: true, kind: 'not-found' };
+      expect(parseEnvelope((await read())!)).toMatchObject(placeholder);
+      await commit(hold, { action: 'release' });
+      expect(await read()).toBeNull();
+    });
+
+    test('waits while two evicted loads run, unless it is uncounted', async () => {
+      const first = await win();
+      await store.evict(['a']);
+      const second = await win();
+      await store.clear();
+      const crowded = { status: 'crowded', running: [first.token, second.token] };
+      for (const mode of ['lock', 'refresh', 'unlocked', 'watch'] as const) {
+        expect(await claim({ mode })).toMatchObject(crowded);
+      }
+      await win({ mode: 'uncounted' });
+      await write(first);
+      await win();
+    });
+
+    test('that is unlocked runs beside the holder, and counts', async () => {
+      const holder = await win();
+      const beside = await win({ mode: 'unlocked' });
+      expect(await claim({ mode: 'unlocked' })).toMatchObject({ status: 'crowded' });
+      await commit(beside, { action: 'release' });
+      expect(await claim()).toMatchObject({ status: 'busy', running: [holder.token] });
+    });
+
+    test('that watches takes nothing', async () => {
+      expect(await watch()).toMatchObject({ status: 'free', running: [] });
+      expect(await read()).toBeNull();
+    });
+
+    test('of a set is answered in order, each key by itself', async () => {
+      await win({ id: 'busy' });
+      await set('changed');
+      const ids = ['busy', ...Array.from({ length: 1_200 }, (_, id) => `${id}`), 'changed'];
+      const requests = ids.map((id) => claimRequest({ id }));
+      const statuses = (await store.loads.claim(requests)).map(({ status }) => status);
+      expect(statuses).toEqual(['busy', ...Array(1_200).fill('won'), 'changed']);
+    });
+  });
+
+  describe('a commit', () => {
+    test('writes, frees the lock and tells those who wait', async () => {
+      const hold = await win();
+      await watch();
+      expect(await write(hold)).toBe('held');
+      expect(await notices()).toEqual([{ type: 'released', name: 'a' }]);
+      expect(await read()).toBe(envelope(hold.token));
+      await win();
+    });
+
+    test('tells even its own process, if that waits for the lock', async () => {
+      const hold = await win();
+      await claim();
+      await store.loads.renew([hold], LONG);
+      await write(hold);
+      expect(await notices()).toEqual([{ type: 'released', name: 'a' }]);
+    });
+
+    test('that no one waits for tells no one, and leaves nothing', async () => {
+      const hold = await win();
+      await claim({ mode: 'refresh', process: 'q' });
+      await commit(hold, { action: 'release', text: FAILED });
+      expect(await notices()).toEqual([]);
+      expect(await watch([[hold.token, true]])).toMatchObject({ status: 'free' });
+    });
+
+    test("that is sent twice still holds, and leaves the next load's lock alone", async () => {
+      const hold = await win();
+      await write(hold);
+      const next = await win();
+      expect(await write(hold)).toBe('held');
+      expect(await claim({ seen: hold.token })).toMatchObject({ running: [next.token] });
+    });
+
+    describe.each([
+      ['evict', () => store.evict(['a'])],
+      ['expire', () => store.expire(['a'])],
+      ['set', () => set()],
+      ['clear', () => store.clear()],
+    ])('is fenced by %s', (_, invalidate) => {
+      test.each([
+        ['cold', 'holds'],
+        ['cold', 'has lapsed'],
+        ['warm', 'holds'],
+        ['warm', 'has lapsed'],
+      ])('on a %s key whose lease %s', async (key, lease) => {
+        if (key === 'warm') await set();
+        const hold = await win();
+        if (lease === 'has lapsed') await lapse(hold);
+        await invalidate();
+        const left = await read();
+        expect(await store.loads.renew([hold], LONG)).toEqual(['fenced']);
+        expect(await write(hold)).toBe('fenced');
+        expect(await read()).toBe(left);
+      });
+    });
+
+    test('after a lapsed lease stores, and a renewal does not bring the lock back', async () => {
+      const hold = await win();
+      await lapse(hold);
+      expect(await store.loads.renew([hold], LONG)).toEqual(['held']);
+      expect(await watch()).toMatchObject({ status: 'free' });
+      expect(await write(hold)).toBe('held');
+      expect(await read()).toBe(envelope(hold.token));
+    });
+
+    test('after a lapsed lease is fenced by the write of the load that took over', async () => {
+      const hold = await win();
+      await lapse(hold);
+      const next = await win();
+      await write(next);
+      expect(await write(hold)).toBe('fenced');
+      expect(await read()).toBe(envelope(next.token));
+    });
+
+    test("under a write id alone leaves a load's lock alone", async () => {
+      await set();
+      const hold = await win();
+      const text = envelope();
+      const ending = { action: 'write', text, keepFor: LONG } as const;
+      expect(await commit({ ...hold, token: '' }, ending)).toBe('held');
+      expect(await read()).toBe(text);
+      expect(await write(hold)).toBe('held');
+    });
+
+    test('that is fenced leaves its value for those who may take it', async () => {
+      const hold = await win();
+      const { token } = hold;
+      await watch();
+      await store.evict(['a']);
+      await write(hold);
+      expect(await watch([[token, false]])).toMatchObject({ status: 'free' });
+      expect(await watch([[token, true]])).toEqual({
+        status: 'result',
+        token,
+        text: envelope(token),
+      });
+    });
+
+    test.each([FAILED, ANSWERED])('leaves "%s" for everyone who waits', async (text) => {
+      const hold = await win();
+      const { token } = hold;
+      await watch();
+      await commit(hold, { action: 'release', text });
+      expect(await watch([[token, false]])).toEqual({ status: 'result', token, text });
+    });
+
+    test('that only unlocks lets another load begin, and still counts', async () => {
+      const first = await win();
+      await commit(first, { action: 'unlock' });
+      await commit(await win(), { action: 'unlock' });
+      expect(await claim()).toMatchObject({ status: 'crowded' });
+    });
+
+    test('that pauses keeps refreshes away, but not callers', async () => {
+      // A busy machine may let a pause end before it is seen.
+      await until(async () => {
+        await commit(await win(), { action: 'pause' });
+        const reply = await claim({ mode: 'refresh' });
+        if (reply.status === 'won') await commit(reply.hold, { action: 'release' });
+        return reply.status === 'busy';
+      });
+      await win();
+    });
+
+    test('that drops removes the entry, as an eviction', async () => {
+      await write(await win());
+      await commit(await win(), { action: 'drop' });
+      expect(await notices()).toEqual([{ type: 'evicted', name: 'a' }]);
+      expect(await read()).toBeNull();
+    });
+
+    test('frees a claim whose reply was lost, by the start of its token', async () => {
+      const token = (await win()).token.slice(0, TOKEN_PREFIX_LENGTH);
+      await commit({ id: 'a', token, base: '' }, { action: 'release' });
+      expect(await watch()).toMatchObject({ status: 'free', running: [] });
+    });
+  });
+
+  test('an entry goes at its physical expiry, if it has one', async () => {
+    await set('kept', Infinity);
+    await set('a', 20);
+    await until(async () => (await read()) === null);
+    expect(await read('kept')).not.toBeNull();
+  });
+
+  test('expire keeps the payload, and creates nothing', async () => {
+    await set();
+    await store.expire(['a', 'absent']);
+    const stale = parseEnvelope((await read())!);
+    expect(stale).toMatchObject({ expired: true, payload: parseEnvelope(envelope()).payload });
+    expect(stale.expiresAt).toBeLessThan(YEAR_2100);
+    expect(await read('absent')).toBeNull();
+  });
+
+  describe('a tag', () => {
+    const keep = (tags: string[], create = true, keepFor = LONG) =>
+      store.keepTags(tags.map((tag) => ({ tag, create, keepFor })));
+    const logOthers = (count: number) => store.logTags(Array(count).fill('other'));
+
+    test('keeps its token until it is evicted, and never gets it back', async () => {
+      const [x, y] = await keep(['x', 'y']);
+      expect(await keep(['x', 'y'])).toEqual([x, y]);
+      expect(await readAll(store, ['x'], ['y', 'z'])).toEqual([null, y, null]);
+
+      await store.evictTags(['x']);
+      expect(await notices()).toEqual([{ type: 'tag-evicted', name: 'x' }]);
+      expect(await keep(['x', 'y'], false)).toEqual([null, y]);
+      expect([x, null]).not.toContain((await keep(['x']))[0]);
+    });
+
+    test('is never kept for less than it was promised', async () => {
+      const tokens = await keep(['x']);
+      await keep(['x', 'brief'], true, 20);
+      await until(async () => (await readAll(store, [], ['brief']))[0] === null);
+      expect(await keep(['x'], false)).toEqual(tokens);
+    });
+
+    test('is in the log if it was evicted since a position', async () => {
+      await store.tagLogEnd(LONG);
+      await store.logTags(['before']);
+      const end = await store.tagLogEnd(LONG);
+      await store.logTags(['x', 'y']);
+      expect(await store.evictedSince(end, ['before', 'y', 'z'])).toEqual(['y']);
+    });
+
+    test('counts as evicted if the log has gone, or is another', async () => {
+      const end = await store.tagLogEnd(20);
+      await until(async () => (await store.evictedSince(end, ['x'])).length === 1);
+      await store.tagLogEnd(LONG);
+      expect(await store.evictedSince(end, ['x'])).toEqual(['x']);
+    });
+
+    test('counts as evicted if the log was cut past the position', async () => {
+      const early = await store.tagLogEnd(LONG);
+      await logOthers(TAG_LOG_LENGTH);
+      expect(await store.evictedSince(early, ['x'])).toEqual([]);
+      const late = await store.tagLogEnd(LONG);
+      await store.logTags(['y']);
+      await logOthers(TAG_LOG_LENGTH - 2);
+      expect(await store.evictedSince(early, ['x'])).toEqual([]);
+      await logOthers(1);
+      expect(await store.evictedSince(early, ['x'])).toEqual(['x']);
+      expect(await store.evictedSince(late, ['x', 'y'])).toEqual(['y']);
+    });
+  });
+
+  describe("a user's lock", () => {
+    test('is extended and freed only by its owner', async () => {
+      await store.lock(JOB, 'one', LONG);
+      expect(await store.lock(JOB, 'one', LONG)).toEqual({ status: 'won' });
+      expect(await store.lock(JOB, 'two', LONG)).toMatchObject({ status: 'busy' });
+      expect(await store.extend(JOB, 'two', LONG)).toBe(false);
+      expect(await store.unlock(JOB, 'two')).toBe(false);
+      expect(await store.unlock(JOB, 'one')).toBe(true);
+      expect(await notices()).toEqual([]);
+    });
+
+    test('is offered to one process at a time, in the order in which they came', async () => {
+      await store.lock(JOB, 'one', LONG);
+      for (const process of ['q', 'r', 'q']) await store.lock(JOB, 'two', LONG, process);
+      await store.unlock(JOB, 'one');
+      expect(await notices()).toEqual([{ type: 'unlocked', name: 'a', to: 'q' }]);
+      // This is how a process that no longer wants the lock passes its turn on.
+      expect(await store.unlock(JOB, 'none')).toBe(false);
+      expect(await notices()).toEqual([{ type: 'unlocked', name: 'a', to: 'r' }]);
+    });
+
+    test('is not re-created by a renewal', async () => {
+      await store.lock(JOB, 'one', 20);
+      await until(async () => !(await store.extend(JOB, 'one', 0)));
+      expect(await store.extend(JOB, 'one', LONG)).toBe(false);
+      expect(await store.lock(JOB, 'two', LONG)).toEqual({ status: 'won' });
+    });
+
+    test('is apart from the entry of its name, and survives clear', async () => {
+      await store.lock(JOB, 'one', LONG);
+      await win();
+      await store.evict(['a']);
+      await store.clear();
+      expect(await store.extend(JOB, 'one', 0)).toBe(true);
+    });
+  });
+
+  describe('slots', () => {
+    const IDLE = { limit: 3, lease: LONG, using: 0, urgent: 0, lazy: 0 };
+    const sync = async (process: string, demand: Partial<SlotDemand>) =>
+      (await store.syncSlots({ ...IDLE, process, ...demand })).granted;
+
+    test('are granted up to the limit', async () => {
+      expect(await sync('p', { urgent: 1, lazy: 1 })).toBe(2);
+      expect(await sync('p', { using: 2, urgent: 5 })).toBe(1);
+      expect(await sync('p', { using: 3, urgent: 4 })).toBe(0);
+    });
+
+    test('that are freed are kept for one process, callers first, which is told once', async () => {
+      await sync('p', { urgent: 3 });
+      await sync('q', { lazy: 1 });
+      await sync('r', { urgent: 1 });
+      await sync('p', { using: 2 });
+      expect(await sync('q', { lazy: 1 })).toBe(0);
+      expect(await sync('r', { urgent: 1 })).toBe(1);
+      expect(await notices()).toEqual([{ type: 'slots', name: 'r' }]);
+    });
+
+    test('go first to those who stayed, when a process comes back after its lease', async () => {
+      await sync('holder', { urgent: 3 });
+      await sync('p', { urgent: 1 });
+      await sync('q', { urgent: 1 });
+      await sync('p', { urgent: 1, lease: 1 });
+      // Only time can tell here: to ask the store would remove the record.
+      await sleep(5);
+      await sync('p', { urgent: 1 });
+      await sync('holder', { using: 2 });
+      expect(await notices()).toEqual([{ type: 'slots', name: 'q' }]);
+    });
+
+    test('of a dead process come back after its lease', async () => {
+      await sync('p', { urgent: 3, lease: 20 });
+      expect(await until(() => sync('q', { urgent: 5 }))).toBe(3);
+    });
+  });
+});

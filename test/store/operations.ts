@@ -1,0 +1,223 @@
+import fc from 'fast-check';
+import { writeIdOf } from '../../lib/envelope/envelope-format.js';
+import { ANSWERED, FAILED, TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
+import type { Ending, Hold } from '../../lib/store/load-store.interface.js';
+import { readAll, type Store, TAG_LOG_LENGTH } from '../../lib/store/store.interface.js';
+import { claimRequest, envelope, LONG } from './stores.js';
+
+/** One store in the middle of a sequence, and what its replies have told so far. */
+export interface Scene {
+  readonly store: Store;
+  readonly holds: { hold: Hold; process: string }[];
+  readonly logEnds: string[];
+  /** Lets a lease of 1 ms end. */
+  lapse(): Promise<void>;
+}
+
+/** It is prepared once, and may then be sent twice, as after a broken connection. */
+export type Command = () => Promise<unknown>;
+
+export interface Operation {
+  prepare(scene: Scene): Command | Promise<Command>;
+  toString(): string;
+}
+
+function operation<T>(
+  name: string,
+  weight: number,
+  input: fc.Arbitrary<T>,
+  prepare: (scene: Scene, input: T) => Command | Promise<Command>,
+) {
+  const arbitrary = input.map((value): Operation => ({
+    prepare: (scene) => prepare(scene, value),
+    toString: () => `${name} ${JSON.stringify(value)}`,
+  }));
+  return { weight, arbitrary };
+}
+
+export const IDS = ['a', 'b'];
+export const TAGS = ['x', 'y', 'z'];
+
+const oneOf = fc.constantFrom;
+const setOf = <T>(member: fc.Arbitrary<T>) => fc.array(member, { minLength: 1, maxLength: 2 });
+const id = oneOf('a', 'a', 'a', 'b');
+const tag = oneOf(...TAGS);
+const process = oneOf('p', 'q', 'r', 's');
+/** One of the latest holds or positions, counted from the end. */
+const recent = fc.nat(3);
+const pick = <T>(list: T[], back: number) =>
+  list.length ? [list.at(-1 - (back % list.length))!] : [];
+
+const claim = fc.record({
+  id,
+  process,
+  mode: oneOf('lock', 'lock', 'lock', 'watch', 'refresh', 'unlocked', 'uncounted'),
+  hasRead: oneOf(true, true, true, false),
+  awaited: fc.array(fc.tuple(recent, fc.boolean()), { maxLength: 2 }),
+});
+
+const ENDINGS = {
+  write: ({ token }) => ({ action: 'write', text: envelope(token), keepFor: LONG }),
+  'write for ever': ({ token }) => ({ action: 'write', text: envelope(token), keepFor: Infinity }),
+  'leave the value': ({ token }) => ({ action: 'release', text: envelope(token) }),
+  fail: () => ({ action: 'release', text: FAILED }),
+  pause: () => ({ action: 'pause', text: FAILED }),
+  drop: () => ({ action: 'drop', text: ANSWERED }),
+  release: () => ({ action: 'release' }),
+  unlock: () => ({ action: 'unlock' }),
+} satisfies Record<string, (hold: Hold) => Ending>;
+const ending = oneOf(...(Object.keys(ENDINGS) as (keyof typeof ENDINGS)[]));
+
+export const LOADS = [
+  operation('claim', 10, setOf(claim), async ({ store, holds }, claims) => {
+    const texts = await readAll(
+      store,
+      claims.map(({ id }) => id),
+    );
+    const requests = claims.map(({ hasRead, awaited, ...request }, index) => {
+      const ofKey = holds.filter(({ hold }) => hold.id === request.id);
+      return claimRequest({
+        ...request,
+        seen: hasRead ? writeIdOf(texts[index]) : '',
+        awaited: awaited.flatMap(([back, takesValue]) =>
+          pick(ofKey, back).map(({ hold }) => [hold.token, takesValue] as const),
+        ),
+      });
+    });
+    return async () => {
+      const replies = await store.loads.claim(requests);
+      replies.forEach((reply, index) => {
+        const { process } = requests[index]!;
+        if (reply.status === 'won') holds.push({ hold: reply.hold, process });
+      });
+      return replies;
+    };
+  }),
+  operation('commit', 7, setOf(fc.tuple(recent, ending)), ({ store, holds }, commits) => {
+    const requests = commits.flatMap(([back, name]) =>
+      pick(holds, back).map((held) => ({ ...held, ending: ENDINGS[name](held.hold) })),
+    );
+    return () => store.loads.commit(requests);
+  }),
+  operation('release a claim that timed out', 1, recent, ({ store, holds }, back) => {
+    const requests = pick(holds, back).map(({ hold: { id, token }, process }) => ({
+      hold: { id, token: token.slice(0, TOKEN_PREFIX_LENGTH), base: '' },
+      process,
+      ending: ENDINGS.release(),
+    }));
+    return () => store.loads.commit(requests);
+  }),
+  operation('extend an entry', 1, id, async ({ store }, id) => {
+    const hold = { id, token: '', base: writeIdOf((await readAll(store, [id]))[0]) };
+    const ending = { action: 'write', text: envelope(), keepFor: LONG } as const;
+    return () => store.loads.commit([{ hold, process: 'p', ending }]);
+  }),
+  operation('renew', 2, setOf(recent), ({ store, holds }, backs) => {
+    const own = backs.flatMap((back) => pick(holds, back)).map(({ hold }) => hold);
+    return () => store.loads.renew(own, LONG);
+  }),
+  operation('let a load lapse', 2, recent, ({ store, holds, lapse }, back) => {
+    const own = pick(holds, back).map(({ hold }) => hold);
+    return () => store.loads.renew(own, 1).finally(lapse);
+  }),
+  operation(
+    'evict',
+    2,
+    setOf(id),
+    ({ store }, ids) =>
+      () =>
+        store.evict(ids),
+  ),
+  operation(
+    'expire',
+    2,
+    setOf(id),
+    ({ store }, ids) =>
+      () =>
+        store.expire(ids),
+  ),
+  operation('set', 1, fc.tuple(id, oneOf(1, LONG)), ({ store, lapse }, [id, keepFor]) => {
+    const write = { text: envelope(), keepFor };
+    return () => store.set(id, write).finally(lapse);
+  }),
+  operation(
+    'clear',
+    1,
+    fc.constant(0),
+    ({ store }) =>
+      () =>
+        store.clear(),
+  ),
+];
+
+const tagRequest = fc.record({ tag, create: fc.boolean(), keepFor: oneOf(1, LONG, Infinity) });
+const crowd = oneOf(TAG_LOG_LENGTH / 2, TAG_LOG_LENGTH - 1, TAG_LOG_LENGTH);
+
+export const TAGGING = [
+  operation('keep tags', 3, tagRequest, ({ store, lapse }, request) => {
+    return () => store.keepTags([request]).finally(lapse);
+  }),
+  operation('take tags', 1, setOf(tag), ({ store }, tags) => {
+    return () => store.keepTags(tags.map((tag) => ({ tag, create: true, keepFor: LONG })));
+  }),
+  operation(
+    'evict tags',
+    2,
+    setOf(tag),
+    ({ store }, tags) =>
+      () =>
+        store.evictTags(tags),
+  ),
+  operation(
+    'log tags',
+    4,
+    setOf(tag),
+    ({ store }, tags) =>
+      () =>
+        store.logTags(tags),
+  ),
+  operation('log other tags', 2, crowd, ({ store }, count) => {
+    return () => store.logTags(Array(count).fill('other'));
+  }),
+  operation('find the end of the log', 3, oneOf(1, LONG, LONG), (scene, keepFor) => {
+    // A position means nothing outside its store, so only what follows from it is compared.
+    return async () => {
+      scene.logEnds.push(await scene.store.tagLogEnd(keepFor).finally(scene.lapse));
+    };
+  }),
+  operation('read the log', 5, recent, ({ store, logEnds }, back) => {
+    return () => Promise.all(pick(logEnds, back).map((end) => store.evictedSince(end, TAGS)));
+  }),
+];
+
+const ref = fc.record({ kind: fc.constant('lock' as const), name: id });
+const token = oneOf('one', 'two', 'three');
+
+export const LOCKS = [
+  operation('lock', 6, fc.tuple(ref, token, fc.option(process)), ({ store }, [ref, token, by]) => {
+    return () => store.lock(ref, token, LONG, by ?? undefined);
+  }),
+  operation('extend', 2, fc.tuple(ref, token, oneOf(0, 1, LONG)), ({ store, lapse }, input) => {
+    return () => store.extend(...input).finally(lapse);
+  }),
+  operation(
+    'unlock',
+    5,
+    fc.tuple(ref, token),
+    ({ store }, input) =>
+      () =>
+        store.unlock(...input),
+  ),
+];
+
+const count = oneOf(0, 0, 1, 2, 5);
+const demand = fc.record({ process, using: oneOf(0, 0, 1, 2), urgent: count, lazy: count });
+
+export const SLOTS = [
+  operation('ask for slots', 8, demand, ({ store }, demand) => {
+    return () => store.syncSlots({ ...demand, limit: 4, lease: LONG });
+  }),
+  operation('ask for slots, and die', 1, demand, ({ store, lapse }, demand) => {
+    return () => store.syncSlots({ ...demand, limit: 4, lease: 1 }).finally(lapse);
+  }),
+];

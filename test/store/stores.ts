@@ -1,0 +1,52 @@
+import { formatEnvelope } from '../../lib/envelope/envelope-format.js';
+import { NodeRuntime } from '../../lib/runtime/node-runtime.js';
+import { randomId } from '../../lib/runtime/random.js';
+import type { Runtime } from '../../lib/runtime/runtime.js';
+import { createStore } from '../../lib/store/create-store.js';
+import { TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
+import type { ClaimRequest } from '../../lib/store/load-store.interface.js';
+import type { Notice } from '../../lib/store/store.interface.js';
+import { uniqueNamespace } from '../support/app.js';
+
+export const LONG = 600_000;
+export const YEAR_2100 = 4_102_444_800_000;
+const MARKER = 'marker';
+
+/** A store with nothing in it, and what another process hears of it. */
+export async function openStore(redis: string, runtime: Runtime = new NodeRuntime()) {
+  const options = { namespace: uniqueNamespace(), redisTimeout: 30_000, maxBytes: 2 ** 26 };
+  const observer = { degraded() {}, recovered() {}, fault() {} };
+  const create = (subscribe: boolean) =>
+    createStore(redis, options, { runtime, observer, subscribe });
+  const store = create(false);
+  const listener = redis === 'in-process' ? store : create(true);
+  await Promise.all([store.open(), listener.open()]);
+
+  const heard: Notice[] = [];
+  let onMarker = () => {};
+  listener.notices$.subscribe((notice) => {
+    if (notice.name === MARKER) onMarker();
+    else heard.push(notice);
+  });
+  return {
+    store,
+    /** Every notice since the last call. They come in order, so a marker shows that all have come. */
+    async notices() {
+      const arrived = new Promise<void>((resolve) => (onMarker = resolve));
+      await Promise.all([store.evictTags([MARKER]), arrived]);
+      return heard.splice(0);
+    },
+    close: () => Promise.all([store.close(), listener.close()]),
+  };
+}
+
+export function envelope(writeId = randomId()) {
+  const times = { loadedAt: 0, expiresAt: YEAR_2100, loadDuration: 1, expired: false };
+  return formatEnvelope({ ...times, writeId, kind: 'value', tags: [], payload: '["é\\n"]' });
+}
+
+export function claimRequest(request: Partial<ClaimRequest>): ClaimRequest {
+  const tokenPrefix = randomId().slice(0, TOKEN_PREFIX_LENGTH);
+  const terms = { lease: LONG, keepFor: LONG, awaited: [] };
+  return { id: 'a', mode: 'lock', seen: '', process: 'p', tokenPrefix, ...terms, ...request };
+}
