@@ -7,6 +7,9 @@ import { Call, type Target } from './call.js';
 import type { ReadPath } from './read-path.js';
 import { findScope, type Scope } from './scopes.js';
 
+/** A miss holds some kilobytes until it is answered, so a longer list is answered in parts. */
+const MAX_IDS_AT_ONCE = 5_000;
+
 const neverAborts = (): AbortSignal => new AbortController().signal;
 
 /** Where every guarded call enters: it either runs uncached, or goes to the read path. */
@@ -43,12 +46,14 @@ export class Guard {
     const scope = this.scopeOf(target, self, args, givenScope);
     const calls = this.callsOf(target, self, args, scope ?? null);
     const ids = calls.map((call) => call.args[0]);
-    const values =
-      scope === undefined
-        ? await loadUncached(target, calls, args.slice(1))
-        : await Promise.all(calls.map((call) => this.reads.answer(call)));
+    const { size, givesRows } = target.batch!;
+    const values = await (scope === undefined
+      ? inParts(calls, size, (run) => loadUncached(target, run, args.slice(1)))
+      : inParts(calls, size * Math.ceil(MAX_IDS_AT_ONCE / size), (part) =>
+          Promise.all(part.map((call) => this.reads.answer(call))),
+        ));
     const isFound = (value: unknown): boolean => value !== null && value !== undefined;
-    if (target.batch!.givesRows) return values.filter(isFound);
+    if (givesRows) return values.filter(isFound);
     return new Map(
       ids.map((id, at) => [id, values[at]] as const).filter(([, value]) => isFound(value)),
     );
@@ -93,15 +98,23 @@ export class Guard {
   }
 }
 
-/** The method still gets `maxBatch` ids at most, and the caller the same shape. */
-async function loadUncached(target: Target, calls: Call[], others: unknown[]): Promise<unknown[]> {
-  const { size } = target.batch!;
+/** Answers `size` calls at a time. */
+async function inParts(
+  calls: Call[],
+  size: number,
+  answer: (part: Call[]) => Promise<unknown[]>,
+): Promise<unknown[]> {
+  if (calls.length <= size) return calls.length > 0 ? answer(calls) : [];
+  for (const call of calls) call.keepArguments();
   const values: unknown[][] = [];
   for (let start = 0; start < calls.length; start += size) {
-    const run = calls.slice(start, start + size);
-    const ids = run.map(({ args }) => args[0]);
-    const result = await target.load(run[0]!.self, [ids, ...others], neverAborts);
-    values.push(target.batch!.split(result, run));
+    values.push(await answer(calls.slice(start, start + size)));
   }
   return values.flat();
+}
+
+/** The result is matched to the ids all the same, so that the caller gets the same shape. */
+async function loadUncached(target: Target, run: Call[], others: unknown[]): Promise<unknown[]> {
+  const ids = run.map(({ args }) => args[0]);
+  return target.batch!.split(await target.load(run[0]!.self, [ids, ...others], neverAborts), run);
 }

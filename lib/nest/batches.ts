@@ -19,7 +19,7 @@ export interface BatchRule {
 export function idsOf(given: unknown, owner: string): readonly unknown[] {
   if (!Array.isArray(given)) {
     throw new CacheConfigError(
-      `${owner}: its first argument must be an array, but got ${kindOf(given)}.`,
+      `${owner}: its first argument must be an array of ids, but got ${kindOf(given)}.`,
     );
   }
   if (given.length <= MAX_IDS) return given;
@@ -28,6 +28,14 @@ export function idsOf(given: unknown, owner: string): readonly unknown[] {
     `${owner}: ${given.length} ids are over the limit of ${MAX_IDS}. ${fix}`,
   );
 }
+
+/** The key of one id. An object that became text by itself would give all ids one entry. */
+export const idKey: parse.Parser<string> = (value, place) => {
+  const key = parse.text(value, place);
+  if (!key.includes('[object Object]')) return key;
+  const problem = 'gave text with "[object Object]" in it. Make the key from the fields of the id.';
+  throw parse.misconfigured(place, problem);
+};
 
 export function batchOf(rule: BatchRule): Batch {
   return {

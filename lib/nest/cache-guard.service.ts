@@ -67,7 +67,7 @@ export class CacheGuardService {
     keys: readonly string[],
     load: (missing: string[], context: { signal: AbortSignal }) => Promise<ReadonlyMap<string, T>>,
     policy?: BatchPolicy<string, [], NoInfer<T>> & ScopeOptions,
-  ): Promise<Map<string, T>> {
+  ): Promise<Map<string, NonNullable<T>>> {
     const owner = 'getOrLoadMany';
     parse.callback(load, { owner, option: 'load' });
     const { scope, maxBatch, ...own } = manyPolicy(policy ?? {}, { owner, option: '' });
@@ -80,7 +80,7 @@ export class CacheGuardService {
       batch: batchOf({ owner, maxBatch }),
     };
     const found = this.core.guard.callMany(target, undefined, [idsOf(keys, owner)], scope);
-    return found as Promise<Map<string, T>>;
+    return found as Promise<Map<string, NonNullable<T>>>;
   }
 
   /** What is stored under `key`, without loading. `undefined` if nothing is, or Redis is away. */

@@ -7,13 +7,13 @@ import { policyWith } from '../options/policy.js';
 import { Settings } from '../options/settings.js';
 import { isObject, prototypeOf } from '../runtime/objects.js';
 import { Telemetry } from '../telemetry/telemetry.js';
-import { batchOf } from './batches.js';
+import { batchOf, idKey } from './batches.js';
 import { type Declaration, declarationsOf, labelOf } from './declaration.js';
 import { defaultKeys } from './default-key.js';
 
 const hotCacheOptions = policyWith({ key: parse.dynamic(parse.text) });
 const manyOptions = policyWith({
-  key: parse.computed(parse.text),
+  key: parse.computed(idKey),
   idOf: parse.callback,
   maxBatch: parse.count,
 });

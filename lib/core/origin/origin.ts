@@ -9,6 +9,7 @@ import { kindOf } from '../entry-builder.js';
 import { Breaker } from './breaker.js';
 import type { Admission, KnownIds } from './known-ids/known-ids.js';
 import type { Loader } from './loader.js';
+import { QueuedRuns } from './queued-runs.js';
 import { type Applicant, type LoadResult, type Place, type Refusal, Run } from './run.js';
 import { Slot, type Slots } from './slots.js';
 
@@ -16,6 +17,7 @@ import { Slot, type Slots } from './slots.js';
 export class Origin {
   /** The runs of this tick that more ids may join. */
   private readonly openRuns = new Map<string, Run>();
+  private readonly queuedRuns = new QueuedRuns();
   private readonly fingerprints = new Fingerprints();
   private readonly argumentTexts = new WeakMap<Snapshot, string>();
   private readonly breakers = new Map<Meter, Breaker>();
@@ -65,7 +67,9 @@ export class Origin {
     this.openRuns.set(group, run);
     this.runtime.soon(() => {
       if (this.openRuns.get(group) === run) this.openRuns.delete(group);
-      if (run.size > 0) this.enqueue(run, admission, isReturning);
+      if (run.size === 0) return;
+      this.queuedRuns.add(run, group);
+      this.enqueue(run, admission, isReturning);
     });
     return place;
   }
@@ -76,7 +80,9 @@ export class Origin {
     let text = this.argumentTexts.get(others);
     if (text === undefined) {
       const owners = [call.target, call.self ?? call.target].map((o) => fingerprints.identityOf(o));
-      text = `${owners.join()} ${fingerprints.of(call.scope)} ${fingerprints.of(others.args)}`;
+      // An optional argument that is left out is the same as `undefined`.
+      const args = others.args.slice(0, others.args.findLastIndex((it) => it !== undefined) + 1);
+      text = `${owners.join()} ${fingerprints.of(call.scope)} ${fingerprints.of(args)}`;
       this.argumentTexts.set(others, text);
     }
     return parent || isBackground ? `${parent && fingerprints.identityOf(parent)} ${text}` : text;
@@ -101,6 +107,8 @@ export class Origin {
 
   /** The breaker may have opened while the run queued, or the first filter may have come. */
   private admit(run: Run, slot: Slot): void {
+    const { batch } = run.first.call.target;
+    if (batch) this.queuedRuns.fill(run, batch.size);
     run.slot = slot;
     if (run.first.call.policy.knownIds) run.refuseIf(this.isUnknown, this.byUnknownId);
     if (this.breakerOf(run.first.call)?.isOpen) run.tell('refused', this.byBreaker);

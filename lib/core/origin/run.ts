@@ -38,7 +38,7 @@ export class Place {
 
   constructor(
     readonly applicant: Applicant,
-    private readonly run: Run,
+    public run: Run,
     private readonly onChange: () => void,
   ) {}
 
@@ -87,6 +87,8 @@ export class Run {
   readonly ids = new Set<string>();
   slot: Slot | undefined;
   ticket: Ticket | undefined;
+  /** Told when it starts, or has no place left. */
+  onDecided: (() => void) | undefined;
   private readonly undecided = new Set<Place>();
   private aborter: AbortController | undefined;
 
@@ -119,6 +121,17 @@ export class Run {
     return place;
   }
 
+  /** Moves queued places from a run that has no slot, until this one has `size`. */
+  takeFrom(other: Run, size: number): void {
+    for (const place of other.undecided) {
+      if (this.size >= size) return;
+      if (!place.isQueued) continue;
+      place.run = this;
+      this.undecided.add(place);
+      other.decided(place);
+    }
+  }
+
   tell(state: 'delayed' | 'ready' | 'refused', refusal?: Refusal): void {
     for (const place of this.undecided) if (place.isQueued) place.become(state, refusal);
   }
@@ -135,6 +148,7 @@ export class Run {
       this.ids.add(place.applicant.call.id);
     }
     if (this.undecided.size > 0) return;
+    this.onDecided?.();
     if (this.places.length > 0) return this.start(this);
     this.ticket?.withdraw();
     this.slot?.decline();
