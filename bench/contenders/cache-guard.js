@@ -52,6 +52,7 @@ export async function open({
     getMany: (ids) => products.findByIds(ids),
     evict: (id) => cache.evict(cache.keyFor(products, 'findOne', id)),
     clear: () => cache.clear(),
+    queries: () => cache.stats().loads,
   };
 }
 

@@ -45,6 +45,17 @@ async function drive({ callers, first = 1, keys, calls, batch, stride = 7919 }) 
   return { micros: ((now() - began) * 1000) / calls, cpuMicros: (user + system) / calls };
 }
 
+/** The cost of `calls`, which must give `count` rows. `bytes` is how far the process grew. */
+async function costOf(count, calls) {
+  const [queries, loads, size] = [cache.queries(), database.loads, process.memoryUsage.rss()];
+  const began = now();
+  const found = await Promise.all(calls());
+  const took = now() - began;
+  assert.equal(found.flat().length, count);
+  const bytes = process.resourceUsage().maxRSS * 1024 - size;
+  return { took, bytes, queries: cache.queries() - queries, loaded: database.loads - loads };
+}
+
 const commands = {
   async open({ module, url, options }) {
     const { open } = await import(`../contenders/${module}.js`);
@@ -110,6 +121,9 @@ const commands = {
     await Promise.all(ids.map((id) => cache.get(id)));
     return { began, ended: now(), spans: database.spans };
   },
+
+  oneCall: ({ ids }) => costOf(ids, () => [cache.getMany(range(ids, 1))]),
+  oneCallEach: (ids) => costOf(ids.length, () => ids.map((id) => cache.getMany([id]))),
 
   /** Starts a call, and returns once its load has read the row. The load ends with `release`. */
   hold: (id) =>
