@@ -273,11 +273,11 @@ onBothStores((start) => {
     it('of two policies that share a key are both kept, so the two settle', async () => {
       const { cache } = await start();
       for (const tags of ['a', 'b', 'a', 'b', 'a'])
-        await cache.getOrLoad('key', gives(1), { tags });
+        await cache.getOrLoad('key', gives('1'), { tags });
       expect(cache.stats().loads).toBe(2);
 
       await cache.evictTags('a');
-      expect(await cache.getOrLoad('key', gives(2), { tags: 'b' })).toBe(2);
+      expect(await cache.getOrLoad('key', gives('2'), { tags: 'b' })).toBe('2');
     });
 
     it('of a call that joins a load without them keep it from taking that result', async () => {
