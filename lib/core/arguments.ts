@@ -61,6 +61,10 @@ export class Snapshot {
   }
 }
 
+export function copyOf(args: readonly unknown[]): readonly unknown[] {
+  return args.some(isObject) ? new Snapshot(args).args : args;
+}
+
 /** The built-in class of a value that is only data: no proxy, method, getter or hidden field. */
 function dataKindOf(value: object): string | undefined {
   const kind = types.isProxy(value) ? undefined : builtInOf(value);

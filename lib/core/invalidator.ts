@@ -5,7 +5,7 @@ import { storeName } from '../store/store-name.js';
 import type { Write } from '../store/store.interface.js';
 import type { Call } from './call.js';
 import { kindOf } from './entry-builder.js';
-import type { FlightParts } from './flight/flights.js';
+import type { FlightParts } from './flight/parts.js';
 import type { Scope } from './scopes.js';
 import { withoutTokens } from './tags.js';
 

@@ -4,7 +4,8 @@ import { PAUSE } from '../store/load-store.interface.js';
 import type { Call } from './call.js';
 import type { Entry } from './entry.js';
 import { Fence } from './flight/fence.js';
-import type { FlightParts, Flights } from './flight/flights.js';
+import type { Flights } from './flight/flights.js';
+import type { FlightParts } from './flight/parts.js';
 import { isDueForRefresh, renewalLimit } from './freshness.js';
 
 /** Older than any read, so a flight that has read the entry goes by its own reading. */
@@ -16,7 +17,7 @@ export class Refresher {
   private readonly quietUntil = new LRUCache<string, number>({ max: 10_000 });
 
   constructor(
-    private readonly parts: Omit<FlightParts, 'hearTags'>,
+    private readonly parts: FlightParts,
     private readonly flights: Flights,
   ) {}
 

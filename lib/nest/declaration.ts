@@ -1,6 +1,6 @@
 import { Inject, Logger, Optional } from '@nestjs/common';
 import { defer } from 'rxjs';
-import { Snapshot } from '../core/arguments.js';
+import { copyOf } from '../core/arguments.js';
 import { CacheConfigError } from '../errors.js';
 import { isObject } from '../runtime/objects.js';
 import { LOG_CONTEXT } from '../telemetry/quiet-logger.js';
@@ -84,7 +84,7 @@ function wrap(declaration: Declaration): Method {
     if (!applies) return method.apply(this, args);
     if (!returnsObservable) return link.invoker.invoke(declaration, this as object, args);
     // The caller may change an argument before it subscribes.
-    const given = decorator === 'HotCacheEvict' ? args : [...new Snapshot(args).args];
+    const given = decorator === 'HotCacheEvict' ? args : [...copyOf(args)];
     return defer(() => link.invoker.invoke(declaration, this as object, given));
   };
 }

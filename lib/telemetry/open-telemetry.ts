@@ -84,11 +84,14 @@ export class OpenTelemetry {
     const { api, tracer, durations } = installed;
     const attributes = { [METHOD]: method };
     const span = tracer.startSpan(`cache_guard.${operation} ${method}`, { attributes });
-    const context = api.trace.setSpan(api.context.active(), span);
+    // With no SDK there is no trace to carry on.
+    const context =
+      api.trace.isSpanContextValid(span.spanContext()) &&
+      api.trace.setSpan(api.context.active(), span);
     const began = performance.now();
     let failure: Api.Attributes = {};
     return {
-      within: (work) => api.context.with(context, work),
+      within: (work) => (context ? api.context.with(context, work) : work()),
       fail: (error) => {
         failure = { [ERROR_TYPE]: errorType(error) };
         span.setAttributes(failure).setStatus({ code: api.SpanStatusCode.ERROR });

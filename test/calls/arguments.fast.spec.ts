@@ -23,6 +23,13 @@ class Pages {
   }
 
   @HotCache()
+  async next(query: { page: number }) {
+    const page = ++query.page;
+    await this.pause();
+    return page;
+  }
+
+  @HotCache()
   watch(query: { page: number }): Observable<number> {
     return of(query.page);
   }
@@ -117,6 +124,23 @@ describe('an object that the caller reuses', () => {
 });
 
 describe('the load gets', () => {
+  it('its own copy, so that what it changes reaches no later load', async () => {
+    const { pages, cache } = await start({ softTimeout: 0, tags: 'pages' });
+    const key = cache.keyFor(pages, 'next', { page: 1 });
+    await cache.set(key, 0);
+    await cache.expire(key);
+    const slow = gate();
+    pages.pause = slow.pass;
+    expect(await pages.next({ page: 1 })).toBe(0);
+    await slow.reached;
+
+    await cache.evictTags('pages');
+    await until(() => slow.arrivals === 2);
+    slow.open();
+
+    expect(await until(() => cache.peek(key))).toMatchObject({ value: 2 });
+  });
+
   it('a copy of plain data, at any depth', async () => {
     const { pages } = await start();
     const operator = Symbol('in');

@@ -33,7 +33,7 @@ async function startPair() {
     const before = replies;
     await until(() => replies > before + 1 || waiter.cache.stats().loads > 0);
   };
-  return { loader, waiter, meanwhile, lock: `${namespace}:{key}:load` };
+  return { loader, waiter, client, meanwhile, lock: `${namespace}:{key}:load` };
 }
 
 describe.each(['evict', 'evictTags'] as const)('a load elsewhere that %s has fenced', (how) => {
@@ -79,5 +79,37 @@ describe('a call that two loads have left nothing', () => {
     expect(await calls).toEqual(Array(10).fill('own'));
     expect(waiter.eventsOf('bypass')).toMatchObject([{ reason: 'starving' }]);
     expect(await waiter.cache.peek('key')).toBeUndefined();
+  });
+});
+
+describe('a lock that holds no token', () => {
+  it('is waited for, and does not disturb the keys that are claimed with it', async () => {
+    const { waiter, lock } = await startPair();
+    await server.admin.set(lock, 'not a token', 'PX', 60_000);
+    const call = waiter.cache.getOrLoad('key', async () => 'own');
+    await until(() => waiter.cache.stats().waits === 1);
+
+    await server.admin.del(lock);
+
+    expect(await call).toBe('own');
+    expect([await waiter.cache.peek('key'), waiter.logs]).toMatchObject([{ value: 'own' }, []]);
+  });
+});
+
+describe('a call whose entry was stored but cannot be read', () => {
+  it('loads for itself, and does not ask again and again', async () => {
+    const { loader, waiter, client } = await startPair();
+    const slow = gate<string>();
+    void loader.cache.getOrLoad('key', slow.pass);
+    await slow.reached;
+    const call = waiter.cache.getOrLoad('key', async () => 'own', { waitTimeout: '10s' });
+    await until(() => waiter.cache.stats().waits === 1);
+
+    const send = client.sendCommand.bind(client);
+    const refuse = () => Promise.reject(new Error('TRYAGAIN The key is being moved.'));
+    client.sendCommand = (command) => (command.name === 'mget' ? refuse() : send(command));
+    slow.open('stored');
+
+    expect(await call).toBe('own');
   });
 });

@@ -293,6 +293,19 @@ onBothStores((start) => {
       expect([await early, await late]).toEqual(['old', 'new']);
     });
 
+    it('that a result failed to name keep a later call from taking it', async () => {
+      const { cache } = await start({ defaults: { resultTags: () => JSON.parse('{') } });
+      const slow = gate<string>();
+      const early = cache.getOrLoad('key', slow.pass);
+      await slow.reached;
+      await cache.evictTags('row');
+      const late = cache.getOrLoad('key', gives('new'));
+      await until(() => cache.stats().waits === 1);
+
+      slow.open('old');
+      expect([await early, await late]).toEqual(['old', 'new']);
+    });
+
     it('last as long as their longest-lived entry', async () => {
       const { cache } = await start({ lock: { lease: 100 }, defaults: { tags: 'tag' } });
       await cache.set('long', 1);

@@ -24,11 +24,10 @@ export class Fence {
     tagNames: readonly string[],
     needsLog: boolean,
   ): Promise<[Claim, Fence?]> {
-    const [claim, tags, logEnd] = await Promise.all([
-      locks.claim(request),
-      tagStore.take(tagNames, request.keepFor),
-      needsLog ? tagStore.logEnd(request.keepFor) : '',
-    ]);
+    const taking = tagNames.length > 0 && tagStore.take(tagNames, request.keepFor);
+    const opening = needsLog && tagStore.logEnd(request.keepFor);
+    const claim = await locks.claim(request);
+    const [tags, logEnd] = [taking ? await taking : [], opening ? await opening : ''];
     if (claim.status !== 'won') return [claim];
     if (tags && logEnd !== undefined) {
       return [claim, new Fence(locks, tagStore, claim.hold, tags, logEnd)];
@@ -64,11 +63,12 @@ export class Fence {
    * Ends the load. The tags are checked beside the write, not before it: an entry with an evicted
    * tag's token is a miss for every reader. Never rejects.
    */
-  async commit(ending: Ending): Promise<HoldStatus> {
+  commit(ending: Ending): Promise<HoldStatus> {
     const commit = this.locks.commit(this.hold, ending);
     if (this.tags.length === 0) return commit;
     const keepFor = ending.action === 'write' ? ending.keepFor! : 0;
-    const [entry, tags] = await Promise.all([commit, this.tagStore.confirm(this.tags, keepFor)]);
-    return entry === 'held' || tags === 'fenced' ? tags : entry;
+    return Promise.all([commit, this.tagStore.confirm(this.tags, keepFor)]).then(([entry, tags]) =>
+      entry === 'held' || tags === 'fenced' ? tags : entry,
+    );
   }
 }

@@ -1,34 +1,11 @@
-import type { Lease } from '../../lock/lease.js';
-import type { LoadLocks } from '../../lock/load-locks.js';
-import type { Cancel, Runtime } from '../../runtime/runtime.js';
-import type { Notice, Store } from '../../store/store.interface.js';
-import type { Telemetry } from '../../telemetry/telemetry.js';
+import type { Cancel } from '../../runtime/runtime.js';
+import type { Notice } from '../../store/store.interface.js';
 import type { Call } from '../call.js';
-import type { EntryBuilder } from '../entry-builder.js';
-import type { LocalCache } from '../local-cache.js';
-import type { Origin } from '../origin/origin.js';
 import type { Run } from '../origin/run.js';
-import type { Reader, Reading } from '../reader.js';
-import type { Tags } from '../tags.js';
+import type { Reading } from '../reader.js';
 import { Flight } from './flight.js';
+import type { FlightParts } from './parts.js';
 import { type Purpose, Waiter } from './waiter.js';
-
-/** What every flight of a process works with. */
-export interface FlightParts {
-  readonly runtime: Runtime;
-  readonly telemetry: Telemetry;
-  readonly store: Store;
-  readonly reader: Reader;
-  readonly local: LocalCache;
-  readonly builder: EntryBuilder;
-  readonly origin: Origin;
-  readonly locks: LoadLocks;
-  readonly tagStore: Tags;
-  readonly lease: number;
-  standIn(id: string): Promise<Lease | { retryIn: number } | undefined>;
-  /** Has a flight told of these tags' evictions, until the result is called. */
-  hearTags(flight: Flight, tags: readonly string[]): Cancel;
-}
 
 /** The flights of this process, one for each key, and the notices that concern them. */
 export class Flights {
@@ -36,10 +13,8 @@ export class Flights {
   /** Only flights that claim or load are here, so a tag's eviction costs nothing for a long queue. */
   private readonly byTag = new Map<string, Set<Flight>>();
   private readonly unguarded = new WeakMap<Run, Map<string, Flight>>();
-  private readonly parts: FlightParts;
 
-  constructor(parts: Omit<FlightParts, 'hearTags'>) {
-    this.parts = { ...parts, hearTags: (flight, tags) => this.hearTags(flight, tags) };
+  constructor(private readonly parts: FlightParts) {
     parts.store.notices$.subscribe((notice) => this.hear(notice));
   }
 
@@ -69,7 +44,8 @@ export class Flights {
   private add(waiter: Waiter, reading: Reading, flights: Map<string, Flight>): Waiter {
     const { id } = waiter.call;
     const current = flights.get(id);
-    const flight = current ?? new Flight(this.parts, reading, flights !== this.byId);
+    const flight =
+      current ?? new Flight(this.parts, reading, flights === this.byId ? this.hearTags : undefined);
     flight.join(waiter, reading);
     if (current) return waiter;
     flights.set(id, flight);
@@ -82,7 +58,7 @@ export class Flights {
     return new Waiter(call, purpose, writeId, parent, this.parts.runtime);
   }
 
-  private hearTags(flight: Flight, tags: readonly string[]): Cancel {
+  private readonly hearTags = (flight: Flight, tags: readonly string[]): Cancel => {
     for (const tag of tags) this.byTag.set(tag, (this.byTag.get(tag) ?? new Set()).add(flight));
     return () => {
       for (const tag of tags) {
@@ -90,7 +66,7 @@ export class Flights {
         if (flights?.delete(flight) && flights.size === 0) this.byTag.delete(tag);
       }
     };
-  }
+  };
 
   private hear({ type, name }: Notice): void {
     if (type === 'released' || type === 'evicted') this.byId.get(name)?.hear(type === 'evicted');

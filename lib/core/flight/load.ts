@@ -5,13 +5,13 @@ import { isObject } from '../../runtime/objects.js';
 import { ANSWERED, FAILED } from '../../store/load-store.interface.js';
 import type { Ending, HoldStatus } from '../../store/load-store.interface.js';
 import type { Call } from '../call.js';
-import { type Built, isNotFound, kindOf, type LoadFacts } from '../entry-builder.js';
+import { type Built, isNotFound, kindOf } from '../entry-builder.js';
 import type { Asked } from '../local-cache.js';
 import type { LoadResult, Place } from '../origin/run.js';
 import { isReadOnce, readOnceError } from '../read-once.js';
 import { withoutTokens } from '../tags.js';
 import type { Fence } from './fence.js';
-import type { FlightParts } from './flights.js';
+import type { FlightParts } from './parts.js';
 import type { Outcome, Waiter } from './waiter.js';
 import { Waiters } from './waiters.js';
 
@@ -30,10 +30,19 @@ export interface Permit {
   readonly standIn?: Lease;
 }
 
+/** What came of the tags that only the result could name. */
+interface Tagging {
+  readonly status: HoldStatus;
+  readonly names: readonly string[];
+  readonly error?: unknown;
+}
+
+const NO_TAGGING: Tagging = { status: 'held', names: [] };
+
 /** One load in this process, from the start of the method until its waiters have the result. */
 export class Load {
   /** `overtaken`: an eviction came after it began, so calls that began since need another. */
-  state: 'loading' | 'overtaken' | 'committing' | 'ended' = 'loading';
+  private state: 'loading' | 'overtaken' | 'committing' | 'ended' = 'loading';
   /** Whether it failed because its leader's caller had aborted. */
   wasAborted = false;
   private readonly call: Call;
@@ -47,7 +56,7 @@ export class Load {
     private readonly parts: FlightParts,
     private readonly leader: Waiter,
     private readonly late: Waiters,
-    private readonly permit: Permit,
+    readonly permit: Permit,
     private readonly onChange: () => void,
   ) {
     this.call = leader.call;
@@ -58,36 +67,44 @@ export class Load {
     permit.fence?.keep(() => this.overtake());
   }
 
+  /** Whether its result may still answer calls that come now. */
+  get isCurrent(): boolean {
+    return this.state === 'loading' || this.state === 'committing';
+  }
+
   /** `mayRetry`: whether an `AbortError` of unknown cause is taken for the leader's own. */
-  async run(place: Place, mayRetry: boolean): Promise<void> {
-    const result = await place.load();
-    const isCurrent = this.state === 'loading';
-    if (isCurrent) this.state = 'committing';
-    if (result.status === 'failure') {
-      const isAbort = isObject(result.error) && result.error.name === 'AbortError';
-      this.wasAborted = this.call.abortedSignal !== undefined || (isAbort && mayRetry);
+  async run(place: Place, mayRetry: boolean, onEnd: () => void): Promise<void> {
+    const { fence, standIn, isUnlocked } = this.permit;
+    try {
+      const result = await place.load();
+      const { isCurrent } = this;
+      if (isCurrent) this.state = 'committing';
+      if (result.status === 'failure') {
+        const isAbort = isObject(result.error) && result.error.name === 'AbortError';
+        this.wasAborted = this.call.abortedSignal !== undefined || (isAbort && mayRetry);
+      }
+
+      const tagging = this.call.policy.resultTags ? await this.addResultTags(result) : NO_TAGGING;
+      const built = this.build(result, tagging);
+      const mayStore = isCurrent && tagging.status === 'held' && !isUnlocked;
+      const asked = this.ask();
+      const commit = await fence?.commit(this.endingOf(result, built, mayStore));
+      if (standIn) await standIn.release();
+
+      const isFenced = !isCurrent || tagging.status === 'fenced' || commit === 'fenced';
+      // If the result's tags are not known, nothing has shown that none of them was evicted.
+      const isConfirmed = mayStore && commit === 'held' && !('error' in tagging);
+      this.keep(result, built, isConfirmed ? asked : undefined, isFenced);
+      this.deliver(result, built, isConfirmed ? asked : undefined, isFenced);
+    } catch (error) {
+      // Whatever went wrong, no lock is kept and no call hangs.
+      void fence?.commit({ action: 'release' });
+      void standIn?.release();
+      this.early.settle(() => ({ status: 'failure', error }));
+    } finally {
+      this.state = 'ended';
+      onEnd();
     }
-
-    const [built, tagStatus] = await this.build(result);
-    const mayStore = isCurrent && tagStatus === 'held' && !this.permit.isUnlocked;
-    const asked = this.ask();
-    const commit = await this.permit.fence?.commit(this.endingOf(result, built, mayStore));
-    if (this.permit.standIn) await this.permit.standIn.release();
-
-    const isFenced = !isCurrent || tagStatus === 'fenced' || commit === 'fenced';
-    const isConfirmed = mayStore && commit === 'held';
-    if (built?.isStored) this.keep(built, isConfirmed ? asked : undefined, isFenced);
-    else if (result.status !== 'failure') this.parts.local.drop(this.call.id);
-
-    const deliver = this.deliveryOf(result, built);
-    this.early.settle(deliver);
-    // A failure holds no data, and to send calls round would hit a failing database again.
-    if (result.status === 'failure' && isCurrent) this.late.settle(deliver);
-    else if (isConfirmed)
-      this.late.settle((waiter) => this.mayJoin(waiter, asked) && deliver(waiter));
-    // Without Redis nothing can confirm the result, and that must not use up a call's time.
-    else if (!isFenced) for (const waiter of this.late) waiter.resetClock();
-    for (const waiter of this.early) this.late.add(waiter);
   }
 
   /** A notice is only a hint: its eviction may have come before the claim. */
@@ -101,13 +118,6 @@ export class Load {
     this.check = 'none';
   }
 
-  /** Ends it, whatever went wrong, so that no lock is kept and no call hangs. */
-  abandon(error: unknown): void {
-    void this.permit.fence?.commit({ action: 'release' });
-    void this.permit.standIn?.release();
-    this.early.settle(() => ({ status: 'failure', error }));
-  }
-
   private overtake(): void {
     if (this.state !== 'loading') return;
     this.state = 'overtaken';
@@ -115,53 +125,63 @@ export class Load {
     this.onChange();
   }
 
-  /** Of errors, only a single load's `NotFoundException` is stored. */
-  private async build(result: LoadResult): Promise<[Built | undefined, HoldStatus]> {
-    const { call, parts, permit } = this;
-    const { fence, passId } = permit;
-    if (result.status === 'failure') return [undefined, 'held'];
-    const facts: { -readonly [Name in keyof LoadFacts]: LoadFacts[Name] } = {
-      writeId: fence?.hold.token ?? parts.runtime.randomId(),
-      tags: fence?.tags ?? withoutTokens(call.tags),
-      loadDuration: result.duration,
-      passId,
-    };
-    let built: Built | undefined;
-    let tagStatus: HoldStatus = 'held';
+  private async addResultTags(result: LoadResult): Promise<Tagging> {
+    const { call } = this;
+    const { fence } = this.permit;
+    if (result.status !== 'value') return NO_TAGGING;
+    try {
+      const names = resultTagsOf(call, result.value, fence?.tags ?? withoutTokens(call.tags));
+      if (!fence || names.length === 0) return { status: 'held', names };
+      return { status: await fence.addTags(names, call.policy.loadTimeout), names };
+    } catch (error) {
+      return { ...NO_TAGGING, error };
+    }
+  }
 
+  /** Of errors, only a single load's `NotFoundException` is stored. */
+  private build(result: LoadResult, { names, error }: Tagging): Built | undefined {
+    const { call } = this;
+    const { builder, runtime, telemetry } = this.parts;
+    const { fence, passId } = this.permit;
+    if (result.status === 'failure') return undefined;
+    const writeId = fence?.hold.token ?? runtime.randomId();
+    const tags = fence?.tags ?? withoutTokens([...call.tags, ...names]);
+    const facts = { writeId, tags, loadDuration: result.duration, passId, error };
+
+    let built: Built | undefined;
     if (result.hasChangedKey) {
-      built = parts.builder.passMarker({ ...facts, error: new CacheConfigError(CHANGED_KEY) });
+      built = builder.passMarker({ ...facts, error: new CacheConfigError(CHANGED_KEY) });
     } else if (result.status === 'value') {
-      try {
-        const names = resultTagsOf(call, result.value, facts.tags);
-        const { loadTimeout } = call.policy;
-        if (fence && names.length > 0) tagStatus = await fence.addTags(names, loadTimeout);
-        facts.tags = fence?.tags ?? [...facts.tags, ...withoutTokens(names)];
-      } catch (error) {
-        facts.error = error;
-      }
-      built = parts.builder.build(call, kindOf(result.value), result.value, facts);
+      built = builder.build(call, kindOf(result.value), result.value, facts);
       if (!built.entry && isReadOnce(result.value)) built = { ...built, error: readOnceError() };
     } else if (isNotFound(result.error) && !call.target.batch) {
-      built = parts.builder.build(call, 'not-found', result.error.getResponse(), facts);
+      built = builder.build(call, 'not-found', result.error.getResponse(), facts);
     }
-    if (built?.error !== undefined) parts.telemetry.error('encode', built.error, call);
-    return [built, tagStatus];
+    if (built?.error !== undefined) telemetry.error('encode', built.error, call);
+    return built;
   }
 
   private endingOf(result: LoadResult, built: Built | undefined, mayStore: boolean): Ending {
-    if (built) return { action: mayStore ? 'write' : 'release', ...built.write };
+    if (built) {
+      const { text, keepFor } = built.write;
+      return { action: mayStore ? 'write' : 'release', text, keepFor };
+    }
     if (result.status === 'answer') return { action: 'drop', text: ANSWERED };
     if (this.wasAborted) return { action: 'release' };
     return { action: this.leader.isBackground ? 'pause' : 'release', text: FAILED };
   }
 
-  private keep({ entry }: Built, confirmed: Asked | undefined, isFenced: boolean): void {
+  private keep(result: LoadResult, built?: Built, confirmed?: Asked, isFenced = false): void {
+    const { call } = this;
     const { local, store, telemetry } = this.parts;
-    if (confirmed) return local.keep(this.call, entry!, confirmed);
-    if (isFenced) return telemetry.record('fenced', this.call);
-    if (this.call.policy.outageTtl > 0 && store.isDegraded) {
-      local.keep(this.call, entry!, this.began, false);
+    if (!built?.isStored) {
+      if (result.status !== 'failure') local.drop(call.id);
+    } else if (confirmed) {
+      local.keep(call, built.entry!, confirmed);
+    } else if (isFenced) {
+      telemetry.record('fenced', call);
+    } else if (call.policy.outageTtl > 0 && store.isDegraded) {
+      local.keep(call, built.entry!, this.began, false);
     }
   }
 
@@ -172,14 +192,29 @@ export class Load {
    *     this process: load reads the old row ............ call begins ... load ends
    *     another:                  update, evict resolves
    */
-  private mayJoin({ call, purpose }: Waiter, confirmed: Asked): boolean {
-    const isFenced = (name: string): boolean =>
-      this.permit.fence!.tags.some(([tag]) => tag === name);
-    return call.began < confirmed.moment && purpose !== 'reload' && call.tags.every(isFenced);
+  private deliver(result: LoadResult, built?: Built, confirmed?: Asked, isFenced = false): void {
+    const { early, late } = this;
+    const outcomeOf = this.outcomesOf(result, built);
+    early.settle(outcomeOf);
+    if (result.status === 'failure') {
+      // A failure holds no data, and to send calls round would hit a failing database again.
+      if (this.isCurrent) late.settle(outcomeOf);
+    } else if (confirmed && late.size > 0) {
+      const checked = new Set(this.permit.fence!.tags.map(([tag]) => tag));
+      const mayTake = ({ call, purpose }: Waiter): boolean =>
+        call.began < confirmed.moment &&
+        purpose !== 'reload' &&
+        call.tags.every((tag) => checked.has(tag));
+      late.settle((waiter) => mayTake(waiter) && outcomeOf(waiter));
+    } else if (!isFenced) {
+      // Without Redis nothing can confirm the result, and that must not use up a call's time.
+      for (const waiter of late) waiter.resetClock();
+    }
+    for (const waiter of early) late.add(waiter);
   }
 
   /** What each waiter gets of the result. One that gets nothing needs another load. */
-  private deliveryOf(result: LoadResult, built?: Built): (waiter: Waiter) => Outcome | undefined {
+  private outcomesOf(result: LoadResult, built?: Built): (waiter: Waiter) => Outcome | undefined {
     const { target, policy } = this.call;
     const entry = built?.entry;
     const isUnshareable =

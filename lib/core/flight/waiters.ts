@@ -20,7 +20,7 @@ export class Waiters implements Iterable<Waiter> {
   leader: Waiter | undefined;
   /** Whether someone has waited out `waitTimeout` for a `stand-in`. */
   hasWaitedOutStandIn = false;
-  private cause: Cause = 'own-load';
+  cause: Cause = 'own-load';
   private readonly members = new Set<Waiter>();
 
   constructor(
@@ -45,6 +45,7 @@ export class Waiters implements Iterable<Waiter> {
 
   /** Takes the waiter from any group that it was in. */
   add(waiter: Waiter): void {
+    waiter.stopClock();
     waiter.onLeave?.();
     waiter.onLeave = () => {
       this.members.delete(waiter);
@@ -66,6 +67,7 @@ export class Waiters implements Iterable<Waiter> {
 
   waitFor(cause: Cause): void {
     this.cause = cause;
+    this.hasWaitedOutStandIn &&= cause === 'stand-in' || cause === 'slot';
     for (const waiter of this.members) this.setClock(waiter);
   }
 

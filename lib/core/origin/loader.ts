@@ -3,6 +3,7 @@ import type { CallContext } from '../../runtime/call-context.js';
 import type { Runtime } from '../../runtime/runtime.js';
 import type { OpenTelemetry } from '../../telemetry/open-telemetry.js';
 import type { Telemetry } from '../../telemetry/telemetry.js';
+import { copyOf } from '../arguments.js';
 import type { Call } from '../call.js';
 import { isNotFound } from '../entry-builder.js';
 import type { LoadResult, MethodResult, Run } from './run.js';
@@ -70,7 +71,9 @@ export class Loader {
   }
 
   private invoke(run: Run, calls: Call[]): unknown {
-    const { target, self, args, meter } = calls[0]!;
+    const { target, self, meter } = calls[0]!;
+    // The method may change what it is given, and a call's arguments may serve another load.
+    const args = copyOf(calls[0]!.args);
     const signal = (): AbortSignal => run.controller.signal;
     if (!target.batch) return target.load(self, args, signal);
 
@@ -81,7 +84,7 @@ export class Loader {
       throw new CacheConfigError(`${meter.method}: a load asked for its own ids. ${fix}`);
     }
     const ids = new Map(calls.map((call) => [call.id, call.args[0]]));
-    return target.load(self, [[...ids.values()], ...args.slice(1)], signal);
+    return target.load(self, [copyOf([...ids.values()]), ...args.slice(1)], signal);
   }
 
   private split(value: unknown, calls: Call[]): RunResult {

@@ -98,7 +98,7 @@ export class InProcessLoads implements LoadStore {
     const timeLeft = isBusy
       ? this.locks.timeLeft(id)
       : Math.min(lease, ...running.map((name) => loads!.timeLeft(name)));
-    if (holder !== undefined && !running.includes(holder)) running.push(holder);
+    if (holder && holder !== PAUSED && !running.includes(holder)) running.push(holder);
     const status = isBusy ? 'busy' : isCrowded ? 'crowded' : 'free';
     return { status, running, retryIn: Math.min(timeLeft + 1, this.pollDelay()) };
   }

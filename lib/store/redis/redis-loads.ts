@@ -32,12 +32,12 @@ export class RedisLoads implements LoadStore {
     const members = requests.map((request): Member => {
       const { id, mode, seen, process, tokenPrefix, lease, keepFor, awaited } = request;
       const keys = this.keys.ofLoad(id);
-      let list = '';
+      const args = [mode, seen, process, tokenPrefix, lease, keepFor, awaited.length];
       for (const [token, takesValue] of awaited) {
         keys.push(this.keys.result(id, token));
-        list += (takesValue ? '+' : '-') + token;
+        args.push(token, Number(takesValue));
       }
-      return { keys, args: [mode, seen, process, tokenPrefix, lease, keepFor, list] };
+      return { keys, args };
     });
     const isSent = members.map(({ keys }) => this.transport.accepts(keys[0], 'write'));
     const command = { script: CLAIM, access: 'write', returnsTime: true } as const;

@@ -33,7 +33,9 @@ export class Request extends Command {
     args: Argument[],
     private readonly check?: SocketCheck,
   ) {
-    super(name, args, { replyEncoding: 'utf8' });
+    super(name, [], { replyEncoding: 'utf8' });
+    // Given to the constructor, they would be flattened, which is slow for a long list.
+    this.args = args.map(String);
     this.size = sizeOf(args);
   }
 

@@ -26,9 +26,10 @@ export const CLAIM = script(
   `
 local function findResult(entry, awaited)
   local found
-  for takesValue, token in string.gmatch(awaited, '([+-])(%x+)') do
+  for _ = 1, tonumber(awaited) do
+    local token, takesValue = args(2)
     local text = get(keys(1)) or (writeId(entry) == token and entry)
-    local mayTake = takesValue == '+' or text == '${FAILED}' or text == '${ANSWERED}'
+    local mayTake = takesValue == '1' or text == '${FAILED}' or text == '${ANSWERED}'
     if text and mayTake then found = found or {'result', token, text} end
   end
   return found
@@ -43,7 +44,8 @@ end
 
 -- A cold key gets a placeholder, so that there is a write id for an eviction to change.
 local function win(entryKey, entry, token, prefix, keepFor)
-  if writeId(entry) ~= '' then return {'won', token, writeId(entry)} end
+  local current = writeId(entry)
+  if current ~= '' then return {'won', token, current} end
   local base = string.reverse(prefix .. stamp())
   local placeholder = 'cg1|' .. base .. PLACEHOLDER_END
   if redis.call('SET', entryKey, placeholder, 'NX', 'PX', keepFor) then return {'won', token, base} end
@@ -55,7 +57,7 @@ local replies = each(function()
   local entryKey, lockKey, runningKey = keys(3)
   local mode, seen, process, prefix, lease, keepFor, awaited = args(7)
   local entry, holder, running = get(entryKey, lockKey, runningKey)
-  local result = awaited ~= '' and findResult(entry, awaited)
+  local result = awaited ~= '0' and findResult(entry, awaited)
   if result then return result end
   -- An entry that is marked as expired needs the load as much as the one that was seen.
   local current = writeId(entry)
@@ -80,7 +82,7 @@ local replies = each(function()
   local isBusy, isCrowded = lockLeft >= 0 and mode ~= 'unlocked', #tokens >= ${MAX_RUNNING}
   if mode ~= 'watch' and not isBusy and not isCrowded then
     if mode ~= 'unlocked' then put(lockKey, token, lease) end
-    table.insert(list, {name = token, ends = now() + lease})
+    list[#list + 1] = {name = token, ends = now() + lease}
     writeList(runningKey, list)
     return win(entryKey, entry, token, prefix, keepFor)
   end
@@ -91,7 +93,9 @@ local replies = each(function()
     if lockLeft >= 0 and not isAwaited(holder) then redis.call('APPEND', lockKey, '+') end
   end
   local holderToken = lockLeft >= 0 and string.match(holder, '^[^+]*')
-  if holderToken and not indexOf(list, holderToken) then table.insert(tokens, holderToken) end
+  if holderToken and holderToken ~= 'paused' and not indexOf(list, holderToken) then
+    table.insert(tokens, holderToken)
+  end
   if isBusy then return {'busy', lockLeft + 1, unpack(tokens)} end
   return {isCrowded and 'crowded' or 'free', loadLeft + 1, unpack(tokens)}
 end)
@@ -129,8 +133,9 @@ return each(function()
   local entryKey, lockKey, runningKey, resultKey = keys(4)
   local id, token, base, process, action, keepFor, text = args(7)
   local entry, holder, running = get(entryKey, lockKey, runningKey)
-  if token ~= '' and writeId(entry) == token then return 1 end
-  local isLocked, isHeld = owns(holder, token), stands(entry, holder, token, base)
+  if not owns(holder, token) and token ~= '' and writeId(entry) == token then return 1 end
+  local isLocked = owns(holder, token)
+  local isHeld = isLocked or stands(entry, holder, token, base)
   local list = readList(running)
   local marked = indexOf(list, '+')
   local mark = marked and list[marked].name
@@ -148,9 +153,9 @@ return each(function()
   if index and #list > (mark and 1 or 0) then writeList(runningKey, list) end
   if isLocked and action == 'pause' then put(lockKey, 'paused', ${PAUSE}) end
 
-  local isPlaceholder = entry and string.sub(entry, -#PLACEHOLDER_END) == PLACEHOLDER_END
+  local isPlaceholder = not isStored and entry and string.sub(entry, -#PLACEHOLDER_END) == PLACEHOLDER_END
   local isDropped = isHeld and action == 'drop' and entry and not isPlaceholder
-  if isDropped or (isLocked and isPlaceholder and not isStored) then redis.call('DEL', entryKey) end
+  if isDropped or (isLocked and isPlaceholder) then redis.call('DEL', entryKey) end
   if othersWait and text ~= '' and not isStored then put(resultKey, text, ${WAITER_KEPT_FOR}) end
   if isDropped then publish(channel, 'evicted', id)
   elseif othersWait then publish(channel, 'released', id) end

@@ -13,16 +13,19 @@ export interface Script {
 }
 
 const HELPERS = `
-local clock
+local time, timeStamp
 local function now()
-  clock = clock or redis.call('TIME')
-  return clock[1] * 1000 + math.floor(clock[2] / 1000)
+  if time then return time end
+  local seconds, micros = unpack(redis.call('TIME'))
+  time = seconds * 1000 + math.floor(micros / 1000)
+  timeStamp = string.format('%05x%05x', seconds % 0x100000, micros)
+  return time
 end
 
 -- Ten hex digits of the time. An id that ends in them cannot be revived by a resent command.
 local function stamp()
   now()
-  return string.format('%05x%05x', clock[1] % 0x100000, clock[2])
+  return timeStamp
 end
 
 -- A script for a set takes each member's KEYS and ARGV in turn, and gives a reply for each.
@@ -37,7 +40,7 @@ local function args(count)
 end
 local function each(handle)
   local replies = {}
-  while keysTaken < #KEYS do table.insert(replies, handle() or 0) end
+  while keysTaken < #KEYS do replies[#replies + 1] = handle() or 0 end
   return replies
 end
 
@@ -75,8 +78,10 @@ end
 -- A leased list is 'name:end name:end ...'. Members whose lease has ended are left out.
 local function readList(text)
   local list = {}
-  for name, ends in string.gmatch(text or '', '([^ :]+):(%d+)') do
-    if tonumber(ends) > now() then table.insert(list, {name = name, ends = tonumber(ends)}) end
+  if not text then return list end
+  for name, digits in string.gmatch(text, '([^ :]+):(%d+)') do
+    local ends = tonumber(digits)
+    if ends > now() then list[#list + 1] = {name = name, ends = ends} end
   end
   return list
 end
