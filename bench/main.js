@@ -8,11 +8,12 @@ import { heap } from './parts/heap.js';
 import { hits } from './parts/hits.js';
 import { keys } from './parts/keys.js';
 import { sizes } from './parts/sizes.js';
+import { trouble } from './parts/trouble.js';
 import { chart } from './support/chart.js';
 import { requireFromRoot } from './support/library.js';
 import { startRedis } from './support/redis.js';
 
-const PARTS = { hits, behaviour, avalanche, batches, keys, sizes, heap, awaits };
+const PARTS = { hits, behaviour, avalanche, trouble, batches, keys, sizes, heap, awaits };
 const FLAGS = ['--quick', '--chart'];
 const CHART = new URL('../docs/images/benchmark.svg', import.meta.url);
 const USAGE = `Usage: npm run bench -- [part...] [--quick] [--only=text] [--chart]

@@ -48,7 +48,7 @@ export async function burst(fleet, idsOf) {
   };
 }
 
-function peakOf(spans) {
+export function peakOf(spans) {
   const steps = spans.flatMap(([began, ended]) => [
     { at: began, by: 1 },
     { at: ended, by: -1 },

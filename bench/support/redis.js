@@ -7,9 +7,9 @@ import { Redis } from './library.js';
 const HOST = '127.0.0.1';
 
 /** A server of the benchmark's own, on a free loopback port, with nothing saved to disk. */
-export async function startRedis() {
+export async function startRedis(...flags) {
   const port = await freePort();
-  const args = ['--port', port, '--bind', HOST, '--save', ''];
+  const args = ['--port', port, '--bind', HOST, '--save', '', ...flags];
   const child = spawn(redisBinary(), args, { stdio: ['ignore', 'pipe', 'inherit'] });
   process.on('exit', () => child.kill('SIGKILL'));
   await new Promise((resolve, reject) => {
@@ -22,6 +22,8 @@ export async function startRedis() {
 
   return {
     url,
+    address: { host: HOST, port },
+    admin,
     version: /redis_version:(\S+)/.exec(await admin.info('server'))[1],
     flush: () => admin.flushall(),
     freeze: () => child.kill('SIGSTOP'),
@@ -46,5 +48,6 @@ async function freePort() {
   await once(server, 'listening');
   const { port } = server.address();
   await new Promise((resolve) => server.close(resolve));
-  return port;
+  // A Cluster node also listens 10,000 above its port.
+  return port + 10_000 <= 65_535 ? port : freePort();
 }
