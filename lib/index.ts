@@ -16,6 +16,7 @@ export {
 } from './errors.js';
 export { CacheGuardService } from './nest/cache-guard.service.js';
 export { HotCache, HotCacheEvict, HotCacheMany } from './nest/decorators.js';
+export type { CacheHandle } from './nest/handles/handle.interface.js';
 export { HotCacheInterceptor } from './nest/hot-cache.interceptor.js';
 export type { Lock, LockOptions } from './lock/lock.interface.js';
 export { RedisLockService } from './lock/redis-lock.service.js';

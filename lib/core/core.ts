@@ -10,9 +10,9 @@ import type { Call } from './call.js';
 import { EntryBuilder } from './entry-builder.js';
 import { Flights } from './flight/flights.js';
 import { Guard } from './guard.js';
-import { type CacheInspection, inspect } from './inspect.js';
 import { Invalidator } from './invalidator.js';
 import { LocalCache } from './local-cache.js';
+import { Operations } from './operations.js';
 import { KnownIds } from './origin/known-ids/known-ids.js';
 import { Loader } from './origin/loader.js';
 import { Origin } from './origin/origin.js';
@@ -21,6 +21,7 @@ import { ReadPath } from './read-path.js';
 import { Reader } from './reader.js';
 import { Refresher } from './refresher.js';
 import { Tags } from './tags.js';
+import { Transactions } from './transactions.js';
 
 /** What the core is given: by Nest's container in an application, and by hand in the simulator. */
 export interface Environment {
@@ -39,6 +40,7 @@ export class Core {
   readonly guard: Guard;
   readonly reads: ReadPath;
   readonly invalidator: Invalidator;
+  readonly operations: Operations;
   readonly origin: Origin;
   private readonly flights: Flights;
   private readonly slots: Slots;
@@ -70,13 +72,11 @@ export class Core {
     };
     this.flights = new Flights(parts);
     this.reads = new ReadPath(parts, this.flights, new Refresher(parts, this.flights), otel);
-    this.guard = new Guard(settings, this.reads, runtime, telemetry);
-    this.invalidator = new Invalidator(parts, settings);
-  }
-
-  inspect(id: string): Promise<CacheInspection> {
-    const { store, serializer } = this.environment;
-    return inspect(store, id, (text) => serializer.unpack(text));
+    const transactions = new Transactions(context);
+    this.guard = new Guard(settings, this.reads, transactions, runtime, telemetry);
+    this.invalidator = new Invalidator(parts, settings, transactions);
+    const { guard, reads, invalidator } = this;
+    this.operations = new Operations({ settings, store, serializer, guard, reads, invalidator });
   }
 
   /** Frees this process's locks and slots, and closes the store. Calls that wait go on without it. */

@@ -6,6 +6,7 @@ import { Snapshot } from './arguments.js';
 import { Call, type Target } from './call.js';
 import type { ReadPath } from './read-path.js';
 import { findScope, type Scope } from './scopes.js';
+import type { Transactions } from './transactions.js';
 
 /** A miss holds some kilobytes until it is answered, so a longer list is answered in parts. */
 const MAX_IDS_AT_ONCE = 5_000;
@@ -17,6 +18,7 @@ export class Guard {
   constructor(
     private readonly settings: Settings,
     private readonly reads: ReadPath,
+    private readonly transactions: Transactions,
     private readonly runtime: Runtime,
     private readonly telemetry: Telemetry,
   ) {}
@@ -42,35 +44,34 @@ export class Guard {
     self: unknown,
     args: readonly [ids: readonly unknown[], ...others: unknown[]],
     givenScope?: Scope,
-  ): Promise<unknown[] | Map<unknown, unknown>> {
+  ): Promise<unknown> {
     const scope = this.scopeOf(target, self, args, givenScope);
-    const calls = this.callsOf(target, self, args, scope ?? null);
-    const ids = calls.map((call) => call.args[0]);
-    const { size, givesRows } = target.batch!;
-    const values = await (scope === undefined
-      ? inParts(calls, size, (run) => loadUncached(target, run, args.slice(1)))
-      : inParts(calls, size * Math.ceil(MAX_IDS_AT_ONCE / size), (part) =>
-          Promise.all(part.map((call) => this.reads.answer(call))),
-        ));
-    const isFound = (value: unknown): boolean => value !== null && value !== undefined;
-    if (givesRows) return values.filter(isFound);
-    return new Map(
-      ids.map((id, at) => [id, values[at]] as const).filter(([, value]) => isFound(value)),
-    );
+    if (scope === undefined) return this.runUncached(target, self, args);
+    const calls = this.callsOf(target, self, args, scope);
+    return resultOf(target, calls, await answerEach(calls, (call) => this.reads.answer(call)));
   }
 
-  /** One call for each different key among the ids. */
-  callsOf(
-    target: Target,
-    self: unknown,
-    args: readonly [ids: readonly unknown[], ...others: unknown[]],
-    scope: Scope,
-  ): Call[] {
+  /** A batch method still gets `maxBatch` ids at most, and its caller the same shape. */
+  async runUncached(target: Target, self: unknown, args: readonly unknown[]): Promise<unknown> {
+    const { batch } = target;
+    if (!batch) return target.load(self, args, neverAborts);
+    const calls = this.callsOf(target, self, args, null);
+    const others = args.slice(1);
+    const values = await inParts(calls, batch.size, async (run) => {
+      const ids = run.map((call) => call.args[0]);
+      return batch.split(await target.load(self, [ids, ...others], neverAborts), run);
+    });
+    return resultOf(target, calls, values);
+  }
+
+  /** The one call of a target; for a batch, one for each different key among the ids. */
+  callsOf(target: Target, self: unknown, args: readonly unknown[], scope: Scope): Call[] {
+    if (!target.batch) return [new Call(target, self, args, scope, this.runtime.moment())];
     const others = new Snapshot(args.slice(1));
     const signal = evaluate(target.policy.signalOf, self, args);
     const began = this.runtime.moment();
     const calls = new Map<string, Call>();
-    for (const id of args[0]) {
+    for (const id of args[0] as readonly unknown[]) {
       const call = new Call(target, self, [id, ...others.args], scope, began, others);
       call.signal = signal;
       if (!calls.has(call.key)) calls.set(call.key, call);
@@ -79,6 +80,7 @@ export class Guard {
   }
 
   isBypassed({ policy }: Target, self: unknown, args: readonly unknown[]): boolean {
+    if (this.transactions.current) return true;
     return policy.bypass !== undefined && Boolean(Reflect.apply(policy.bypass, self, args));
   }
 
@@ -98,23 +100,33 @@ export class Guard {
   }
 }
 
+/** What the caller gets, given a value for each of its calls. A batch leaves out those with none. */
+export function resultOf({ batch }: Target, calls: Call[], values: unknown[]): unknown {
+  if (!batch) return values[0];
+  const isFound = (value: unknown): boolean => value !== null && value !== undefined;
+  if (batch.givesRows) return values.filter(isFound);
+  const pairs = calls.map(({ args }, index) => [args[0], values[index]] as const);
+  return new Map(pairs.filter(([, value]) => isFound(value)));
+}
+
+/** Does the same for each call of a target. A part is a whole number of runs. */
+export function answerEach<T>(calls: Call[], answer: (call: Call) => Promise<T>): Promise<T[]> {
+  const size = calls[0]?.target.batch?.size ?? 1;
+  const partSize = size * Math.ceil(MAX_IDS_AT_ONCE / size);
+  return inParts(calls, partSize, (part) => Promise.all(part.map(answer)));
+}
+
 /** Answers `size` calls at a time. */
-async function inParts(
+async function inParts<T>(
   calls: Call[],
   size: number,
-  answer: (part: Call[]) => Promise<unknown[]>,
-): Promise<unknown[]> {
+  answer: (part: Call[]) => Promise<T[]>,
+): Promise<T[]> {
   if (calls.length <= size) return calls.length > 0 ? answer(calls) : [];
   for (const call of calls) call.keepArguments();
-  const values: unknown[][] = [];
+  const values: T[][] = [];
   for (let start = 0; start < calls.length; start += size) {
     values.push(await answer(calls.slice(start, start + size)));
   }
   return values.flat();
-}
-
-/** The result is matched to the ids all the same, so that the caller gets the same shape. */
-async function loadUncached(target: Target, run: Call[], others: unknown[]): Promise<unknown[]> {
-  const ids = run.map(({ args }) => args[0]);
-  return target.batch!.split(await target.load(run[0]!.self, [ids, ...others], neverAborts), run);
 }

@@ -5,24 +5,33 @@ import { storeName } from '../store/store-name.js';
 import type { Write } from '../store/store.interface.js';
 import type { Call } from './call.js';
 import { kindOf } from './entry-builder.js';
+import { EvictionSet, type KeyOperation } from './eviction-set.js';
 import type { FlightParts } from './flight/parts.js';
 import type { Scope } from './scopes.js';
 import { withoutTokens } from './tags.js';
+import type { Transactions } from './transactions.js';
 
 /** Evictions that are sent together. More would crowd out the reads that share the connection. */
 const SET_SIZE = 1_000;
 
 type Parts = Pick<FlightParts, 'store' | 'builder' | 'tagStore' | 'runtime' | 'telemetry'>;
 
-/** The writes that overrule a load in flight. */
+type Report = (error: unknown) => void;
+
+/**
+ * The writes that overrule a load in flight. An eviction inside a transaction is sent again when
+ * that ends, since until the commit other callers still load the old row.
+ */
 export class Invalidator {
   constructor(
     private readonly parts: Parts,
     private readonly settings: Settings,
+    private readonly transactions: Transactions,
   ) {}
 
-  async keys(operation: 'evict' | 'expire', keys: string[], scope: Scope): Promise<void> {
+  async keys(operation: KeyOperation, keys: string[], scope: Scope): Promise<void> {
     const ids = keys.map((key) => storeName(key, scope));
+    this.transactions.current?.addKeys(operation, keys, scope);
     await inSets(ids, (set) => this.parts.store[operation](set));
     if (keys.length > 0) this.parts.telemetry.evicted({ operation, keys, tags: [] });
   }
@@ -30,6 +39,7 @@ export class Invalidator {
   async tags(tags: string[]): Promise<void> {
     const { store, telemetry } = this.parts;
     const names = tags.map((tag) => storeName(tag));
+    this.transactions.current?.addTags(tags);
     await inSets(names, async (set) => {
       const [logged] = await Promise.allSettled([store.logTags(set)]);
       await store.evictTags(set);
@@ -40,8 +50,36 @@ export class Invalidator {
   }
 
   async clear(): Promise<void> {
+    const owed = this.transactions.current;
+    if (owed) owed.clearsAll = true;
     await this.parts.store.clear();
     this.parts.telemetry.evicted({ operation: 'clear', keys: [], tags: [] });
+  }
+
+  /** A rollback evicts too: nothing here can tell it from a commit whose reply was lost. */
+  async aroundTransaction<T>(work: () => T | PromiseLike<T>): Promise<T> {
+    const owed = new EvictionSet();
+    try {
+      return await this.transactions.run(owed, work);
+    } finally {
+      const report: Report = (error) => this.parts.telemetry.error('evict', error);
+      if (!owed.isEmpty) await this.afterCommit(owed, report);
+    }
+  }
+
+  /** Evicts when the enclosing transaction ends, or else when `deferEvict` says. Never rejects. */
+  async afterCommit(evictions: EvictionSet, report: Report): Promise<void> {
+    const owed = this.transactions.current;
+    if (owed) return owed.addAll(evictions);
+    const { deferEvict } = this.settings;
+    const evict = (): Promise<void> => this.send(evictions, report);
+    try {
+      if (deferEvict) return void (await deferEvict(evict));
+    } catch (error) {
+      // A hook that fails, as some do outside a transaction, must not cost the eviction.
+      report(error);
+    }
+    await evict();
   }
 
   /** Whatever goes wrong, the value that it was to replace does not stay. */
@@ -54,6 +92,13 @@ export class Invalidator {
       throw error;
     });
     await store.set(call.id, write);
+  }
+
+  private async send(evictions: EvictionSet, report: Report): Promise<void> {
+    const sent = Array.from(evictions.keyGroups(), (group) => this.keys(...group));
+    sent.push(this.tags([...evictions.tags]));
+    if (evictions.clearsAll) sent.push(this.clear());
+    await Promise.all(sent.map((eviction) => eviction.catch(report)));
   }
 
   private async prepare(call: Call, value: unknown): Promise<Write> {
@@ -77,10 +122,10 @@ function noTokens(): CacheUnavailableError {
 }
 
 /** Tries every set, so that each failure is replayed later, and then rejects with the first. */
-async function inSets(names: string[], send: (set: string[]) => Promise<void>): Promise<void> {
+export async function inSets<T>(items: T[], send: (set: T[]) => Promise<unknown>): Promise<void> {
   let failure: PromiseRejectedResult | undefined;
-  for (let start = 0; start < names.length; start += SET_SIZE) {
-    const [result] = await Promise.allSettled([send(names.slice(start, start + SET_SIZE))]);
+  for (let start = 0; start < items.length; start += SET_SIZE) {
+    const [result] = await Promise.allSettled([send(items.slice(start, start + SET_SIZE))]);
     if (result.status === 'rejected') failure ??= result;
   }
   if (failure) throw failure.reason;

@@ -60,9 +60,12 @@ export class ReadPath {
 
   async peek(call: Call): Promise<{ value: unknown; stale: boolean } | undefined> {
     const { entry, found, at } = await this.parts.reader.read(call);
-    if (!entry || found !== 'entry' || entry.envelope.kind === 'not-found') return undefined;
+    if (!entry || found !== 'entry') return undefined;
+    const isNotFound = entry.envelope.kind === 'not-found';
+    // A batch reads a 404 as a missing row. One that is not fresh may be a load's placeholder.
+    if (isNotFound && !(call.target.batch && isFresh(entry.envelope, at))) return undefined;
     if (!entry.hasTags(call.tags) || !this.parts.reader.opens(call, entry)) return undefined;
-    const value = entry.open(call.policy.types).take(call.policy.immutable);
+    const value = isNotFound ? null : entry.open(call.policy.types).take(call.policy.immutable);
     return { value, stale: !isFresh(entry.envelope, at) };
   }
 

@@ -17,6 +17,12 @@ export function providersOf(modules: ModulesContainer): Provider[] {
   ]);
 }
 
+/** The prototype of what a provider makes. That of a factory is known once it has run. */
+export function prototypeIn({ instance, metatype, isFactory }: Provider): object | null {
+  const ofClass = isFactory ? null : (metatype?.prototype as object | undefined);
+  return ofClass ?? (isObject(instance) ? prototypeOf(instance) : null);
+}
+
 /**
  * Gives the link to what `useValue` and `useFactory` make, as Nest injects no properties into that.
  * A factory that is already running when it looks is missed, so it looks at each stage of the boot.

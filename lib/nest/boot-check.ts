@@ -1,9 +1,8 @@
 import { Injectable, Logger, type Type } from '@nestjs/common';
 import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { Settings } from '../options/settings.js';
-import { isObject, prototypeOf } from '../runtime/objects.js';
 import { LOG_CONTEXT } from '../telemetry/quiet-logger.js';
-import { providersOf } from './binder.js';
+import { prototypeIn, providersOf } from './binder.js';
 import { type Declaration, declarationsOf, labelOf } from './declaration.js';
 import { Evictions } from './evictions.js';
 import { whyUncacheable } from './handlers.js';
@@ -33,12 +32,10 @@ export class BootCheck {
     const rivals = rivalRegistrations(this.modules, this.settings);
     if (rivals) this.logger.error(rivals);
 
-    for (const { instance, metatype, isFactory } of providersOf(this.modules)) {
-      const ofClass = isFactory ? null : (metatype?.prototype as object | undefined);
-      const prototype = ofClass ?? (isObject(instance) ? prototypeOf(instance) : null);
+    for (const prototype of providersOf(this.modules).map(prototypeIn)) {
       for (const declaration of declarationsOf(prototype)) {
         if (declaration.decorator !== 'HotCacheEvict') this.checkMethod(declaration, prototype!);
-        else this.evictions.ruleOf(declaration);
+        else this.evictions.check(declaration, prototype!);
       }
     }
     this.checkRoutes();

@@ -9,6 +9,7 @@ import { CacheGuardService } from './cache-guard.service.js';
 import { CORE_PROVIDERS } from './core.providers.js';
 import { INTERCEPTOR } from './declaration.js';
 import { Evictions } from './evictions.js';
+import { MethodFinder } from './handles/method-finder.js';
 import { HotCacheInterceptor } from './hot-cache.interceptor.js';
 import { Lifecycle } from './lifecycle.js';
 import { Methods } from './methods.js';
@@ -39,7 +40,7 @@ export type CacheGuardAsyncOptions = ConfigurableModuleAsyncOptions<
   providers: [
     ...CORE_PROVIDERS,
     ...WIRING,
-    ...[HotCacheInterceptor, Methods, Evictions, Routes, ErrorFilter],
+    ...[HotCacheInterceptor, Methods, MethodFinder, Evictions, Routes, ErrorFilter],
     ...[CacheGuardService, CacheGuardHealthIndicator, BootCheck, Lifecycle],
   ],
   exports: [

@@ -1,41 +1,50 @@
 import { Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
-import { Call, type Target } from '../core/call.js';
+import type { Target } from '../core/call.js';
 import { Core } from '../core/core.js';
 import type { CacheInspection } from '../core/inspect.js';
-import { requireScope, type Scope, scopeName } from '../core/scopes.js';
-import { CacheConfigError } from '../errors.js';
+import type { Address, Peeked } from '../core/operations.js';
+import { requireScope, scopeName } from '../core/scopes.js';
 import type { BatchPolicy, CachePolicy, ScopeOptions } from '../options/cache-policy.interface.js';
+import type {
+  ArgsOf,
+  AsyncMethodName,
+  ClassOf,
+  MembersOf,
+  ResultOf,
+} from '../options/method-types.js';
+import type { NoInfer } from '../options/no-infer.js';
 import * as parse from '../options/parsers.js';
 import { type PartialPolicy, policyWith } from '../options/policy.js';
 import { Settings } from '../options/settings.js';
-import { Runtime } from '../runtime/runtime.js';
-import { storeName } from '../store/store-name.js';
 import type { CacheEvent } from '../telemetry/cache-event.interface.js';
 import type { CacheStats } from '../telemetry/cache-stats.interface.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { batchOf, idsOf } from './batches.js';
-import { Methods } from './methods.js';
-import type { NoInfer } from './no-infer.js';
+import type { CacheHandle } from './handles/handle.interface.js';
+import { handleOf } from './handles/handle.js';
+import { MethodFinder } from './handles/method-finder.js';
 
 type KeyPolicy<T> = CachePolicy<[key: string], T> & ScopeOptions;
 
 const scopedPolicy = policyWith({ scope: scopeName });
 const manyPolicy = policyWith({ scope: scopeName, maxBatch: parse.count });
 const scopeOptions = parse.options({ scope: scopeName });
+/** What stores nothing needs no `ttl`. */
+const READ_ONLY = { base: { ttl: 0 } };
 
 /** The cache, for code that a decorator does not fit, and for evictions. */
 @Injectable()
 export class CacheGuardService {
   /** What happens in this process. Listeners run synchronously, so keep them quick. */
   readonly events$: Observable<CacheEvent>;
+  private readonly warned = new Set<string>();
 
   /** @internal */
   constructor(
     private readonly settings: Settings,
     private readonly core: Core,
-    private readonly methods: Methods,
-    private readonly runtime: Runtime,
+    private readonly finder: MethodFinder,
     private readonly telemetry: Telemetry,
   ) {
     this.events$ = telemetry.events$;
@@ -53,7 +62,7 @@ export class CacheGuardService {
     policy?: KeyPolicy<NoInfer<T>>,
   ): Promise<T> {
     parse.callback(load, { owner: 'getOrLoad', option: 'load' });
-    const [target, scope] = this.targetOf('getOrLoad', key, policy, {
+    const { target, scope } = this.addressOf('getOrLoad', key, policy, {
       load: (_self, _args, signal) => load({ signal: signal() }),
     });
     return this.core.guard.call(target, undefined, [key], scope) as Promise<T>;
@@ -70,7 +79,7 @@ export class CacheGuardService {
   ): Promise<Map<string, NonNullable<T>>> {
     const owner = 'getOrLoadMany';
     parse.callback(load, { owner, option: 'load' });
-    const { scope, maxBatch, ...own } = manyPolicy(policy ?? {}, { owner, option: '' });
+    const { scope, maxBatch, ...own } = manyPolicy(policy ?? {}, this.placeOf(owner));
     const place = { owner, option: 'keys' };
     const target: Target = {
       policy: this.settings.policyOf(own, owner),
@@ -88,28 +97,19 @@ export class CacheGuardService {
     key: string,
     policy?: KeyPolicy<T>,
   ): Promise<{ value: T; stale: boolean } | undefined> {
-    const call = this.callOf('peek', key, policy, { ttl: 0 });
-    if (!call || this.core.guard.isBypassed(call.target, undefined, [key])) return undefined;
-    return (await this.core.reads.peek(call)) as { value: T; stale: boolean } | undefined;
+    const address = this.addressOf('peek', key, policy, READ_ONLY);
+    return this.core.operations.peek(address) as Promise<Peeked<T> | undefined>;
   }
 
   /** The state of the entry under `key`, never its value. Rejects if Redis is away. */
   async inspect(key: string, options: ScopeOptions = {}): Promise<CacheInspection> {
-    const owner = 'inspect';
-    parse.text(key, { owner, option: 'key' });
-    const { scope } = scopeOptions(options, { owner, option: '' });
-    if (!this.settings.enabled) return { state: 'missing', loading: false };
-    return this.core.inspect(storeName(key, requireScope(this.settings, owner, scope)));
+    const given = scopeOptions(options, { owner: 'inspect', option: '' });
+    return this.core.operations.inspect(this.addressOf('inspect', key, given, READ_ONLY), false);
   }
 
   /** Stores a value, to warm a key up. It beats a load in flight; of two `set`s, the last wins. */
   async set<T>(key: string, value: T, policy?: KeyPolicy<T>): Promise<void> {
-    const call = this.callOf('set', key, policy);
-    if (!call) return;
-    // Inside a transaction the value may be rolled back, and the old one may not be kept either.
-    if (this.core.guard.isBypassed(call.target, undefined, [key]))
-      await this.core.invalidator.keys('evict', [key], call.scope);
-    else await this.core.invalidator.set(call, value);
+    return this.core.operations.set(this.addressOf('set', key, policy), value);
   }
 
   /**
@@ -136,15 +136,42 @@ export class CacheGuardService {
     if (this.settings.enabled) await this.core.invalidator.clear();
   }
 
+  /**
+   * Goes outside a database transaction. Inside `work`, reads bypass the cache and `@HotCacheEvict`
+   * waits. When the outermost `work` settles, either way, all that was evicted in it is evicted.
+   *
+   * @example cache.aroundTransaction(() => dataSource.transaction((manager) => ...))
+   */
+  async aroundTransaction<T>(work: () => PromiseLike<T>): Promise<T> {
+    parse.callback(work, { owner: 'aroundTransaction', option: 'work' });
+    return this.core.invalidator.aroundTransaction(work);
+  }
+
+  /**
+   * The entries of a `@HotCache` or `@HotCacheMany` method, by its arguments and with no key text.
+   * Give an instance if the class is request-scoped, or has several.
+   *
+   * @example await cache.of(ProductService, 'findOne').evict(7);
+   */
+  of<Instance, Name extends AsyncMethodName<Instance>>(
+    classOrInstance: ClassOf<Instance> | MembersOf<Instance> | object,
+    methodName: Name,
+    options?: ScopeOptions,
+  ): CacheHandle<ArgsOf<Instance[Name]>, ResultOf<Instance[Name]>>;
+  of(holder: unknown, methodName: PropertyKey, options: unknown = {}): unknown {
+    const owner = 'cache.of';
+    const { scope } = scopeOptions(options, { owner, option: '' });
+    return handleOf(this.core.operations, this.finder.findLater(holder, methodName, owner), scope);
+  }
+
   /** The key of a call of a `@HotCache` method, as `evict` takes it. */
   keyFor<Instance extends object, Name extends keyof Instance>(
     instance: Instance,
     methodName: Name,
     ...args: Instance[Name] extends (...args: infer Args) => unknown ? Args : never
   ): string {
-    const target = this.methods.named(instance, methodName);
-    if (target) return parse.evaluate(target.key, instance, args);
-    throw new CacheConfigError(`keyFor: ${String(methodName)} is not a method with @HotCache.`);
+    const method = this.finder.find(instance, methodName, 'keyFor');
+    return handleOf(this.core.operations, () => method).key(...args);
   }
 
   /** Counts since the application started, in this process. */
@@ -167,28 +194,26 @@ export class CacheGuardService {
     );
   }
 
-  /** A call that never loads; none while the cache is disabled. */
-  private callOf(
-    owner: string,
-    key: string,
-    policy: unknown,
-    base?: PartialPolicy,
-  ): Call | undefined {
-    const [target, scope] = this.targetOf(owner, key, policy, { load: () => {}, base });
-    if (!this.settings.enabled) return undefined;
-    const within = requireScope(this.settings, owner, scope);
-    return new Call(target, undefined, [key], within, this.runtime.moment());
-  }
-
-  private targetOf(
+  private addressOf(
     owner: string,
     key: string,
     given: unknown,
-    { load, base }: Pick<Target, 'load'> & { base?: PartialPolicy },
-  ): [Target, Scope | undefined] {
+    { load = () => {}, base }: { load?: Target['load']; base?: PartialPolicy } = {},
+  ): Address {
     parse.text(key, { owner, option: 'key' });
-    const { scope, ...own } = scopedPolicy(given ?? {}, { owner, option: '' });
+    const { scope, ...own } = scopedPolicy(given ?? {}, this.placeOf(owner));
     const policy = this.settings.policyOf({ ...base, ...own }, owner);
-    return [{ policy, meter: this.telemetry.meter(owner), key, load }, scope];
+    const target = { policy, meter: this.telemetry.meter(owner), key, load };
+    return { owner, target, self: undefined, args: [key], scope };
+  }
+
+  /** Each operation warns once: its options are parsed on every call, and may be computed. */
+  private placeOf(owner: string): parse.Place {
+    if (this.warned.has(owner)) return { owner, option: '' };
+    const warn = (warning: string): void => {
+      this.warned.add(owner);
+      this.telemetry.warn(warning, () => warning);
+    };
+    return { owner, option: '', warn };
   }
 }

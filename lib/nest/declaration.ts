@@ -39,6 +39,10 @@ export function declarationsOf(prototype: object | null): readonly Declaration[]
   return (prototype && (Reflect.getMetadata(DECLARATIONS, prototype) as Declaration[])) ?? [];
 }
 
+export function cachedMethodsOf(prototype: object | null): Declaration[] {
+  return declarationsOf(prototype).filter(({ decorator }) => decorator !== 'HotCacheEvict');
+}
+
 export function labelOf(instanceOrPrototype: object, name: string | symbol): string {
   return `${instanceOrPrototype.constructor.name}.${String(name)}`;
 }

@@ -1,20 +1,12 @@
 /* eslint-disable @typescript-eslint/no-explicit-any -- with no method in sight, all options fit */
-import type { Observable } from 'rxjs';
 import type {
   HotCacheEvictOptions,
   HotCacheManyOptions,
   HotCacheOptions,
 } from '../options/cache-policy.interface.js';
+import type { ArgsOf, AsyncMethod, ResultOf } from '../options/method-types.js';
 import { declare } from './declaration.js';
-import type { NoInfer } from './no-infer.js';
-
-type AsyncMethod = (...args: any[]) => PromiseLike<any> | Observable<any>;
-
-type ArgsOf<Method> = [Method] extends [(...args: infer Args) => unknown] ? Args : any[];
-
-type ValueOf<Result> = Result extends Observable<infer Value> ? Value : Awaited<Result>;
-
-type ResultOf<Method> = Method extends (...args: any[]) => infer Result ? ValueOf<Result> : any;
+import type { NoInfer } from '../options/no-infer.js';
 
 /**
  * Under `applyDecorators`, `Method` is a bare `CallableFunction`, and nothing can be checked.
@@ -69,11 +61,11 @@ export function HotCacheMany<Method extends CallableFunction = any, This = any>(
 }
 
 /**
- * Evicts keys and tags after the method succeeds, and before its result is returned. If Redis is
+ * Evicts entries after the method succeeds, and before its result is returned. If Redis is
  * unreachable the result stands: the failure is an event, and the eviction is sent on recovery.
  */
-export function HotCacheEvict<Method extends CallableFunction = any, This = any>(
-  options: HotCacheEvictOptions<ArgsOf<Method>, ResultOf<Method>, NoInfer<This>>,
+export function HotCacheEvict<Method extends CallableFunction = any, This = any, Of = This>(
+  options: HotCacheEvictOptions<ArgsOf<Method>, ResultOf<Method>, NoInfer<This>, Of>,
 ): AsyncMethodDecorator<This, Method> {
   return declare('HotCacheEvict', options) as AsyncMethodDecorator<This, Method>;
 }

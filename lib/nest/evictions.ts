@@ -1,19 +1,45 @@
 import { Injectable } from '@nestjs/common';
+import { Snapshot } from '../core/arguments.js';
 import { Core } from '../core/core.js';
-import { findScope, requireScope, type Scope } from '../core/scopes.js';
+import { EvictionSet } from '../core/eviction-set.js';
+import { findScope, requireScope } from '../core/scopes.js';
 import * as parse from '../options/parsers.js';
 import { Settings } from '../options/settings.js';
+import { isObject } from '../runtime/objects.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { type Declaration, labelOf } from './declaration.js';
+import { addressOf } from './handles/handle.js';
+import { MethodFinder } from './handles/method-finder.js';
 import { runOriginal } from './methods.js';
 
-const named = parse.options({ key: parse.texts, tags: parse.texts });
+/** An object with a value for each name of a method. */
+function byMethod<T>(parseValue: parse.Parser<T>): parse.Parser<[name: string, value: T][]> {
+  return (given, place) => {
+    const names = isObject(given) ? Object.keys(given) : [];
+    const schema = Object.fromEntries(names.map((name) => [name, parseValue]));
+    return Object.entries(parse.options(schema)(given, place)) as [string, T][];
+  };
+}
+
+const argumentList: parse.Parser<readonly unknown[]> = (value, place) => {
+  if (Array.isArray(value)) return value as unknown[];
+  throw parse.invalid(place, "an array of that method's arguments, such as [id]", value);
+};
+
+const named = parse.options({
+  key: parse.texts,
+  tags: parse.texts,
+  methods: byMethod(argumentList),
+});
 const evictOptions = parse.options({
   key: parse.dynamic(parse.texts),
   tags: parse.dynamic(parse.texts),
   fromResult: parse.callback,
+  methods: byMethod(parse.computed(argumentList)),
+  of: parse.callback,
 });
 
+type Names = ReturnType<typeof named>;
 type Rule = ReturnType<typeof evictOptions> & { owner: string };
 
 /** Enforces `@HotCacheEvict`. */
@@ -24,78 +50,101 @@ export class Evictions {
   constructor(
     private readonly settings: Settings,
     private readonly core: Core,
+    private readonly finder: MethodFinder,
     private readonly telemetry: Telemetry,
   ) {}
 
-  ruleOf(declaration: Declaration): Rule {
-    let rule = this.rules.get(declaration);
-    if (!rule) this.rules.set(declaration, (rule = parseRule(declaration)));
-    return rule;
+  /** Throws for a bad option, or a name that is no cached method. `prototype` is the provider's. */
+  check(declaration: Declaration, prototype: object): void {
+    const { owner, methods = [], of } = this.ruleOf(declaration);
+    const holder = of ? of() : (Object.create(prototype) as object);
+    for (const [name] of methods) this.finder.find(holder, name, owner);
   }
 
   async around(declaration: Declaration, self: object, args: unknown[]): Promise<unknown> {
-    const { owner, key = [], tags = [], fromResult } = this.ruleOf(declaration);
+    const rule = this.ruleOf(declaration);
+    const { owner, fromResult } = rule;
     if (!this.settings.enabled) return runOriginal(declaration, self, args);
 
+    const evictions = new EvictionSet();
+    const scope = findScope(this.settings);
+    const addKeys = (keys: string[]): void => {
+      if (keys.length === 0) return;
+      evictions.addKeys('evict', keys, requireScope(this.settings, owner, scope));
+    };
+    const add = (names: Names, onMistake: (error: unknown) => void): void => {
+      evictions.addTags(names.tags ?? []);
+      addKeys(names.key ?? []);
+      for (const [name, list] of names.methods ?? []) {
+        try {
+          addKeys(this.keysOf(rule, self, name, list));
+        } catch (error) {
+          onMistake(error);
+        }
+      }
+    };
     // Named first: the method may change its arguments (TypeORM's `remove` unsets the id), and a
     // mistake found now stops a write that could not have been evicted.
-    const keys = parse.evaluate(key, self, args);
-    const tagList = parse.evaluate(tags, self, args);
-    const scope = keys.length > 0 ? requireScope(this.settings, owner) : findScope(this.settings);
+    add(namesOf(rule, self, args), (error) => {
+      throw error;
+    });
     const result = await runOriginal(declaration, self, args);
 
     // The write is done. From here on, no failure may make it look as if it were not.
     const meter = this.telemetry.meter(labelOf(self, declaration.name));
     const report = (error: unknown): void => this.telemetry.error('evict', error, meter);
-    const all = { keys: new Set(keys), tags: new Set(tagList) };
     try {
       // Awaited, or an `async` one would pass for an object that names nothing.
       const given: unknown = await fromResult?.call(self, result, ...args);
-      const more = named(given ?? {}, { owner, option: 'fromResult()' });
-      for (const name of more.key ?? []) all.keys.add(name);
-      for (const name of more.tags ?? []) all.tags.add(name);
+      add(named(given ?? {}, { owner, option: 'fromResult()' }), report);
     } catch (error) {
       report(error);
     }
-    await this.defer(report, async () => {
-      const byKey = this.evictKeys([...all.keys], scope, owner);
-      await Promise.all([
-        byKey.catch(report),
-        this.core.invalidator.tags([...all.tags]).catch(report),
-      ]);
-    });
+    await this.core.invalidator.afterCommit(evictions, report);
     return result;
   }
 
-  private async evictKeys(keys: string[], scope: Scope | undefined, owner: string): Promise<void> {
-    if (keys.length === 0) return;
-    await this.core.invalidator.keys('evict', keys, requireScope(this.settings, owner, scope));
+  private keysOf({ owner, of }: Rule, self: object, name: string, args: unknown): string[] {
+    const method = this.finder.find(of ? of() : self, name, owner);
+    return this.core.operations.keys(addressOf(method, args, `${owner}, for ${name}`));
   }
 
-  /** A hook that fails, as some do outside a transaction, must not cost the eviction. */
-  private async defer(report: (error: unknown) => void, evict: () => Promise<void>): Promise<void> {
-    const { deferEvict } = this.settings;
-    try {
-      if (deferEvict) return void (await deferEvict(evict));
-    } catch (error) {
-      report(error);
-    }
-    await evict();
+  private ruleOf(declaration: Declaration): Rule {
+    let rule = this.rules.get(declaration);
+    if (!rule) this.rules.set(declaration, (rule = parseRule(declaration)));
+    return rule;
   }
 }
 
-/** A declaration's options, with the keys and tags of one call fixed before the method runs. */
+/** A declaration's options, with all that one call names fixed before the method runs. */
 export function namedNow(declaration: Declaration, self: object, args: unknown[]): object {
-  const { key = [], tags = [] } = parseRule(declaration);
-  const [keys, tagList] = [key, tags].map((names) => parse.evaluate(names, self, args));
-  return { ...(declaration.options as object), key: () => keys, tags: () => tagList };
+  const { key, tags, methods } = namesOf(parseRule(declaration), self, args);
+  const fixed = methods.map(([name, list]) => {
+    const copy = new Snapshot(list);
+    return [name, () => copy.args] as const;
+  });
+  const names = { key: () => key, tags: () => tags, methods: Object.fromEntries(fixed) };
+  return { ...(declaration.options as object), ...names };
+}
+
+function namesOf(rule: Rule, self: object, args: unknown[]): Required<Names> {
+  const { key = [], tags = [], methods = [] } = rule;
+  return {
+    key: parse.evaluate(key, self, args),
+    tags: parse.evaluate(tags, self, args),
+    methods: methods.map(([name, argsFor]) => [name, argsFor(self, args)]),
+  };
 }
 
 function parseRule({ prototype, name, options }: Declaration): Rule {
   const place = { owner: `@HotCacheEvict on ${labelOf(prototype, name)}`, option: '' };
-  const rule = evictOptions(options ?? {}, place);
+  const { of, ...rule } = evictOptions(options ?? {}, place);
   if (Object.values(rule).every((names) => Array.isArray(names) && names.length === 0)) {
-    throw parse.misconfigured(place, 'name nothing to evict. Give `key`, `tags` or `fromResult`.');
+    const fix = 'Give `methods`, `key`, `tags` or `fromResult`.';
+    throw parse.misconfigured(place, `name nothing to evict. ${fix}`);
   }
-  return { ...rule, owner: place.owner };
+  if (of && /^class\b/.test(String(of))) {
+    throw parse.misconfigured({ ...place, option: 'of' }, `must be \`() => ${of.name}\`.`);
+  }
+  return { ...rule, of, owner: place.owner };
 }

@@ -5,10 +5,9 @@ import type { Target } from '../core/call.js';
 import * as parse from '../options/parsers.js';
 import { policyWith } from '../options/policy.js';
 import { Settings } from '../options/settings.js';
-import { isObject, prototypeOf } from '../runtime/objects.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { batchOf, idKey } from './batches.js';
-import { type Declaration, declarationsOf, labelOf } from './declaration.js';
+import { cachedMethodsOf, type Declaration, labelOf } from './declaration.js';
 import { defaultKeys } from './default-key.js';
 
 const hotCacheOptions = policyWith({ key: parse.dynamic(parse.text) });
@@ -60,11 +59,8 @@ export class Methods {
     return (this.latest = this.find(declaration, prototype)).target;
   }
 
-  named(instance: unknown, name: PropertyKey): Target | undefined {
-    const prototype = isObject(instance) ? prototypeOf(instance) : null;
-    const declaration = declarationsOf(prototype).find(
-      (declared) => declared.decorator !== 'HotCacheEvict' && declared.name === name,
-    );
+  named(prototype: object | null, name: PropertyKey): Target | undefined {
+    const declaration = cachedMethodsOf(prototype).find((declared) => declared.name === name);
     return declaration && this.targetOf(declaration, prototype!);
   }
 

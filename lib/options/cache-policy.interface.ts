@@ -1,5 +1,7 @@
 /* eslint-disable @typescript-eslint/no-explicit-any -- a policy for no method in particular fits all */
 import type { CacheType } from '../envelope/cache-type.interface.js';
+import type { ArgsOf, AsyncMethodName, ClassOf, IsUnknown } from './method-types.js';
+import type { NoInfer } from './no-infer.js';
 
 /** Milliseconds as a number, or text such as `'500ms'`, `'30s'`, `'5 min'`, `'1H'` or `'60000'`. */
 export type Duration = number | string;
@@ -184,18 +186,49 @@ export interface HotCacheManyOptions<
 
 type Names = string | readonly string[];
 
-/** The options of `@HotCacheEvict`. It must name at least one. */
-export interface HotCacheEvictOptions<Args extends unknown[] = any[], Result = any, This = any> {
+/** For some methods of `Of`, the arguments of one call. */
+type CallsOf<Of> =
+  IsUnknown<Of> extends true
+    ? // The `[]` makes TypeScript 5.1 read `[row.id]` as a tuple while it still infers `Of`.
+      Record<string, readonly [] | readonly unknown[] | undefined>
+    : { [Name in AsyncMethodName<Of>]?: Readonly<ArgsOf<Of[Name]>> };
+
+/** For some methods of `Of`, a function from `Args` to the arguments of one call. */
+type CallsFrom<Args extends unknown[], This, Of> =
+  IsUnknown<Of> extends true
+    ? Record<string, ((this: This, ...args: Args) => readonly unknown[]) | undefined>
+    : { [Name in AsyncMethodName<Of>]?: (this: This, ...args: Args) => Readonly<ArgsOf<Of[Name]>> };
+
+/** The options of `@HotCacheEvict`. It must name at least one thing to evict. */
+export interface HotCacheEvictOptions<
+  Args extends unknown[] = any[],
+  Result = any,
+  This = any,
+  Of = This,
+> {
+  /**
+   * The calls of cached methods to evict. Each function turns this method's arguments into that
+   * method's: `{ findOne: (id) => [id] }`.
+   */
+  methods?: CallsFrom<Args, This, NoInfer<Of>>;
+  /**
+   * The class that has the `methods`: `() => ProductService`.
+   * @default this method's own
+   */
+  of?: () => ClassOf<Of>;
   /** The key or keys to evict. */
   key?: Names | ((this: This, ...args: Args) => Names);
   /** The tag or tags to evict. */
   tags?: Names | ((this: This, ...args: Args) => Names);
-  /** More to evict, that only the result can name: the empty entry for a new row's id, say. */
+  /**
+   * More to evict, that only the result can name. For the empty entry of a new row's id:
+   * `(row) => ({ methods: { findOne: [row.id] } })`.
+   */
   fromResult?: (
     this: This,
     result: Result,
     ...args: Args
-  ) => { key?: Names; tags?: Names } | null | undefined;
+  ) => { methods?: CallsOf<NoInfer<Of>>; key?: Names; tags?: Names } | null | undefined;
 }
 
 /** Names the scope of an operation on keys. */

@@ -64,7 +64,8 @@ export function duration({ min = 0, orInfinity = false, likeSeconds = 30 } = {})
     const amount = text === 'Infinity' ? Infinity : text ? ms(text as StringValue) : value;
     if (amount === Infinity && orInfinity) return amount;
     if (typeof amount === 'number' && amount >= min && amount <= CENTURY) {
-      if (place.warn) warnOfUnit(text || amount, likeSeconds, place);
+      const mayMislead = amount <= likeSeconds || text.endsWith('M');
+      if (mayMislead && place.warn) warnOfUnit(text || amount, likeSeconds, place);
       return Math.ceil(amount);
     }
     const range = `${min} ms to ${orInfinity ? 'Infinity' : '100 years'}`;

@@ -1,0 +1,112 @@
+import type { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
+import type { Settings } from '../options/settings.js';
+import type { Store } from '../store/store.interface.js';
+import type { Call, Target } from './call.js';
+import type { KeyOperation } from './eviction-set.js';
+import { answerEach, type Guard, resultOf } from './guard.js';
+import { type CacheInspection, inspect } from './inspect.js';
+import { inSets, type Invalidator } from './invalidator.js';
+import type { ReadPath } from './read-path.js';
+import { requireScope, type Scope } from './scopes.js';
+
+/** The entries that one call of a target would read: one, or one for each id of a batch. */
+export interface Address {
+  /** Names the operation in errors. */
+  readonly owner: string;
+  readonly target: Target;
+  readonly self: unknown;
+  readonly args: readonly unknown[];
+  readonly scope?: Scope;
+}
+
+export interface Peeked<T = unknown> {
+  value: T;
+  /** Whether it is past its `ttl`, or was marked by `expire`. */
+  stale: boolean;
+}
+
+interface Parts {
+  readonly settings: Settings;
+  readonly store: Store;
+  readonly serializer: EnvelopeSerializer;
+  readonly guard: Guard;
+  readonly reads: ReadPath;
+  readonly invalidator: Invalidator;
+}
+
+/** All that can be done with a target's entries, other than to call it. */
+export class Operations {
+  constructor(private readonly parts: Parts) {}
+
+  keys({ target, self, args }: Address): string[] {
+    return this.parts.guard.callsOf(target, self, args, null).map(({ key }) => key);
+  }
+
+  async invalidate(operation: KeyOperation, address: Address): Promise<void> {
+    const { settings, invalidator } = this.parts;
+    if (!settings.enabled) return;
+    await invalidator.keys(operation, this.keys(address), this.scopeOf(address));
+  }
+
+  /** Of a batch, nothing unless every id has an entry. */
+  async peek(address: Address): Promise<Peeked | undefined> {
+    if (!this.parts.settings.enabled || this.isBypassed(address)) return undefined;
+    const calls = this.callsOf(address);
+    const found = await answerEach(calls, (call) => this.parts.reads.peek(call));
+    if (!found.every((one) => one !== undefined)) return undefined;
+    const values = found.map(({ value }) => value);
+    return {
+      value: resultOf(address.target, calls, values),
+      stale: found.some((one) => one.stale),
+    };
+  }
+
+  async set(address: Address, value: unknown): Promise<void> {
+    const { settings, invalidator } = this.parts;
+    if (!settings.enabled) return;
+    // Inside a transaction the value may be rolled back, and the old one may not be kept either.
+    if (this.isBypassed(address)) return this.invalidate('evict', address);
+    const calls = this.callsOf(address);
+    if (calls.length === 0) return;
+    const values = address.target.batch?.split(value, calls) ?? [value];
+    const writes = calls.map((call, index) => () => invalidator.set(call, values[index]));
+    await inSets(writes, (set) => Promise.all(set.map((write) => write())));
+  }
+
+  /** Where nothing may be stored, it evicts, as `set` does. */
+  async refresh(address: Address): Promise<unknown> {
+    const { settings, guard, reads } = this.parts;
+    const { target, self, args } = address;
+    if (!settings.enabled || this.isBypassed(address)) {
+      await this.invalidate('evict', address);
+      return guard.runUncached(target, self, args);
+    }
+    const calls = this.callsOf(address);
+    return resultOf(target, calls, await answerEach(calls, (call) => reads.reload(call)));
+  }
+
+  /** Of the first id, in a batch. With `asCalled`, an entry that the call could not use is missing. */
+  async inspect(address: Address, asCalled: boolean): Promise<CacheInspection> {
+    const { settings, store, serializer } = this.parts;
+    if (!settings.enabled) return { state: 'missing', loading: false };
+    const { id, tags, policy } = this.callsOf(address)[0]!;
+    const found = await inspect(store, id, (text) => serializer.unpack(text));
+    const fits = found.version === policy.version && tags.every((tag) => found.tags?.includes(tag));
+    return fits || !asCalled ? found : { ...found, state: 'missing' };
+  }
+
+  private callsOf(address: Address): Call[] {
+    const { target, self, args } = address;
+    const calls = this.parts.guard.callsOf(target, self, args, this.scopeOf(address));
+    for (const call of calls) call.keepArguments();
+    return calls;
+  }
+
+  private scopeOf({ owner, scope }: Address): Scope {
+    return requireScope(this.parts.settings, owner, scope);
+  }
+
+  private isBypassed({ target, self, args }: Address): boolean {
+    return this.parts.guard.isBypassed(target, self, args);
+  }
+}

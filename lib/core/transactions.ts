@@ -1,0 +1,25 @@
+import type { CallContext } from '../runtime/call-context.js';
+import { EvictionSet } from './eviction-set.js';
+
+/** Knows which `aroundTransaction` the running code is inside. */
+export class Transactions {
+  /** While it is 0, a hit does not look at its async context. */
+  private running = 0;
+
+  constructor(private readonly context: CallContext) {}
+
+  /** What the innermost transaction that is still running must evict when it ends. */
+  get current(): EvictionSet | undefined {
+    return this.running === 0 ? undefined : this.context.find(EvictionSet);
+  }
+
+  async run<T>(owed: EvictionSet, work: () => T | PromiseLike<T>): Promise<T> {
+    this.running++;
+    try {
+      // Some ORMs' promises start their work only when they are awaited, so that is done inside.
+      return await this.context.run(owed, async () => await work());
+    } finally {
+      this.running--;
+    }
+  }
+}
