@@ -20,6 +20,8 @@ export function splitTags(stored: TagTokens): { tags: TagTokens; version: string
 export class Entry {
   readonly tags: TagTokens;
   readonly version: string | undefined;
+  /** Whether the local cache has it. */
+  isKept = false;
   private value: SharedValue | undefined;
   private types: readonly CacheType[] = [];
   private tagNames: Set<string> | undefined;

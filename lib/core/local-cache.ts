@@ -8,7 +8,9 @@ import type { Entry } from './entry.js';
 const REMEMBERED_EVICTIONS = 10_000;
 /** The bookkeeping beside a value. The `heap` benchmark sets it against what is really retained. */
 const BYTES = { perEntry: 1_000, perTag: 400, perCharacter: 4 };
-/** Where keys are many, to keep each would only feed the collector. A hot one soon gets in. */
+/** Once it is this full, to keep each key that is read would only feed the collector. */
+const SELECTIVE_FROM = 1 / 4;
+/** The share of reads that are kept from then on. A hot key soon gets in. */
 const SHARE_ADMITTED = 1 / 16;
 
 /** When a command was sent: in the order of events, and on the process's clock. */
@@ -80,7 +82,7 @@ export class LocalCache {
     const { id, policy } = call;
     const isNeeded =
       policy.memoryTtl > 0 || policy.outageTtl > 0 || entry.tags.length > call.tags.length;
-    if (!isNeeded && (!entry.text || this.runtime.random() >= SHARE_ADMITTED)) return;
+    if (!isNeeded && !this.admits(entry)) return;
 
     const last = this.kept.peek(id);
     if (last && last.asked.moment >= asked.moment) return;
@@ -88,7 +90,8 @@ export class LocalCache {
     const freshUntil =
       isConfirmed && !expired ? this.runtime.now() + expiresAt - this.store.now() : -Infinity;
     if (last?.entry === entry) {
-      [last.asked, last.freshUntil] = [asked, freshUntil];
+      last.asked = asked;
+      last.freshUntil = freshUntil;
     } else if (!this.isEvictedSince(asked.moment, id, entry)) {
       this.add(detach(id), { entry, asked, freshUntil }, entry.open(policy.types).bytes);
     }
@@ -96,6 +99,13 @@ export class LocalCache {
 
   drop(id: string): void {
     this.kept.delete(id);
+  }
+
+  /** Whether an entry that nothing needs is worth keeping for its decoding. */
+  private admits(entry: Entry): boolean {
+    if (entry.text === undefined || entry.isKept) return false;
+    const hasRoom = this.kept.calculatedSize < this.kept.maxSize * SELECTIVE_FROM;
+    return hasRoom || this.runtime.random() < SHARE_ADMITTED;
   }
 
   private isEvictedSince(moment: Moment, id: string, { tags }: Entry): boolean {
@@ -114,13 +124,15 @@ export class LocalCache {
     this.kept.set(id, kept, { size: valueBytes + overhead });
     // One that is larger than the whole cache is not kept.
     if (!this.kept.has(id)) return;
+    kept.entry.isKept = true;
     for (const [tag] of tags) {
       this.idsByTag.set(tag, (this.idsByTag.get(tag) ?? new Set<string>()).add(id));
     }
   }
 
-  private unindex(id: string, { tags }: Entry): void {
-    for (const [tag] of tags) {
+  private unindex(id: string, entry: Entry): void {
+    entry.isKept = false;
+    for (const [tag] of entry.tags) {
       const ids = this.idsByTag.get(tag);
       if (ids?.delete(id) && ids.size === 0) this.idsByTag.delete(tag);
     }

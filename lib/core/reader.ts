@@ -11,7 +11,7 @@ import type { Asked, LocalCache } from './local-cache.js';
 /** What the store held for one key. */
 export interface Reading {
   readonly asked: Asked;
-  /** When the reply came, on the fleet's clock: one time for all the calls that share it. */
+  /** When the first reply came, on the fleet's clock: one time for all the calls that share it. */
   readonly at: number;
   /** `pass`: the last result could not be stored. `evicted`: one of the entry's tags was. */
   readonly found: 'entry' | 'pass' | 'evicted' | 'nothing' | 'unknown';
@@ -47,7 +47,7 @@ export class Reader {
 
   /** Never rejects. */
   read(call: Call): Promise<Reading> {
-    for (const tag of call.tags) this.tags.add(tag);
+    if (call.tags.length > 0) for (const tag of call.tags) this.tags.add(tag);
     const shared = this.requests.get(call.id);
     if (shared) return shared.reading;
 
@@ -99,17 +99,19 @@ export class Reader {
   private readonly send = (): void => {
     const [ids, requests] = [[...this.requests.keys()], [...this.requests.values()]];
     const tags = [...this.tags];
-    [this.requests, this.tags] = [new Map<string, Request>(), new Set()];
+    this.requests = new Map();
+    if (tags.length > 0) this.tags = new Set();
 
     const asked = { moment: this.runtime.moment(), time: this.runtime.now() };
     const tokens = new Map<string, Stored>();
     /** Those that wait for the tags' tokens, and ids of batches, whose misses must come together. */
     const deferred: [Request, Reading][] = [];
     let left = ids.length + tags.length;
+    let at: number | undefined;
     this.store.read(ids, tags, (index, text) => {
       const request = requests[index];
       if (request) {
-        const reading = this.toReading(request, text, asked);
+        const reading = this.toReading(request, text, asked, (at ??= this.store.now()));
         const isReady = !request.call.target.batch && !reading.entry?.tags.length;
         if (isReady) this.answer(request, reading);
         else deferred.push([request, reading]);
@@ -120,8 +122,7 @@ export class Reader {
     });
   };
 
-  private toReading({ call, last }: Request, text: Stored, asked: Asked): Reading {
-    const at = this.store.now();
+  private toReading({ call, last }: Request, text: Stored, asked: Asked, at: number): Reading {
     if (typeof text !== 'string') {
       return { asked, at, found: text === null ? 'nothing' : 'unknown', writeId: '' };
     }

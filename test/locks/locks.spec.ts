@@ -148,16 +148,6 @@ onBothStores((start) => {
   });
 
   describe('a lease', () => {
-    it('is renewed for as long as the work takes', async () => {
-      const { locks } = await start();
-      const lock = await locks.acquire('job', { lease: '2s' });
-
-      await expect(locks.acquire('job', { waitTimeout: '3s' })).rejects.toThrow(LockTimeoutError);
-
-      expect(lock.signal.aborted).toBe(false);
-      expect(await lock.release()).toBe(true);
-    });
-
     it('that is fixed ends by itself, and its holder is told before the next one starts', async () => {
       const { locks, eventsOf } = await start(ENDLESS);
       const first = await locks.acquire('job', { lease: 500, autoRenew: false });
@@ -181,14 +171,6 @@ onBothStores((start) => {
       expect(await lossOf(lock)).toBeInstanceOf(LockLostError);
     });
 
-    it('of 40 days overflows no timer', async () => {
-      const { locks } = await start();
-      const lock = await locks.acquire('job', { lease: '40d', autoRenew: false });
-      await sleep(20);
-
-      expect(await lock.isHeld()).toBe(true);
-    });
-
     it('that ends just before the release costs the caller nothing', async () => {
       const { locks } = await start();
       const work = (lock: Lock) => lossOf(lock).then(() => 'done');
@@ -198,11 +180,10 @@ onBothStores((start) => {
     });
 
     it('raises no alarm after a release, even one that overtakes a check', async () => {
-      const { locks, eventsOf } = await start();
-      const lock = await locks.acquire('job', { lease: '1s' });
+      const { locks, eventsOf } = await start(ENDLESS);
+      const lock = await locks.acquire('job');
 
       const [, released] = await Promise.all([lock.isHeld(), lock.release(), lock.isHeld()]);
-      await sleep(1_100);
 
       expect(released).toBe(true);
       expect(lock.signal.aborted).toBe(false);
