@@ -1,0 +1,143 @@
+import { describe, expect, it } from '@jest/globals';
+import { gate } from '../support/async.js';
+import {
+  advance,
+  range,
+  settle,
+  type Shape,
+  SHAPES,
+  startShop,
+  track,
+  useFakeClock,
+} from './harness.js';
+
+useFakeClock();
+
+const GONE = new Error('The client has gone.');
+
+/** The only slot is taken by a load of id 1, until `slow` opens. */
+async function startBusy(shape: Shape, policy = {}) {
+  const shop = await startShop(shape, policy, { maxConcurrentLoads: 1 });
+  const slow = gate();
+  shop.db.during = slow.pass;
+  /** In a tick of its own, so that it shares no batch. */
+  const ask = async (id: number, signal?: AbortSignal) => {
+    const call = track(shop.find(id, signal));
+    await settle();
+    return call;
+  };
+  await ask(1);
+  const drain = async () => (slow.open(), await settle(200), shop.db.queries.flat().slice(1));
+  return { ...shop, slow, ask, drain };
+}
+
+describe.each(SHAPES)('the queue for slots, on a method for %s', (shape) => {
+  it('serves the oldest first while none has waited two seconds', async () => {
+    const { ask, drain } = await startBusy(shape);
+    for (const id of [2, 3, 4]) await ask(id);
+    await advance(2_000);
+    expect(await drain()).toEqual([2, 3, 4]);
+  });
+
+  it('then serves the newest first, answers everyone, and goes back to order', async () => {
+    const { ask, drain, db, counts } = await startBusy(shape);
+    const calls = [await ask(2), await ask(3)];
+    await advance(2_001);
+    calls.push(await ask(4), await ask(5));
+    expect(await drain()).toEqual([5, 4, 3, 2]);
+    expect(calls.map(({ value }) => value!.id)).toEqual([2, 3, 4, 5]);
+    expect(counts()).toMatchObject({ waits: 4, errors: 0 });
+
+    const slow = gate();
+    db.during = slow.pass;
+    for (const id of range(6, 3)) await ask(id);
+    slow.open();
+    expect((await drain()).slice(4)).toEqual([6, 7, 8]);
+  });
+
+  it('counts a key as new when a new call asks for it', async () => {
+    const { ask, drain } = await startBusy(shape);
+    for (const id of [2, 3, 4]) await ask(id);
+    await advance(2_001);
+    await ask(3);
+    expect(await drain()).toEqual([3, 4, 2]);
+  });
+});
+
+describe.each(SHAPES)('signalOf, on a method for %s', (shape) => {
+  const policy = { signalOf: (_id: unknown, signal?: AbortSignal) => signal };
+
+  it('ends the wait with the reason, and takes the load out of the queue', async () => {
+    const { ask, drain, counts, logs } = await startBusy(shape, {
+      ...policy,
+      fallback: () => null,
+    });
+    const client = new AbortController();
+    const calls = [await ask(2, client.signal), await ask(3)];
+    client.abort(GONE);
+    await settle();
+    expect(calls).toEqual([{ error: GONE }, {}]);
+    expect(await drain()).toEqual([3]);
+    expect([counts().errors, counts().fallbacks, logs]).toEqual([0, 0, []]);
+  });
+
+  it('keeps the load, and its place, for another call of the key', async () => {
+    const { ask, drain } = await startBusy(shape, policy);
+    const client = new AbortController();
+    const calls = [await ask(2, client.signal), await ask(2), await ask(3)];
+    client.abort(GONE);
+    await settle();
+    expect(await drain()).toEqual([2, 3]);
+    expect(calls).toMatchObject([{ error: GONE }, { value: { id: 2 } }, { value: { id: 3 } }]);
+  });
+
+  it('lets a load that has begun end, and stores it', async () => {
+    const { find, db } = await startShop(shape, policy);
+    const [client, slow] = [new AbortController(), gate()];
+    db.during = slow.pass;
+    const call = track(find(1, client.signal));
+    await slow.reached;
+    client.abort(GONE);
+    await settle();
+    expect(call).toEqual({ error: GONE });
+    slow.open();
+    await settle();
+    expect([await find(1), db.queries]).toEqual([{ id: 1, price: 10 }, [[1]]]);
+  });
+
+  it('loads again for the others if the abort fails the load', async () => {
+    const { find, db } = await startShop(shape, policy);
+    const [client, slow] = [new AbortController(), gate()];
+    db.during = slow.pass;
+    const calls = [track(find(1, client.signal)), track(find(1))];
+    await slow.reached;
+    db.during = () => {};
+    client.abort(GONE);
+    slow.fail(new Error('The query was cancelled.'));
+    await settle();
+    expect(calls).toEqual([{ error: GONE }, { value: { id: 1, price: 10 } }]);
+  });
+
+  it('starts no load for a signal that has aborted, but still gives a hit', async () => {
+    const { find, db } = await startShop(shape, policy, { maxConcurrentLoads: 1 });
+    await expect(find(1, AbortSignal.abort(GONE))).rejects.toBe(GONE);
+    await settle();
+    expect(db.queries).toEqual([]);
+    await find(1);
+    expect(await find(1, AbortSignal.abort(GONE))).toMatchObject({ id: 1 });
+  });
+
+  it('does not let a caller that has gone stop the refresh that it set off', async () => {
+    const { find, db } = await startShop(shape, { ...policy, strategy: 'logical-expire' });
+    await find(1);
+    await advance(61_000, 61_000);
+    await find(1, AbortSignal.abort(GONE));
+    await settle();
+    expect(db.queries).toEqual([[1], [1]]);
+  });
+
+  it('must give a signal', async () => {
+    const { find } = await startShop(shape, { signalOf: () => new AbortController() as never });
+    await expect(find(1)).rejects.toThrow('`signalOf()` must be an AbortSignal');
+  });
+});
