@@ -2,6 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { availableParallelism, cpus } from 'node:os';
 import { avalanche } from './parts/avalanche.js';
 import { awaits } from './parts/awaits.js';
+import { badDays } from './parts/bad-days.js';
 import { batches } from './parts/batches.js';
 import { behaviour } from './parts/behaviour.js';
 import { heap } from './parts/heap.js';
@@ -13,7 +14,18 @@ import { chart } from './support/chart.js';
 import { requireFromRoot } from './support/library.js';
 import { startRedis } from './support/redis.js';
 
-const PARTS = { hits, behaviour, avalanche, trouble, batches, keys, sizes, heap, awaits };
+const PARTS = {
+  hits,
+  behaviour,
+  avalanche,
+  trouble,
+  'bad-days': badDays,
+  batches,
+  keys,
+  sizes,
+  heap,
+  awaits,
+};
 const FLAGS = ['--quick', '--chart'];
 const CHART = new URL('../docs/images/benchmark.svg', import.meta.url);
 const USAGE = `Usage: npm run bench -- [part...] [--quick] [--only=text] [--chart]

@@ -5,10 +5,12 @@ const WORKER = new URL('worker.js', import.meta.url);
 
 /**
  * Opens a contender in a process of its own, so that none shares a heap or compiled code with
- * another. `run(name, options)` runs one of the commands of worker.js.
+ * another. `run(name, options)` runs one of the commands of worker.js, or of its own `script`.
  */
 export async function startWorker(redis, contender) {
-  const child = fork(WORKER, { execArgv: [...process.execArgv, '--expose-gc'] });
+  const child = fork(contender.script ?? WORKER, {
+    execArgv: [...process.execArgv, '--expose-gc'],
+  });
   const exited = once(child, 'exit');
   const pending = new Map();
   let lastId = 0;

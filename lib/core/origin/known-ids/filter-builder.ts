@@ -6,7 +6,7 @@ import type { Call } from '../../call.js';
 import { BloomFilter, hashOf } from './bloom-filter.js';
 
 const MAX_IDS = 5_000_000;
-const BITS = { perId: 14.4, least: 8_192 };
+export const BITS = { perId: 14.4, least: 8_192 };
 /** The ids that are handled between two turns of the event loop: a few milliseconds of work. */
 const SLICE = 1_000;
 
