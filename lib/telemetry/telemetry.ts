@@ -123,6 +123,11 @@ export class Telemetry {
     if (this.emitter.observed) this.emitter.next({ type: 'fallback', ...about(call), error });
   }
 
+  failedUnheard({ method }: Meter, error: unknown): void {
+    const message = `${method} failed after its callers had stopped waiting`;
+    this.warn(`unheard ${method}`, () => `${message}: ${describe(error)}`);
+  }
+
   bypassed({ method }: Meter, reason: EventOf<'bypass'>['reason']): void {
     if (reason !== 'bypass')
       this.warn(`${reason} ${method}`, () => `${method} ran uncached: ${BYPASS[reason]}`);

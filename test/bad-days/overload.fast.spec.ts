@@ -81,13 +81,15 @@ describe.each(SHAPES)('signalOf, on a method for %s', (shape) => {
     expect([counts().errors, counts().fallbacks, logs]).toEqual([0, 0, []]);
   });
 
-  it('keeps the load, and its place, for another call of the key', async () => {
+  it('keeps the load for another call of the key, and does not send it to the back', async () => {
     const { ask, drain } = await startBusy(shape, policy);
     const client = new AbortController();
     const calls = [await ask(2, client.signal), await ask(2), await ask(3)];
+    for (const id of [4, 5]) await ask(id);
     client.abort(GONE);
     await settle();
-    expect(await drain()).toEqual([2, 3]);
+    // Its turn comes, and it must then be asked for again with the other call's arguments.
+    expect(await drain()).toEqual([3, 2, 4, 5]);
     expect(calls).toMatchObject([{ error: GONE }, { value: { id: 2 } }, { value: { id: 3 } }]);
   });
 

@@ -169,10 +169,14 @@ export class Flight {
     this.place = leader && this.parts.origin.join(leader, last?.wasServed ?? false, this.wake);
   }
 
-  /** Nobody needs the load, or it would run with a signal that has aborted. */
+  /**
+   * Nobody needs the load, or it would run with a signal that has aborted. In that case it waits for
+   * its turn first, so that the other calls do not go to the back of the queue.
+   */
   private isPlaceOutdated(): boolean {
     const { size, leader } = this.waiters;
-    return size === 0 || (leader!.isSettled && leader!.call.abortedSignal !== undefined);
+    if (size === 0) return true;
+    return this.place!.wasServed && leader!.isSettled && leader!.call.abortedSignal !== undefined;
   }
 
   private async waitInQueue(place: Place, { call, isBackground }: Waiter): Promise<State> {

@@ -167,7 +167,7 @@ export class Load {
       return { action: mayStore ? 'write' : 'release', text, keepFor };
     }
     if (result.status === 'answer') return { action: 'drop', text: ANSWERED };
-    if (this.wasAborted) return { action: 'release' };
+    if (this.wasAborted || result.refusal) return { action: 'release' };
     return { action: this.leader.isBackground ? 'pause' : 'release', text: FAILED };
   }
 
@@ -195,6 +195,7 @@ export class Load {
   private deliver(result: LoadResult, built?: Built, confirmed?: Asked, isFenced = false): void {
     const { early, late } = this;
     const outcomeOf = this.outcomesOf(result, built);
+    if (result.status === 'failure' && !result.refusal) this.logIfUnheard(result.error);
     early.settle(outcomeOf);
     if (result.status === 'failure') {
       // A failure holds no data, and to send calls round would hit a failing database again.
@@ -207,10 +208,24 @@ export class Load {
         call.tags.every((tag) => checked.has(tag));
       late.settle((waiter) => mayTake(waiter) && outcomeOf(waiter));
     } else if (!isFenced) {
+      late.settle((waiter) => this.servesInOutage(waiter, built) && outcomeOf(waiter));
       // Without Redis nothing can confirm the result, and that must not use up a call's time.
       for (const waiter of late) waiter.resetClock();
     }
     for (const waiter of early) late.add(waiter);
+  }
+
+  /** Whether `outageTtl` would have given the result to this call, had it been there sooner. */
+  private servesInOutage({ call, purpose, isInOutage }: Waiter, built: Built | undefined): boolean {
+    const kept = isInOutage && purpose !== 'reload' ? this.parts.local.inOutage(call) : undefined;
+    return kept !== undefined && kept === built?.entry && kept.hasTags(call.tags);
+  }
+
+  /** A failed load is not logged, as its callers get the error. But they may all have left. */
+  private logIfUnheard(error: unknown): void {
+    if (this.wasAborted || this.leader.isBackground || !this.leader.isSettled) return;
+    const isHeard = [...this.early, ...this.late].some(({ isBackground }) => !isBackground);
+    if (!isHeard) this.parts.telemetry.failedUnheard(this.call.meter, error);
   }
 
   /** What each waiter gets of the result. One that gets nothing needs another load. */
@@ -223,6 +238,7 @@ export class Load {
 
     return (waiter) => {
       const { call } = waiter;
+      if (result.refusal) return { status: 'failure', error: result.refusal(waiter) };
       if (waiter === this.leader) return ((call.source = 'own-load'), own);
       if (this.wasAborted) {
         const signal = call.abortedSignal;

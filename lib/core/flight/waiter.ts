@@ -29,6 +29,8 @@ export class Waiter implements Applicant {
   readonly context = new AsyncResource('CacheGuardLoad');
   /** Told when a load of its key fails in another process. */
   onFailureElsewhere: ((error: Error) => void) | undefined;
+  /** Whether the store gave no answer to its own read. */
+  isInOutage = false;
   onLeave: (() => void) | undefined;
   private resolve: ((outcome: Outcome) => void) | undefined;
   /** What is left of `waitTimeout`. */

@@ -8,6 +8,7 @@ export class Breaker {
   private failures = 0;
   /** `Infinity` while a trial runs. */
   private openUntil = 0;
+  private timesOpened = 0;
 
   constructor(
     private readonly options: { readonly failures: number; readonly openFor: number },
@@ -23,14 +24,16 @@ export class Breaker {
   /** Returns what the load must call when it ends, or nothing if it may not start. */
   begin(): Report | undefined {
     if (this.isOpen) return undefined;
-    const isTrial = this.isTripped;
+    const { isTripped: isTrial, timesOpened } = this;
     if (isTrial) this.openUntil = Infinity;
     return (status) => {
-      // A load from before the breaker opened must neither close it nor keep it open.
-      if (isTrial !== this.isTripped) return;
+      // A load from before the breaker opened says nothing of the time since.
+      if (timesOpened !== this.timesOpened) return;
       if (status !== 'unknown') this.failures = status === 'failure' ? this.failures + 1 : 0;
       this.openUntil = status === 'failure' ? this.runtime.now() + this.options.openFor : 0;
-      if (isTrial !== this.isTripped) this.onChange(this.isTripped);
+      if (isTrial === this.isTripped) return;
+      if (this.isTripped) this.timesOpened++;
+      this.onChange(this.isTripped);
     };
   }
 

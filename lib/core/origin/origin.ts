@@ -130,11 +130,9 @@ export class Origin {
     };
     if (!breaker || report)
       return void context.runInAsyncScope(() => this.loader.run(run)).then(finish);
-    const refuse = ({ applicant }: Place): LoadResult => {
-      const error = this.byBreaker(applicant);
-      return { status: 'failure', error, duration: 0, hasChangedKey: false };
-    };
-    finish(run.places.map(refuse));
+    // The breaker opened, or another run became its trial, while this one claimed its keys.
+    const result = { error: undefined, duration: 0, hasChangedKey: false, refusal: this.byBreaker };
+    finish(run.places.map(() => ({ status: 'failure', ...result })));
   };
 
   private breakerOf({ policy, meter }: Call): Breaker | undefined {

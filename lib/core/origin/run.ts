@@ -12,6 +12,8 @@ export type LoadResult = MethodResult & {
   readonly duration: number;
   /** The arguments no longer made the call's key, so the result may be another key's. */
   readonly hasChangedKey: boolean;
+  /** Set on a failure if the method was not run after all. */
+  readonly refusal?: Refusal;
 };
 
 /** A call that asks for its key to be loaded. */
