@@ -47,7 +47,7 @@ type Policy = Omit<HotCacheOptions & HotCacheManyOptions, 'key'>;
 /** An app with one cached method. `find` asks for one id, whichever shape the method has. */
 export async function startShop(
   shape: Shape,
-  policy: Policy,
+  { maxBatch, ...policy }: Policy,
   options: Partial<CacheGuardOptions> = {},
   db = new Database(),
 ) {
@@ -62,7 +62,7 @@ export async function startShop(
       return (await db.select([id]))[0] ?? null;
     }
 
-    @HotCacheMany({ ...common, ...policy, idOf: (row) => row.id })
+    @HotCacheMany({ ...common, ...policy, maxBatch, idOf: (row) => row.id })
     findMany(ids: number[], _signal?: AbortSignal): Promise<Row[]> {
       return db.select(ids);
     }

@@ -77,6 +77,20 @@ describe.each(SHAPES)('outageTtl, on a method for %s', (shape) => {
     expect(db.queries).toEqual([[1]]);
   });
 
+  it('changes nothing while Redis answers reads but takes no writes', async () => {
+    const { find, db, redis, counts } = await start();
+    await redis.admin.config('SET', 'maxmemory', '1');
+    const slow = gate();
+    db.during = slow.pass;
+    const first = find(1);
+    await slow.reached;
+    db.prices.set(1, 11);
+    const late = find(1);
+    await until(() => counts().misses === 2);
+    slow.open();
+    expect([await first, await late, counts().outageHits]).toEqual([OLD, NEW, 0]);
+  });
+
   it('drops what this process evicts, by key or tag, also during a load', async () => {
     const { find, db, stop, cache } = await start({ tags: ['products'] });
     await find(1);

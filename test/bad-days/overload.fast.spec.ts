@@ -17,7 +17,7 @@ const GONE = new Error('The client has gone.');
 
 /** The only slot is taken by a load of id 1, until `slow` opens. */
 async function startBusy(shape: Shape, policy = {}) {
-  const shop = await startShop(shape, policy, { maxConcurrentLoads: 1 });
+  const shop = await startShop(shape, { maxBatch: 1, ...policy }, { maxConcurrentLoads: 1 });
   const slow = gate();
   shop.db.during = slow.pass;
   /** In a tick of its own, so that it shares no batch. */
@@ -61,6 +61,17 @@ describe.each(SHAPES)('the queue for slots, on a method for %s', (shape) => {
     await advance(2_001);
     await ask(3);
     expect(await drain()).toEqual([3, 4, 2]);
+  });
+});
+
+describe('a batch that gets its slot under overload', () => {
+  it('fills up with the newest ids', async () => {
+    const { ask, drain, db } = await startBusy('a batch', { maxBatch: 3 });
+    for (const id of [2, 3, 4]) await ask(id);
+    await advance(2_001);
+    for (const id of [5, 6, 7]) await ask(id);
+    await drain();
+    expect(db.queries).toEqual([[1], [7, 6, 5], [4, 3, 2]]);
   });
 });
 

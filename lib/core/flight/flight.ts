@@ -79,6 +79,7 @@ export class Flight {
     if (!canLead && this.hearTags && waiter.mustNotWait) return waiter.settle({ status: 'busy' });
     this.claimant.adopt(reading);
     this.newest = Math.max(this.newest, waiter.call.began);
+    waiter.isInOutage = reading.found === 'unknown';
     waiters.add(waiter);
     if (state === 'queued' && place) {
       // A caller must not queue behind refreshes, nor a nested load for the slot of its parent.

@@ -108,7 +108,7 @@ export class Origin {
   /** The breaker may have opened while the run queued, or the first filter may have come. */
   private admit(run: Run, slot: Slot): void {
     const { batch } = run.first.call.target;
-    if (batch) this.queuedRuns.fill(run, batch.size);
+    if (batch) this.queuedRuns.fill(run, batch.size, this.slots.isOverloaded);
     run.slot = slot;
     if (run.first.call.policy.knownIds) run.refuseIf(this.isUnknown, this.byUnknownId);
     if (this.breakerOf(run.first.call)?.isOpen) run.tell('refused', this.byBreaker);

@@ -14,9 +14,11 @@ export class QueuedRuns {
     run.onDecided = () => this.delete(run);
   }
 
-  /** Takes the run out of the queue, and fills it with the ids that have waited longest. */
-  fill(run: Run, size: number): void {
-    for (const other of this.delete(run)) {
+  /** Takes the run out of the queue, and fills it with ids in the order that the queue serves. */
+  fill(run: Run, size: number, isNewestFirst: boolean): void {
+    const others = this.delete(run);
+    if (run.size >= size) return;
+    for (const other of isNewestFirst ? [...others].reverse() : others) {
       if (run.size >= size) return;
       run.takeFrom(other, size);
     }

@@ -86,6 +86,11 @@ export class Slots {
     });
   }
 
+  /** Whether callers are served newest first. */
+  get isOverloaded(): boolean {
+    return this.queues.caller.isOverloaded;
+  }
+
   /** Returns nothing if the request is answered at once. */
   request(priority: Priority, request: SlotRequest): Ticket | undefined {
     const queue = this.queues[priority];
