@@ -7,6 +7,8 @@ export class HeldLock implements Lock {
   readonly signal: AbortSignal;
   /** The `withLock` blocks that run under it: a nested one may outlive the one that took it. */
   blocks = 0;
+  /** The longest that any of those who took it has asked for. */
+  holdAtLeast = 0;
   private released = false;
 
   constructor(
@@ -34,7 +36,7 @@ export class HeldLock implements Lock {
   async release(): Promise<boolean> {
     if (this.released) return false;
     this.released = true;
-    const wasHeld = await this.lease.release();
+    const wasHeld = await this.lease.release(this.holdAtLeast);
     this.observer.released();
     return wasHeld;
   }

@@ -24,6 +24,7 @@ export class Lease {
   /** Called at most once, and never after `stop`. */
   onLost: (() => void) | undefined;
   private state: 'held' | 'lost' | 'stopped' = 'held';
+  private readonly takenAt: number;
   private cancelRenewal: Cancel | undefined;
   private cancelExpiry: Cancel | undefined;
 
@@ -32,6 +33,7 @@ export class Lease {
     private readonly runtime: Runtime,
     private readonly observer: { fault(error: unknown): void; ended(lease: Lease): void },
   ) {
+    this.takenAt = runtime.now();
     if (terms.askedAt !== undefined) this.expireFrom(terms.askedAt);
     if (terms.autoRenew) this.renewFrom(terms.askedAt ?? this.runtime.now());
   }
@@ -58,12 +60,16 @@ export class Lease {
     if (this.end('lost')) this.onLost?.();
   }
 
-  /** Never rejects: the store sends a release that failed again, and the lease ends in any case. */
-  async release(): Promise<boolean> {
+  /**
+   * Frees the lock, or leaves it to expire `holdAtLeast` after it was taken. Never rejects: the
+   * store sends an unlock that failed again, and the lease ends in any case.
+   */
+  async release(holdAtLeast = 0): Promise<boolean> {
     this.stop();
     const { store, ref, token } = this.terms;
-    const freed = await store.unlock(ref, token).catch(() => false);
-    return freed && this.state !== 'lost';
+    const timeLeft = holdAtLeast && Math.ceil(this.takenAt + holdAtLeast - this.runtime.now());
+    const sent = timeLeft > 0 ? store.extend(ref, token, timeLeft) : store.unlock(ref, token);
+    return (await sent.catch(() => false)) && this.state !== 'lost';
   }
 
   private async extend(duration: number): Promise<boolean> {

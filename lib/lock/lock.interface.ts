@@ -17,6 +17,11 @@ export interface LockOptions {
    * @default true
    */
   autoRenew?: boolean;
+  /**
+   * A release keeps the lock in Redis until this long after it was taken. With `tryAcquire`, a job
+   * that every process schedules then runs once a tick, however soon it ends.
+   */
+  holdAtLeast?: Duration;
   /** Ends the wait, with the signal's reason. It has no effect on a lock that is held. */
   signal?: AbortSignal;
 }
@@ -27,6 +32,9 @@ export interface Lock {
   readonly signal: AbortSignal;
   /** Asks Redis. Rejects with `CacheUnavailableError` if it cannot say. */
   isHeld(): Promise<boolean>;
-  /** Frees the lock, and says whether it was known to be held until now. Never rejects. */
+  /**
+   * Frees the lock, at once or after `holdAtLeast`, and says whether it was known to be held until
+   * now. Never rejects.
+   */
   release(): Promise<boolean>;
 }

@@ -3,6 +3,7 @@ import { CacheUnavailableError, LockTimeoutError } from '../errors.js';
 import * as parse from '../options/parsers.js';
 import { leaseDuration, Settings } from '../options/settings.js';
 import { CallContext } from '../runtime/call-context.js';
+import { isObject } from '../runtime/objects.js';
 import { Runtime } from '../runtime/runtime.js';
 import { createStore } from '../store/create-store.js';
 import { storeName } from '../store/store-name.js';
@@ -26,6 +27,7 @@ const lockOptions = parse.options({
   lease: leaseDuration,
   waitTimeout: parse.duration({ orInfinity: true }),
   autoRenew: parse.flag,
+  holdAtLeast: parse.duration({ likeSeconds: 999 }),
   signal: parse.abortSignal,
 });
 
@@ -71,14 +73,14 @@ export class RedisLockService {
 
   /** Takes the lock if it is free. `null` means that it is busy. */
   async tryAcquire(name: string, options?: LockOptions): Promise<Lock | null> {
-    const request = parseRequest('tryAcquire', name, options);
+    const request = this.parseRequest('tryAcquire', name, options);
     const result = await this.attempt(name, request);
     return 'won' in result ? result.won : null;
   }
 
   /** Waits for the lock. Rejects with `LockTimeoutError` after `waitTimeout`. */
   async acquire(name: string, options?: LockOptions): Promise<Lock> {
-    return this.wait(name, parseRequest('acquire', name, options));
+    return this.wait(name, this.parseRequest('acquire', name, options));
   }
 
   /**
@@ -90,13 +92,14 @@ export class RedisLockService {
     work: (lock: Lock) => Promise<T>,
     options?: LockOptions,
   ): Promise<T> {
-    const request = parseRequest('withLock', name, options);
+    const request = this.parseRequest('withLock', name, options);
     parse.callback(work, { owner: 'withLock', option: 'work' });
     const outer = this.context.find(HeldLock, (held) => held.name === name && !held.isReleased);
     request.signal?.throwIfAborted();
     outer?.signal.throwIfAborted();
     const lock = outer ?? (await this.wait(name, request));
     lock.blocks++;
+    lock.holdAtLeast = Math.max(lock.holdAtLeast, request.holdAtLeast ?? 0);
     try {
       return await this.context.run(lock, () => work(lock));
     } finally {
@@ -185,17 +188,20 @@ export class RedisLockService {
       if (attempt.status === 'busy') return attempt;
       // If the reply took the whole lease, someone else may hold the lock by now.
       const inTime = this.runtime.now() - terms.askedAt < validity(duration);
-      if (inTime && !signal?.aborted && !this.closed) return { won: this.grant(name, terms) };
+      const isWanted = !signal?.aborted && !this.closed;
+      if (inTime && isWanted) return { won: this.grant(name, terms, request) };
       await store.unlock(ref, terms.token).catch(() => false);
     }
   }
 
-  private grant(name: string, terms: LeaseTerms): HeldLock {
-    return new HeldLock(name, this.hold(terms), {
+  private grant(name: string, terms: LeaseTerms, { holdAtLeast = 0 }: Request): HeldLock {
+    const lock = new HeldLock(name, this.hold(terms), {
       lost: (error) => this.telemetry.error('lock', error),
       // Where notices flow, the store says whose turn it is.
       released: () => (this.quorum || !this.store.isListening) && this.lines.wake(terms.ref.name),
     });
+    lock.holdAtLeast = holdAtLeast;
+    return lock;
   }
 
   private hold(terms: LeaseTerms): Lease {
@@ -206,9 +212,12 @@ export class RedisLockService {
     this.leases.add(lease);
     return lease;
   }
-}
 
-function parseRequest(owner: string, name: unknown, options: unknown = {}): Request {
-  parse.text(name, { owner, option: 'name' });
-  return lockOptions(options, { owner, option: '' });
+  private parseRequest(owner: string, name: unknown, options: unknown = {}): Request {
+    parse.text(name, { owner, option: 'name' });
+    // A hold that was meant in seconds fails in silence. A short lease or wait shows by itself.
+    const mayWarn = isObject(options) && options.holdAtLeast !== undefined;
+    const warn = (warning: string): void => this.telemetry.warn(`unit ${owner}`, () => warning);
+    return lockOptions(options, { owner, option: '', warn: mayWarn ? warn : undefined });
+  }
 }
