@@ -19,10 +19,15 @@ const POLICIES: CachePolicy<[string], number>[] = [
   { ttl: 40, renew: { below: 30, maxAge: '1h' } },
   { ttl: (version) => (version % 2 ? 0 : '1h') },
   { ttl: 25, refreshAhead: 'auto' },
+  { ttl: '1h', resultTags: (_, key) => [key] },
+  { ttl: 10, resultTags: (_, key) => [key] },
+  { ttl: 40, refreshAhead: 30, resultTags: (_, key) => [key] },
 ];
 const ROWS = POLICIES.map((_, row) => row);
 const keyOf = (row: number) => `row:${row}`;
 const tagOf = (row: number) => `group:${row % 3}`;
+/** One row is read by two versions of the code, as in a rolling deploy. */
+const versionOf = (row: number, reader: number) => (row === 1 && reader === 0 ? 2 : undefined);
 
 /** The machine's monotonic clock, which all its processes share. */
 const now = () => Number(process.hrtime.bigint() / 1_000n);
@@ -54,6 +59,7 @@ function chooseWrite(roll: (limit: number) => number): [number[], () => Promise<
   if (kind === 0) return [ROWS, () => cache.clear()];
   // It promises nothing about old values, but must not bring an evicted one back.
   if (kind < 3) return [[], () => cache.expire(keyOf(row))];
+  if (kind >= 8 && POLICIES[row]!.resultTags) return [[row], () => cache.evictTags(keyOf(row))];
   if (kind >= 8) return [[row], () => cache.evict(keyOf(row))];
   return [ROWS.filter((other) => tagOf(other) === tagOf(row)), () => cache.evictTags(tagOf(row))];
 }
@@ -74,7 +80,7 @@ const commands = {
       const roll = dice(seed * 100 + reader);
       while (reading) {
         const row = roll(ROWS.length);
-        const policy = { ...POLICIES[row], tags: tagOf(row) };
+        const policy = { ...POLICIES[row], tags: tagOf(row), version: versionOf(row, reader) };
         const time = now();
         try {
           const version = await cache.getOrLoad(keyOf(row), () => load(row, roll), policy);

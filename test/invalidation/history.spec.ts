@@ -18,7 +18,7 @@ describe('the history checker', () => {
   });
 });
 
-describe('3 processes that read, update, and evict by key, by tag and by clear', () => {
+describe('3 processes that read, update, and evict by key, by tag, by result tag and by clear', () => {
   let play: Awaited<ReturnType<typeof startHistory>>;
   beforeAll(async () => void (play = await startHistory(3)), 120_000);
 

@@ -1,0 +1,251 @@
+import { beforeAll, describe, expect, it } from '@jest/globals';
+import { Injectable } from '@nestjs/common';
+import { type CacheGuardOptions, CacheUnavailableError } from 'nestjs-cache-guard';
+import { HotCache, HotCacheEvict, HotCacheMany } from 'nestjs-cache-guard';
+import { startApp, uniqueNamespace } from '../support/app.js';
+import { gate, times, until } from '../support/async.js';
+import { RedisServer } from '../support/redis-server.js';
+import { Relay } from '../support/relay.js';
+import { RedisCluster } from '../support/topologies.js';
+
+const PAGE = 200;
+
+@Injectable()
+class Users {
+  names = new Map<number, string>();
+  loads = 0;
+  afterRead = async () => {};
+
+  @HotCache({ tags: 'pages', resultTags: (rows) => rows.map(({ id }) => `user:${id}`) })
+  async page(number: number, size = PAGE) {
+    this.loads++;
+    const ids = Array.from({ length: size }, (_, index) => number * size + index);
+    const rows = ids.map((id) => ({ id, name: this.names.get(id) ?? 'old' }));
+    await this.afterRead();
+    return rows;
+  }
+
+  @HotCacheMany({ key: (id) => `team:${id}`, resultTags: ({ lead }) => [`user:${lead}`] })
+  async teams(ids: number[]) {
+    const teams = ids.map((id) => [id, { lead: id, name: this.names.get(id) ?? 'old' }] as const);
+    await this.afterRead();
+    return new Map(teams);
+  }
+
+  @HotCacheEvict({ tags: (id) => `user:${id}` })
+  async rename(id: number) {
+    this.names.set(id, 'new');
+  }
+
+  /** Holds the next load after it has read its rows. */
+  holdNext() {
+    const slow = gate();
+    this.afterRead = () => ((this.afterRead = async () => {}), slow.pass());
+    return slow;
+  }
+}
+
+async function start(options: CacheGuardOptions) {
+  const all = { ...options, defaults: { ttl: '1h', ...options.defaults } };
+  const app = await startApp(all, { providers: [Users] });
+  return { ...app, users: app.module.get(Users), pages: app.cache.of(Users, 'page') };
+}
+
+let server: RedisServer;
+let cluster: RedisCluster;
+beforeAll(async () => {
+  [server, cluster] = await Promise.all([RedisServer.start(), RedisCluster.start()]);
+}, 120_000);
+
+describe.each<[string, () => CacheGuardOptions['redis']]>([
+  ['one server', () => server.url],
+  ['Cluster', () => cluster.client()],
+  ['in-process', () => 'in-process'],
+])('on %s', (_, redis) => {
+  it('a cold list with 200 result tags is one load', async () => {
+    const { users, pages, logs } = await start({ redis: redis() });
+
+    await times(50, () => users.page(0));
+    await users.page(0);
+
+    expect([users.loads, logs]).toEqual([1, []]);
+    expect((await pages.inspect(0)).tags).toHaveLength(PAGE + 1);
+  });
+
+  it.each([0, '1h'])(
+    'a write evicts only the list with its row (memoryTtl %s)',
+    async (memoryTtl) => {
+      const { users } = await start({ redis: redis(), defaults: { memoryTtl } });
+      await times(2, (number) => users.page(number));
+
+      await users.rename(7);
+
+      const [first] = await times(2, (number) => users.page(number));
+      expect([first![7]!.name, users.loads]).toEqual(['new', 3]);
+    },
+  );
+
+  it('a write beats the load that is about to find its row', async () => {
+    const { users, eventsOf } = await start({ redis: redis() });
+    const slow = users.holdNext();
+    const early = users.page(0);
+    await slow.reached;
+
+    await users.rename(7);
+    const late = users.page(0);
+    await until(() => eventsOf('wait').length);
+    slow.open();
+
+    const names = [await early, await late, await users.page(0)].map((rows) => rows[7]!.name);
+    expect([names, users.loads]).toEqual([['old', 'new', 'new'], 2]);
+  });
+
+  it.each([
+    [4_000, 'fresh'],
+    [9_000, 'missing'],
+  ])('after %i other tags were evicted during its load, a list is %s', async (count, state) => {
+    const { users, pages, cache } = await start({ redis: redis() });
+    const slow = users.holdNext();
+    const list = users.page(0, 2);
+    await slow.reached;
+
+    await cache.evictTags(Array.from({ length: count }, (_, index) => `order:${index}`));
+    slow.open();
+
+    expect(await list).toHaveLength(2);
+    expect((await pages.inspect(0, 2)).state).toBe(state);
+  });
+
+  it('in a batch, a write spoils only the id that has its tag', async () => {
+    const { users, cache } = await start({ redis: redis() });
+    const slow = users.holdNext();
+    const early = users.teams([1, 2]);
+    await slow.reached;
+
+    await users.rename(1);
+    slow.open();
+    await early;
+
+    expect((await cache.inspect('team:2')).state).toBe('fresh');
+    expect((await users.teams([1])).get(1)).toMatchObject({ name: 'new' });
+  });
+
+  it('`set` and each new load take the tags of their own value', async () => {
+    const { users, pages } = await start({ redis: redis() });
+    await pages.set([0, 1], [{ id: 999, name: 'set' }]);
+    expect((await pages.inspect(0, 1)).tags).toEqual(['pages', 'user:999']);
+
+    await pages.refresh(0, 1);
+    await users.rename(999);
+
+    expect(await pages.inspect(0, 1)).toMatchObject({ state: 'fresh', tags: ['pages', 'user:0'] });
+  });
+
+  it('a result with too many tags, or with a bad one, is returned but not stored', async () => {
+    const { users, pages, cache, logs } = await start({ redis: redis() });
+
+    expect(await users.page(0, 1_000)).toHaveLength(1_000);
+    expect(await cache.getOrLoad('key', async () => 7, { resultTags: () => [7 as never] })).toBe(7);
+
+    expect([await pages.peek(0, 1_000), await cache.peek('key')]).toEqual([undefined, undefined]);
+    expect(logs).toMatchObject([
+      { level: 'error', message: expect.stringContaining('over 1000 tags') },
+      { level: 'error', message: expect.stringContaining('`resultTags()` must be a string') },
+    ]);
+  });
+
+  it('an entry of another version, or of none, is a miss under the same key', async () => {
+    const { cache } = await start({ redis: redis(), defaults: { memoryTtl: '1h' } });
+    let loads = 0;
+    const policy = { strategy: 'logical-expire', resultTags: () => ['tag'] } as const;
+    const get = (version?: string | number) =>
+      cache.getOrLoad('key', async () => ++loads, { ...policy, version });
+
+    const got = [];
+    for (const version of [undefined, 1, '1', 2, undefined, 0]) got.push(await get(version));
+    await cache.evictTags('~version');
+
+    expect([...got, await get(0)]).toEqual([1, 2, 2, 3, 4, 5, 5]);
+    expect(await Promise.all([get('a'), get('b'), get('a')])).toEqual([6, 7, 6]);
+    await cache.evictTags('tag');
+    expect(await get('b')).toBe(8);
+  });
+});
+
+it('a hit takes one round trip once the process has seen the entry', async () => {
+  const relay = await Relay.start(server);
+  const options = { redis: relay.url, namespace: uniqueNamespace() };
+  const [loader, other] = [await start(options), await start(options)];
+  await loader.users.page(0);
+  /** Whether it asks for every tag while the server's replies are held back. */
+  const asksAtOnce = async ({ users }: typeof loader) => {
+    let sent = '';
+    relay.onRequest = (chunk) => void (sent += String(chunk));
+    server.freeze();
+    const hit = users.page(0);
+    await until(() => sent.includes(':entry') && sent.includes('{pages}'));
+    const isComplete = await until(() => sent.includes(`user:${PAGE - 1}`), 1_000).catch(
+      () => false,
+    );
+    server.thaw();
+    await hit;
+    return isComplete;
+  };
+
+  expect(await asksAtOnce(loader)).toBe(true);
+  expect([await asksAtOnce(other), await asksAtOnce(other)]).toEqual([false, true]);
+  expect(loader.users.loads + other.users.loads).toBe(1);
+});
+
+it('a write still beats a load when Redis is too full to log its tag', async () => {
+  const full = await RedisServer.start();
+  const options = { redis: full.url, namespace: uniqueNamespace() };
+  const [{ users, pages }, writer] = [await start(options), await start(options)];
+  const slow = users.holdNext();
+  const early = users.page(0);
+  await slow.reached;
+
+  await full.admin.config('SET', 'maxmemory', 1);
+  await writer.cache.evictTags('user:7');
+  await full.admin.config('SET', 'maxmemory', 0);
+  slow.open();
+  await early;
+
+  expect(await pages.peek(0)).toBeUndefined();
+  await users.page(0);
+  expect(await pages.peek(0)).toBeDefined();
+});
+
+describe("while the Cluster's shard with the log is dead", () => {
+  it('hits and evictions go on, loads are answered, and none stores until it is back', async () => {
+    const dead = cluster.primaryOf('evicted-tags');
+    const on = (stem: string) => cluster.keyOn((dead + 1) % 3, stem);
+    const [hot, cold, evicted, running] = [on('hot'), on('cold'), on('evicted'), on('running')];
+    const [tag, other] = [on('tag'), on('other')];
+    const options = { namespace: uniqueNamespace(), redisTimeout: '2s', defaults: { ttl: '1h' } };
+    const { cache } = await startApp({ ...options, redis: cluster.client() });
+    const plain = await startApp({ ...options, redis: cluster.client() });
+    const get = (key: string, value: string, name = tag) =>
+      cache.getOrLoad(key, async () => value, { resultTags: () => [name] });
+    await Promise.all([get(hot, 'old'), get(evicted, 'old', other)]);
+    const slow = gate<string>();
+    const early = cache.getOrLoad(running, slow.pass, { resultTags: () => [other] });
+    await slow.reached;
+
+    await cluster.primaries[dead]!.kill();
+
+    expect([await get(hot, 'new'), await get(cold, 'new')]).toEqual(['old', 'new']);
+    expect(await cache.peek(cold)).toBeUndefined();
+    // A process with no `resultTags` never needed the log.
+    await plain.cache.evictTags(other);
+    expect(await get(evicted, 'new', other)).toBe('new');
+    await expect(cache.evictTags(tag)).rejects.toThrow(CacheUnavailableError);
+    expect(await get(hot, 'new')).toBe('new');
+
+    await cluster.primaries[dead]!.restart();
+    await until(async () => (await get(cold, 'new'), cache.peek(cold)));
+    slow.open('old');
+    await early;
+    expect(await cache.peek(running)).toBeUndefined();
+  });
+});
