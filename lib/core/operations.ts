@@ -1,4 +1,5 @@
 import type { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
+import { evaluate } from '../options/parsers.js';
 import type { Settings } from '../options/settings.js';
 import type { Store } from '../store/store.interface.js';
 import type { Call, Target } from './call.js';
@@ -38,8 +39,11 @@ interface Parts {
 export class Operations {
   constructor(private readonly parts: Parts) {}
 
+  /** It asks no option but `key`: the others may need an instance that the caller does not have. */
   keys({ target, self, args }: Address): string[] {
-    return this.parts.guard.callsOf(target, self, args, null).map(({ key }) => key);
+    if (!target.batch) return [evaluate(target.key, self, args)];
+    const [ids, ...others] = args as [unknown[], ...unknown[]];
+    return [...new Set(ids.map((id) => evaluate(target.key, self, [id, ...others])))];
   }
 
   async invalidate(operation: KeyOperation, address: Address): Promise<void> {

@@ -152,6 +152,24 @@ describe('cache.of, given a class', () => {
   });
 });
 
+it('an eviction asks no option but the key for an instance', async () => {
+  class Tagged {
+    tag = 'tag';
+
+    @HotCache({
+      tags() {
+        return [this.tag];
+      },
+    })
+    async find() {}
+  }
+  const { cache, eventsOf } = await start([]);
+
+  await cache.of(Tagged, 'find').evict();
+
+  expect(eventsOf('evict')).toMatchObject([{ keys: ['Tagged.find()'] }]);
+});
+
 it('cache.of takes an instance of a request-scoped class', async () => {
   const { cache, module } = await start([{ provide: Rows, useClass: Rows, scope: Scope.REQUEST }]);
   const rows = Object.assign(await module.resolve(Rows), { table: 'mine' });
