@@ -22,6 +22,7 @@ import { Reader } from './reader.js';
 import { Refresher } from './refresher.js';
 import { Tags } from './tags.js';
 import { Transactions } from './transactions.js';
+import { Verifier } from './verifier.js';
 
 /** What the core is given: by Nest's container in an application, and by hand in the simulator. */
 export interface Environment {
@@ -45,6 +46,7 @@ export class Core {
   private readonly flights: Flights;
   private readonly slots: Slots;
   private readonly knownIds: KnownIds;
+  private readonly verifier: Verifier;
 
   constructor(private readonly environment: Environment) {
     const { settings, runtime, context, store, locks, serializer, telemetry, otel } = environment;
@@ -71,7 +73,9 @@ export class Core {
       standIn: (id: string) => locks.standIn(id),
     };
     this.flights = new Flights(parts);
-    this.reads = new ReadPath(parts, this.flights, new Refresher(parts, this.flights), otel);
+    this.verifier = new Verifier(parts, serializer);
+    const refresher = new Refresher(parts, this.flights);
+    this.reads = new ReadPath(parts, this.flights, refresher, this.verifier, otel);
     const transactions = new Transactions(context);
     this.guard = new Guard(settings, this.reads, transactions, runtime, telemetry);
     this.invalidator = new Invalidator(parts, settings, transactions);
@@ -83,6 +87,7 @@ export class Core {
   async close(): Promise<void> {
     const { locks, store } = this.environment;
     this.knownIds.close();
+    this.verifier.close();
     this.flights.dropQueuedRefreshes();
     await Promise.all([locks.close(), this.slots.close()]);
     await store.close();

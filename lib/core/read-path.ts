@@ -12,6 +12,7 @@ import type { Outcome, Purpose, Waiter } from './flight/waiter.js';
 import { type Freshness, isFresh, isServed } from './freshness.js';
 import type { Reading } from './reader.js';
 import type { Refresher } from './refresher.js';
+import type { Verifier } from './verifier.js';
 
 type Parts = Pick<FlightParts, 'local' | 'reader' | 'origin' | 'runtime' | 'telemetry'>;
 
@@ -23,6 +24,7 @@ export class ReadPath {
     private readonly parts: Parts,
     private readonly flights: Flights,
     private readonly refresher: Refresher,
+    private readonly verifier: Verifier,
     private readonly otel: OpenTelemetry,
   ) {}
 
@@ -171,6 +173,7 @@ export class ReadPath {
     if (freshness) call.source = entry;
     if (freshness === 'fresh') this.refresher.keepFresh(call, entry);
     else if (freshness === 'stale') this.refresher.refresh(call, entry);
+    if (call.policy.verify > 0 && freshness === 'fresh') this.verifier.sample(call, entry);
 
     const value = freshness ? entry.open(call.policy.types) : entry.opened;
     if (entry.envelope.kind !== 'not-found') return value.take(call.policy.immutable);

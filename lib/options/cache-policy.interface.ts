@@ -100,6 +100,12 @@ export interface CachePolicy<Args extends unknown[] = any[], Value = any, This =
    * @default false
    */
   immutable?: boolean;
+  /**
+   * Finds forgotten evictions. This share of hits, 0 to 1, is checked against the method in the
+   * background, once a second at most. A difference is logged and emitted as a `mismatch` event.
+   * @default 0
+   */
+  verify?: number | string;
 }
 
 /** Which ids exist, so that a flood of other ids cannot reach the database. */

@@ -38,12 +38,14 @@ export interface Policy {
   readonly memoryTtl: number;
   readonly outageTtl: number;
   readonly immutable: boolean;
+  readonly verify: number;
 }
 
 const finite = parse.duration();
 const unbounded = parse.duration({ orInfinity: true });
 const lifetime = parse.duration({ likeSeconds: 999 });
 const longLifetime = parse.duration({ likeSeconds: 999, orInfinity: true });
+const share = parse.number('a share from 0 to 1', (value) => value >= 0 && value <= 1);
 const renewal = parse.options({ below: finite, maxAge: longLifetime }, ['below', 'maxAge']);
 
 const tags: Parser<string[]> = (value, place) => {
@@ -72,7 +74,7 @@ export const POLICY_SCHEMA = {
   staleTtl: longLifetime,
   staleIfError: parse.flag,
   emptyTtl: lifetime,
-  jitter: parse.number('a share from 0 to 1', (share) => share >= 0 && share <= 1),
+  jitter: share,
   refreshAhead: (value: unknown, place: Place) => (value === 'auto' ? value : finite(value, place)),
   renew: renewal as Parser<Policy['renew']>,
   loadTimeout: parse.duration({ min: 1 }),
@@ -91,6 +93,7 @@ export const POLICY_SCHEMA = {
   memoryTtl: finite,
   outageTtl: lifetime,
   immutable: parse.flag,
+  verify: share,
 };
 
 /** The options that a user gave, checked but not yet completed. */
@@ -147,6 +150,7 @@ export function completePolicy(
     memoryTtl: given.memoryTtl ?? 0,
     outageTtl: given.outageTtl ?? 0,
     immutable: given.immutable ?? false,
+    verify: given.verify ?? 0,
   };
 }
 

@@ -9,7 +9,7 @@ interface OfCall {
 
 /** What the library was doing when an error came. More may be added. */
 export type ErrorPhase =
-  'load' | 'refresh' | 'wait' | 'encode' | 'decode' | 'evict' | 'lock' | 'redis';
+  'load' | 'refresh' | 'verify' | 'wait' | 'encode' | 'decode' | 'evict' | 'lock' | 'redis';
 
 /** What `CacheGuardService.events$` emits. More types may be added, so ignore those you do not know. */
 export type CacheEvent =
@@ -38,6 +38,12 @@ export type CacheEvent =
   | (OfCall & { readonly type: 'renew' })
   /** A call's load was not started, to protect the database. */
   | (OfCall & { readonly type: 'refused'; readonly reason: 'breaker' | 'unknown-id' })
+  /** `verify` found a fresh entry that differs from the method's result. */
+  | (OfCall & {
+      readonly type: 'mismatch';
+      /** At most ten, such as `result.items[].price`. `*` stands for a key that may be data. */
+      readonly paths: readonly string[];
+    })
   /** A method's `breaker` opened, or closed again. */
   | { readonly type: 'breaker'; readonly method: string; readonly state: 'open' | 'closed' }
   /** A call was answered by its `fallback`. */

@@ -20,6 +20,8 @@ export interface MethodStats {
   fallbacks: number;
   /** `refused` events. */
   refusals: number;
+  /** Hits that `verify` found to differ from the method's result. */
+  mismatches: number;
   /** `error` events. */
   errors: number;
 }

@@ -25,6 +25,7 @@ export function zeroCounts(): MethodStats {
     fenced: 0,
     fallbacks: 0,
     refusals: 0,
+    mismatches: 0,
     errors: 0,
   };
 }

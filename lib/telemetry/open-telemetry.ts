@@ -24,6 +24,7 @@ const METRICS: Record<keyof MethodStats, [name: string, unit: string, descriptio
   fenced: ['fenced', '{load}', 'Loads whose result was not stored, as they were overtaken'],
   fallbacks: ['fallbacks', '{call}', 'Calls that a fallback answered'],
   refusals: ['refusals', '{call}', 'Calls whose load was refused, to protect the database'],
+  mismatches: ['mismatches', '{call}', "Hits that differed from the method's result"],
   errors: ['errors', '{error}', 'Failures, seen by a caller or not'],
 };
 

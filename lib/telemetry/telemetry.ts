@@ -23,6 +23,7 @@ const COUNTER_OF = {
 const CONSEQUENCE: Record<ErrorPhase, string | undefined> = {
   load: undefined,
   refresh: 'A background refresh failed, so the entry stays as it is.',
+  verify: 'A hit could not be checked against the method.',
   wait: 'A call gave up waiting.',
   encode: 'A result was not stored.',
   decode: 'An entry could not be read, so it counts as missing.',
@@ -34,6 +35,9 @@ const CONSEQUENCE: Record<ErrorPhase, string | undefined> = {
 const RATIONED =
   'refuses ids that are not in `knownIds`, as `unknownPerSecond` is used up. If they exist, check ' +
   'that `all` gives them, and that what creates a row evicts its key.';
+
+const MISMATCH =
+  'A write may have forgotten its eviction, or the result depends on more than its key.';
 
 const BYPASS = {
   'lost-scope': '`scope` gave undefined. Return null from it where entries are shared.',
@@ -99,6 +103,14 @@ export class Telemetry {
     counts.refusals++;
     if (reason === 'unknown-id') this.warn(`unknown-id ${method}`, () => `${method} ${RATIONED}`);
     if (this.emitter.observed) this.emitter.next({ type: 'refused', ...about(call), reason });
+  }
+
+  mismatch(call: Subject, paths: readonly string[]): void {
+    const { method, counts } = call.meter;
+    counts.mismatches++;
+    const what = `${method} now gives another result than the cached one`;
+    this.warn(`mismatch ${method}`, () => `${what}, at ${paths.join(', ')}. ${MISMATCH}`);
+    this.emitter.next({ type: 'mismatch', ...about(call), paths });
   }
 
   noFilter({ method }: Meter, reason: string): void {

@@ -192,6 +192,7 @@ describe('Metrics', () => {
       stale_hits: '{call}',
       outage_hits: '{call}',
       refusals: '{call}',
+      mismatches: '{call}',
       misses: '{call}',
       waits: '{call}',
       fallbacks: '{call}',

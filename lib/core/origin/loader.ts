@@ -40,7 +40,8 @@ export class Loader {
     this.telemetry.loadEnded(first, { duration, background, outcome: result.status, ...batch });
     if (result.status === 'failure') {
       span.fail(result.error);
-      this.telemetry.error(background ? 'refresh' : 'load', result.error, first);
+      const phase = run.first.purpose === 'verify' ? 'verify' : background ? 'refresh' : 'load';
+      this.telemetry.error(phase, result.error, first);
     }
     span.end();
     return calls.map((call, index) => {

@@ -22,7 +22,7 @@ export interface Applicant {
   /** The caller's async context, in which the method must run. */
   readonly context: AsyncResource;
   readonly parent: Run | undefined;
-  readonly purpose: 'miss' | 'refresh' | 'reload';
+  readonly purpose: 'miss' | 'refresh' | 'reload' | 'verify';
   readonly isBackground: boolean;
 }
 

@@ -131,7 +131,7 @@ export class Routes {
     };
 
     const meter = this.telemetry.meter(route.label);
-    const target: Target = { policy: this.policyFor(route), meter, key, load };
+    const target: Target = { policy: this.policyFor(route), meter, key, load, unshared: UNSHARED };
     try {
       const onCall = (made: Call): void => void (call = made);
       const body = await this.core.guard.call(target, undefined, [key], undefined, onCall);
