@@ -1,7 +1,7 @@
 // Builds lib/ twice: Nest 10 and 11 apps test under CommonJS, Nest 12 apps under ESM.
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 
 const tsc = createRequire(import.meta.url).resolve('typescript/bin/tsc');
@@ -14,6 +14,10 @@ rmSync('dist', { recursive: true, force: true });
 compile();
 compile('--outDir', 'dist/cjs', '--module', 'commonjs', '--moduleResolution', 'bundler');
 writeFileSync('dist/cjs/package.json', '{ "type": "commonjs" }\n');
+
+// The command is run, never imported, so one build of it is enough.
+rmSync('dist/cjs/cli', { recursive: true });
+chmodSync('dist/esm/cli/main.js', 0o755);
 
 // tsc puts this `require` in a callback, where bundlers no longer see the `try` that makes it optional.
 const optional = 'dist/cjs/telemetry/import-api.js';

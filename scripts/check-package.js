@@ -55,6 +55,12 @@ const checks = {
     assert.deepEqual({ undeclared, unused }, { undeclared: [], unused: [] });
   },
 
+  // As a shell runs it, by its first line and its mode.
+  async bin() {
+    const { bin } = JSON.parse(read('package.json'));
+    assert.match(await run(join(unpacked, bin['cache-guard']), ['--help']), /Usage: cache-guard/);
+  },
+
   async 'public API'() {
     const actual = flags.update ? join(ROOT, SNAPSHOT) : join(folder, 'public-api.txt');
     writeFileSync(actual, publicApi(join(unpacked, 'dist/esm/index.d.ts')));

@@ -12,7 +12,7 @@ const OWNER = 'CacheGuardModule';
 /** Anything shorter would end before a renewal could arrive. */
 export const leaseDuration = parse.duration({ min: 10 });
 
-const namespace: Parser<string> = (value, place) => {
+export const namespace: Parser<string> = (value, place) => {
   const name = parse.text(value, place);
   // A brace would move Redis Cluster's hash tag, and let one namespace match another's keys.
   if (/[{}]/.test(name)) throw parse.invalid(place, 'a name without { or }', value);

@@ -22,6 +22,18 @@ export function storeName(text: string, scope: string | null = null): string {
   return ESCAPE + (json.length <= LONGEST_NAME ? json : digest(json));
 }
 
+/** What a name was made from. Nothing if it is a hash, or no name of this library's. */
+export function originalOf(name: string): { text: string; scope: string | null } | undefined {
+  if (name[0] !== ESCAPE) return { text: name, scope: null };
+  try {
+    const [scope, text] = JSON.parse(name.slice(1)) as [string | null, string];
+    const isName = typeof text === 'string' && storeName(text, scope) === name;
+    return isName ? { text, scope } : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
 /** Ends a sentence about a text that is over the limit, without showing any of it. */
 export function tooLong({ length }: string): string {
   return `has ${length} characters, over the limit of ${MAX_CHARACTERS}. Use an id or a hash of it.`;

@@ -23,6 +23,11 @@ export class Keyspace {
     return `${this.start}${name}}:${kind}`;
   }
 
+  /** The name that `key` was given. */
+  nameIn(key: string): string {
+    return key.slice(this.start.length, key.lastIndexOf('}'));
+  }
+
   entryAndLock(id: string): [entry: string, lock: string] {
     return [this.key('entry', id), this.key('load', id)];
   }

@@ -22,6 +22,10 @@ const OUTAGE =
 const DENIED = /\bNOPERM\b|can't (run|access|publish)|\bACL failure|unknown (redis )?command/i;
 const NO_WRITES = /\b(OOM|MISCONF|NOREPLICAS)\b/;
 
+/** The mistake of a plain client on a Cluster. */
+export const ONE_OF_SEVERAL =
+  'This Redis is one of several nodes of a Cluster. Give an ioredis `Cluster` as `redis`.';
+
 const MISTAKES: readonly (readonly [RegExp, string])[] = [
   [
     /\b(WRONGPASS|NOAUTH)\b|invalid password/,
@@ -31,10 +35,7 @@ const MISTAKES: readonly (readonly [RegExp, string])[] = [
     /DB index is out of range|SELECT is not allowed/,
     'Redis has no database of that number. Check `db`, or the path of the URL.',
   ],
-  [
-    /^MOVED /,
-    'This Redis is one of several nodes of a Cluster. Give an ioredis `Cluster` as `redis`.',
-  ],
+  [/^MOVED /, ONE_OF_SEVERAL],
   [
     /cluster support disabled/,
     'This Redis is no Cluster. Give its URL, or an ioredis `Redis`, as `redis`.',

@@ -16,6 +16,7 @@ import type {
 import { Backlog } from './backlog.js';
 import { Connection, type Keys } from './connection.js';
 import { writeInTime } from './deadline.js';
+import { KeyListing } from './key-listing.js';
 import { Keyspace } from './keyspace.js';
 import { type OnReply, Reader } from './reader.js';
 import { RedisLoads } from './redis-loads.js';
@@ -44,6 +45,7 @@ type Eviction = 'evicted' | 'tag-evicted';
 export class RedisStore extends Store {
   readonly notices$ = new Subject<Notice>();
   readonly loads: RedisLoads;
+  readonly listing: KeyListing;
   private readonly backlog: Backlog;
   private readonly connection: Connection;
   private readonly keys: Keyspace;
@@ -75,6 +77,7 @@ export class RedisStore extends Store {
     this.reader = new Reader(this.connection, this.transport, this.backlog);
     this.sender = new SetSender(this.connection, this.transport, this.backlog);
     this.loads = new RedisLoads(this.keys, this.sender, this.transport, () => this.pollDelay());
+    this.listing = new KeyListing(this.keys, this.connection, this.transport);
     this.locks = new RedisLocks(this.keys, this.sender, this.transport);
     this.tagLog = new TagLog(this.keys.key('fleet', 'evicted-tags'), this.transport);
     this.subscriber = new Subscriber(this.connection, this.keys.channel, {

@@ -31,11 +31,22 @@ export async function sweepShard(
 ): Promise<void> {
   const unlink = (keys: Keys): Promise<unknown> =>
     transport.send(keys[0], 'read', () => connection.send('unlink', keys));
+  for await (const keys of scan(shard, pattern, transport)) {
+    await Promise.all([...connection.groups(keys).map(unlink), betweenSteps?.()]);
+  }
+}
+
+/** The keys of a pattern on one primary, a step at a time. A step may find none. */
+export async function* scan(
+  shard: string,
+  pattern: string,
+  transport: Transport,
+): AsyncGenerator<string[]> {
   let cursor = '0';
   do {
     const args = [cursor, 'MATCH', pattern, 'COUNT', SCAN_COUNT];
     const [next, keys] = await transport.sendTo<[string, string[]]>(shard, 'scan', args);
-    await Promise.all([...connection.groups(keys).map(unlink), betweenSteps?.()]);
+    yield keys;
     cursor = next;
   } while (cursor !== '0');
 }

@@ -1,0 +1,143 @@
+import { readFileSync } from 'node:fs';
+import { parseArgs } from 'node:util';
+import * as parse from '../options/parsers.js';
+import { redisSource } from '../options/redis-source.js';
+import { namespace } from '../options/settings.js';
+import { IN_PROCESS } from '../store/redis/redis-source.js';
+import type { Server } from './connect.js';
+import { usage } from './failure.js';
+
+const [TEXT, FLAG] = [{ type: 'string' }, { type: 'boolean' }] as const;
+const OPTIONS = {
+  redis: TEXT,
+  namespace: TEXT,
+  'key-prefix': TEXT,
+  scope: TEXT,
+  timeout: TEXT,
+  ca: TEXT,
+  cert: TEXT,
+  'cert-key': TEXT,
+  sentinel: TEXT,
+  json: FLAG,
+  yes: { ...FLAG, short: 'y' },
+  help: { ...FLAG, short: 'h' },
+} as const;
+
+const SOME_KEYS = { least: 1, most: Infinity, takes: 'one key or more', hasScope: true };
+const COMMANDS = {
+  keys: { least: 0, most: 1, takes: 'one prefix at most', hasScope: true },
+  inspect: SOME_KEYS,
+  evict: SOME_KEYS,
+  expire: SOME_KEYS,
+  'evict-tag': { least: 1, most: Infinity, takes: 'one tag or more', hasScope: false },
+  clear: { least: 0, most: 0, takes: 'no keys', hasScope: false },
+};
+
+type Given = ReturnType<typeof parseArgs<{ options: typeof OPTIONS; allowPositionals: true }>>;
+
+/** A command line, checked. */
+export interface Invocation {
+  readonly command: keyof typeof COMMANDS;
+  /** Its keys, its tags or its prefix. */
+  readonly names: string[];
+  readonly server: Server;
+  readonly namespace: string;
+  readonly scope: string | undefined;
+  readonly json: boolean;
+  readonly yes: boolean;
+}
+
+/** Nothing if it asks for help. No error repeats a misplaced argument: it may hold a password. */
+export function parseInvocation(
+  args: string[],
+  env: NodeJS.ProcessEnv,
+  canAsk: boolean,
+): Invocation | undefined {
+  const { values, positionals } = split(args);
+  const [name = '', ...names] = positionals;
+  if (values.help || name === 'help') return undefined;
+  if (!args.includes('--') && positionals.some((text) => /^rediss?:\/\//i.test(text))) {
+    throw usage('Put --redis before the URL.');
+  }
+  if (!Object.hasOwn(COMMANDS, name)) {
+    throw usage(`Give one of the commands ${Object.keys(COMMANDS).join(', ')}. See --help.`);
+  }
+
+  const command = name as Invocation['command'];
+  const { least, most, takes, hasScope } = COMMANDS[command];
+  const { scope, json = false, yes = false } = values;
+  if (names.length < least || names.length > most) throw usage(`${command} takes ${takes}.`);
+  if (least > 0 && names.includes('')) throw usage(`${command} got an empty argument.`);
+  if (scope !== undefined && !hasScope) {
+    throw usage(`${command} acts on all scopes, so it takes no --scope.`);
+  }
+  if (command === 'clear' && !yes && !canAsk) {
+    throw usage('clear asks first, and there is no terminal. Add --yes.');
+  }
+  return {
+    command,
+    names: [...new Set(names)],
+    server: serverOf(values, env),
+    namespace: checked(namespace, values.namespace ?? 'cg', '--namespace'),
+    scope,
+    json,
+    yes,
+  };
+}
+
+function split(args: string[]): Given {
+  const config = { args, options: OPTIONS, allowPositionals: true } as const;
+  for (const token of parseArgs({ ...config, strict: false, tokens: true }).tokens) {
+    if (token.kind !== 'option' || Object.hasOwn(OPTIONS, token.name)) continue;
+    const shown = /^[a-z-]{1,20}$/i.test(token.rawName) ? token.rawName : 'of that name';
+    throw usage(`There is no option ${shown}. See --help.`);
+  }
+  try {
+    return parseArgs(config);
+  } catch (error) {
+    throw usage((error as Error).message.replaceAll('\n', ' '));
+  }
+}
+
+function serverOf(values: Given['values'], env: NodeJS.ProcessEnv): Server {
+  // An empty --redis is an unset variable in a script, and must not lead to another server.
+  const given = (values.redis ?? env.REDIS_URL)?.trim();
+  if (!given) throw usage('Give the URL of Redis, with --redis or in REDIS_URL.');
+  if (given === IN_PROCESS) throw usage(`An '${IN_PROCESS}' cache cannot be reached from outside.`);
+  const url = checked(redisSource, given, values.redis ? '--redis' : 'REDIS_URL') as string;
+
+  const [ca, cert, key] = (['ca', 'cert', 'cert-key'] as const).map((option) =>
+    readPem(values[option], `--${option}`),
+  );
+  if (!cert !== !key) throw usage('Give --cert and --cert-key together.');
+  if ((ca || cert) && !url.startsWith('rediss:')) throw usage('TLS needs a rediss:// URL.');
+  const name = values.sentinel;
+  return {
+    url,
+    keyPrefix: values['key-prefix'],
+    timeout: checked(parse.duration({ min: 100 }), values.timeout ?? '5s', '--timeout'),
+    certificates: { ca, cert, key },
+    sentinel: name === undefined ? undefined : { name, password: env.REDIS_SENTINEL_PASSWORD },
+  };
+}
+
+function readPem(path: string | undefined, option: string): string | undefined {
+  if (path === undefined) return undefined;
+  let text: string;
+  try {
+    text = readFileSync(path, 'utf8');
+  } catch (error) {
+    throw usage(`The file of ${option} cannot be read: ${(error as NodeJS.ErrnoException).code}.`);
+  }
+  if (!text.includes('-----BEGIN ')) throw usage(`The file of ${option} is not in PEM format.`);
+  return text;
+}
+
+/** Checks a value as the module checks its option. */
+function checked<T>(parser: parse.Parser<T>, value: string, option: string): T {
+  try {
+    return parser(value, { owner: '', option });
+  } catch (error) {
+    throw usage((error as Error).message.replace(/^: /, ''));
+  }
+}

@@ -1,0 +1,78 @@
+import { Cluster, Redis, type RedisOptions } from 'ioredis';
+import { isIP } from 'node:net';
+import type { ConnectionOptions } from 'node:tls';
+import { ONE_OF_SEVERAL } from '../store/redis/reasons.js';
+import type { RedisSource } from '../store/redis/redis-source.js';
+import { RedisStore } from '../store/redis/redis.store.js';
+import type { StoreObserver } from '../store/store.interface.js';
+
+/** How to reach Redis. */
+export interface Server {
+  readonly url: string;
+  readonly keyPrefix: string | undefined;
+  readonly timeout: number;
+  readonly certificates: Pick<ConnectionOptions, 'ca' | 'cert' | 'key'>;
+  readonly sentinel: { readonly name: string; readonly password?: string } | undefined;
+}
+
+/** A fault that matters fails its command, which reports it. */
+const UNOBSERVED: StoreObserver = { degraded: () => {}, recovered: () => {}, fault: () => {} };
+
+/** Opens the library's store on a URL, or on the whole Cluster if that is one node of several. */
+export async function connect(server: Server, namespace: string): Promise<RedisStore> {
+  const open = async (source: RedisSource): Promise<RedisStore> => {
+    const options = { namespace, redisTimeout: server.timeout, subscribe: false };
+    const store = new RedisStore(source, options, UNOBSERVED);
+    await store.open();
+    return store;
+  };
+  const options = optionsOf(server);
+  if (server.sentinel) return open(throughSentinel(options, server.sentinel));
+  try {
+    return await open(options);
+  } catch (error) {
+    if (!(error as Error).message.endsWith(ONE_OF_SEVERAL)) throw error;
+    return open(clusterOf(options, server.timeout));
+  }
+}
+
+/** ioredis reads the URL, so it means here what it means in the application. */
+function optionsOf({ url, keyPrefix, timeout, certificates }: Server): RedisOptions {
+  const given = new Redis(url, { lazyConnect: true }).options;
+  const { host, port, path, family, db, username, password } = given;
+  return {
+    ...{ host, port, path, family, db, username, password },
+    keyPrefix: keyPrefix ?? given.keyPrefix,
+    connectTimeout: timeout,
+    tls: given.tls ? certificates : undefined,
+  };
+}
+
+function clusterOf(options: RedisOptions, timeout: number): Cluster {
+  const { host = '', port, keyPrefix, family, username, password, connectTimeout } = options;
+  // Nodes often give their IP addresses, while their certificate has the name in the URL.
+  const tls = options.tls && { ...options.tls, ...(!isIP(host) && { servername: host }) };
+  const cluster = new Cluster([{ host, port }], {
+    lazyConnect: true,
+    keyPrefix,
+    slotsRefreshTimeout: timeout,
+    dnsLookup: (name, resolve) => resolve(null, name),
+    redisOptions: { family, username, password, connectTimeout, tls },
+  });
+  return cluster.on('error', () => {});
+}
+
+function throughSentinel(
+  { host, port, ...options }: RedisOptions,
+  { name, password }: NonNullable<Server['sentinel']>,
+): RedisOptions {
+  return {
+    ...options,
+    name,
+    sentinels: [{ host, port }],
+    sentinelPassword: password,
+    sentinelTLS: options.tls,
+    enableTLSForSentinelMode: options.tls !== undefined,
+    sentinelRetryStrategy: () => null,
+  };
+}

@@ -1,0 +1,29 @@
+#!/usr/bin/env node
+import { parseInvocation } from './arguments.js';
+import { Commands } from './commands.js';
+import { connect } from './connect.js';
+import { explain } from './failure.js';
+import { HELP } from './help.js';
+import { Terminal } from './terminal.js';
+
+async function run(terminal: Terminal): Promise<void> {
+  const invocation = parseInvocation(process.argv.slice(2), process.env, terminal.canAsk);
+  if (!invocation) return void (await terminal.print(HELP.split('\n')));
+  const store = await connect(invocation.server, invocation.namespace);
+  await new Commands(store, invocation, terminal)[invocation.command]();
+}
+
+async function main(): Promise<void> {
+  const terminal = new Terminal();
+  try {
+    await run(terminal);
+  } catch (error) {
+    const { message, exitCode } = explain(error);
+    await terminal.note(message);
+    process.exitCode = exitCode;
+  }
+  // The store would go on trying what has failed, after the user was told that it had.
+  process.exit();
+}
+
+void main();
