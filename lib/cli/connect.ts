@@ -15,6 +15,8 @@ export interface Server {
   readonly sentinel: { readonly name: string; readonly password?: string } | undefined;
 }
 
+type Options = Omit<RedisOptions, 'tls'> & { tls?: ConnectionOptions };
+
 /** A fault that matters fails its command, which reports it. */
 const UNOBSERVED: StoreObserver = { degraded: () => {}, recovered: () => {}, fault: () => {} };
 
@@ -37,7 +39,7 @@ export async function connect(server: Server, namespace: string): Promise<RedisS
 }
 
 /** ioredis reads the URL, so it means here what it means in the application. */
-function optionsOf({ url, keyPrefix, timeout, certificates }: Server): RedisOptions {
+function optionsOf({ url, keyPrefix, timeout, certificates }: Server): Options {
   const given = new Redis(url, { lazyConnect: true }).options;
   const { host, port, path, family, db, username, password } = given;
   return {
@@ -48,7 +50,7 @@ function optionsOf({ url, keyPrefix, timeout, certificates }: Server): RedisOpti
   };
 }
 
-function clusterOf(options: RedisOptions, timeout: number): Cluster {
+function clusterOf(options: Options, timeout: number): Cluster {
   const { host = '', port, keyPrefix, family, username, password, connectTimeout } = options;
   // Nodes often give their IP addresses, while their certificate has the name in the URL.
   const tls = options.tls && { ...options.tls, ...(!isIP(host) && { servername: host }) };
@@ -63,7 +65,7 @@ function clusterOf(options: RedisOptions, timeout: number): Cluster {
 }
 
 function throughSentinel(
-  { host, port, ...options }: RedisOptions,
+  { host, port, ...options }: Options,
   { name, password }: NonNullable<Server['sentinel']>,
 ): RedisOptions {
   return {
