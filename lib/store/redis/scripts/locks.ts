@@ -90,15 +90,19 @@ for _, record in ipairs(records) do
   end
 end
 me.turn = me.turn or lastTurn + 1
-table.sort(line, function(a, b) return a.turn < b.turn or (a.turn == b.turn and a.id < b.id) end)
+-- Most calls are polls that find nothing free, and in a large fleet the sort is costly.
+if free > 0 then
+  table.sort(line, function(a, b) return a.turn < b.turn or (a.turn == b.turn and a.id < b.id) end)
+end
 
 for _, need in ipairs({'urgent', 'lazy'}) do
-  repeat
-    local before = free
+  local before
+  while free > 0 and free ~= before do
+    before = free
     for _, process in ipairs(line) do
       if free > 0 then give(process, need, 1) end
     end
-  until free == before
+  end
 end
 
 for _, process in ipairs(line) do
