@@ -3,6 +3,7 @@ import { CacheGuardModule } from 'nestjs-cache-guard';
 import { randomUUID } from 'node:crypto';
 import { Database } from './database/database.js';
 import { Drain } from './drain.js';
+import { FilterWarmUp } from './live/filter-warm-up.js';
 import { LiveController } from './live/live.controller.js';
 import { QueryMeter } from './live/query-meter.js';
 import { RunService } from './live/run.service.js';
@@ -13,7 +14,15 @@ import { SETTINGS, type Settings } from './settings.js';
 
 @Module({
   controllers: [ProductController, LiveController],
-  providers: [Database, Drain, ProductRepository, ProductService, QueryMeter, RunService],
+  providers: [
+    Database,
+    Drain,
+    FilterWarmUp,
+    ProductRepository,
+    ProductService,
+    QueryMeter,
+    RunService,
+  ],
 })
 export class AppModule {
   static register(settings: Settings): DynamicModule {
@@ -29,6 +38,7 @@ export class AppModule {
           redisTimeout: settings.REDIS_TIMEOUT_MS,
           namespace: settings.CACHE_NAMESPACE ?? namespace,
           maxConcurrentLoads: limit === 'off' ? undefined : limit,
+          maxLoadsInOutage: settings.MAX_LOADS_IN_OUTAGE,
         }),
       ],
     };

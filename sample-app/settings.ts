@@ -17,6 +17,8 @@ const schema = z.object({
   MAX_CONCURRENT_LOADS: z
     .union([z.literal('off'), whole(1, 10_000)], 'Give a whole number, or "off"')
     .default(10),
+  /** Without Redis each process counts alone, so three of them still keep to that limit. */
+  MAX_LOADS_IN_OUTAGE: whole(1, 10_000).default(3),
 });
 
 export type Settings = z.infer<typeof schema>;

@@ -3,6 +3,8 @@ import type { NestExpressApplication } from '@nestjs/platform-express';
 import { CacheGuardHealthIndicator, CacheGuardService } from 'nestjs-cache-guard';
 import { createApp } from '../app.js';
 import { Database } from '../database/database.js';
+import type { CachedMethod } from '../live/scenarios.js';
+import { ProductService } from '../products/product.service.js';
 import type { Settings } from '../settings.js';
 
 /** A query was issued or has ended. `at` is on the system's clock, which all processes share. */
@@ -31,17 +33,22 @@ const commands = {
     if (health.cache.mode === 'healthy') return app.getUrl();
     throw new Error('Redis does not answer. Check REDIS_URL, or unset it.');
   },
-  expire: (key: string): Promise<void> => cache.expire(key),
-  isFresh: async (key: string): Promise<boolean> => (await cache.peek(key))?.stale === false,
+  expire: (method: CachedMethod, id: number): Promise<void> =>
+    cache.of(ProductService, method).expire(id),
+  isFresh: async (method: CachedMethod, id: number): Promise<boolean> =>
+    (await cache.of(ProductService, method).inspect(id)).state === 'fresh',
+  evict: (ids: number[]): Promise<void> => cache.of(ProductService, 'findByIds').evict(ids),
   clear: (): Promise<void> => cache.clear(),
+  muteWarnings: (): Promise<void> => Promise.resolve(app!.useLogger(['error'])),
   misses: (): Promise<number> => Promise.resolve(cache.stats().misses),
   takeActivity: (): Promise<Activity[]> => Promise.resolve(activity.splice(0)),
 };
 export type Commands = typeof commands;
 
 process.on('disconnect', () => process.exit());
-process.on('message', ([name, argument]: [keyof Commands, never]) => {
-  commands[name](argument).then(
+process.on('message', ([name, ...args]: [keyof Commands, never, never]) => {
+  const command: (first: never, second: never) => Promise<unknown> = commands[name];
+  command(...args).then(
     (value) => process.send?.({ value }),
     (error: Error) => process.send?.({ error: error.message }),
   );

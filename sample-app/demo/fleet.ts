@@ -33,11 +33,16 @@ export class Fleet {
   }
 
   /** The cache is shared, so one process acts for all. */
-  cache<Name extends 'expire' | 'isFresh' | 'clear'>(
+  cache<Name extends 'expire' | 'isFresh' | 'evict' | 'clear'>(
     name: Name,
     ...args: Parameters<Commands[Name]>
   ): Promise<Result<Name>> {
     return call(this.children[0]!, name, ...args);
+  }
+
+  /** For trouble that the demo causes on purpose: its warnings would break up the table. */
+  async muteWarnings(): Promise<void> {
+    await Promise.all(this.children.map((child) => call(child, 'muteWarnings')));
   }
 
   /** Calls in all processes that found no value to serve, since the app started. */

@@ -2,15 +2,15 @@ import { randomUUID } from 'node:crypto';
 import { parseArgs } from 'node:util';
 import { POOL_SIZE } from '../database/database.js';
 import { startEmbeddedPostgres } from '../database/embedded-postgres.js';
-import { AVALANCHE, STAMPEDE } from '../live/scenarios.js';
-import { readSettings } from '../settings.js';
+import { AVALANCHE, CART, FLOOD, LOOKUP, STAMPEDE } from '../live/scenarios.js';
+import { readSettings, type Settings } from '../settings.js';
 import { exit, stop, stopChildrenOnExit } from './children.js';
 import { Fleet } from './fleet.js';
 import { findRedis } from './redis.js';
-import { avalanche, type Measurement, stampede } from './runs.js';
+import { avalanche, flood, outage, stampede } from './runs.js';
+import { LEGEND, printHeading, printResult } from './table.js';
 
 const MAX_REQUESTS = STAMPEDE.requests.max;
-const COLUMNS = ['queries', 'peak', 'misses', 'p50', 'p99', 'failed'];
 
 stopChildrenOnExit();
 try {
@@ -50,6 +50,17 @@ async function demo(requests: number): Promise<void> {
     CACHE_NAMESPACE: `flash-sale-demo-${randomUUID()}`,
   };
 
+  await showFailures(fleet, settings, requests);
+  if (redis?.kill) await showOutage(fleet, settings, requests, redis.kill);
+  else await fleet.cache('clear');
+
+  await stop();
+  await embedded?.stop();
+  console.log(LEGEND);
+  console.log('\nTo watch these on live charts: npm start');
+}
+
+async function showFailures(fleet: Fleet, settings: Settings, requests: number): Promise<void> {
   await fleet.serve({ ...settings, MAX_CONCURRENT_LOADS: 'off' });
   printHeading(`Stampede: ${requests} requests at once for one product whose entry has expired`);
   for (const variant of STAMPEDE.variants) {
@@ -57,19 +68,31 @@ async function demo(requests: number): Promise<void> {
   }
 
   const products = Math.min(requests, AVALANCHE.requests.max);
+  const limit = `maxConcurrentLoads: ${settings.MAX_CONCURRENT_LOADS}`;
   printHeading(`Avalanche: ${products} requests at once, each for a different uncached product`);
-  printResult('no limit', await avalanche(fleet, products));
+  printResult('no limit', await avalanche(fleet, LOOKUP, products));
   await fleet.serve(settings);
-  printResult(`maxConcurrentLoads: ${MAX_CONCURRENT_LOADS}`, await avalanche(fleet, products));
+  printResult(limit, await avalanche(fleet, LOOKUP, products));
+  printResult('the same, @HotCacheMany', await avalanche(fleet, CART, products));
 
-  await fleet.cache('clear');
-  await stop();
-  await embedded?.stop();
-  console.log(
-    '\npeak:   the most queries open at once in the fleet, running or waiting for a connection.',
-  );
-  console.log('misses: requests that found no value to serve, and waited for a load.');
-  console.log('\nTo watch these on live charts: npm start');
+  await fleet.muteWarnings();
+  printHeading(`Unknown ids: ${requests} requests at once, each for an id that does not exist`);
+  for (const variant of FLOOD.variants) {
+    printResult(variant.name, await flood(fleet, variant, requests), { mayRefuse: true });
+  }
+}
+
+async function showOutage(
+  fleet: Fleet,
+  { MAX_LOADS_IN_OUTAGE }: Settings,
+  requests: number,
+  killRedis: () => Promise<void>,
+): Promise<void> {
+  const products = Math.min(requests, AVALANCHE.requests.max / 2);
+  printHeading(`Redis is killed: ${products} requests at once, each for a different product`);
+  const { seen, unseen } = await outage(fleet, products, killRedis);
+  printResult('seen before: outageTtl', seen);
+  printResult(`new: maxLoadsInOutage: ${MAX_LOADS_IN_OUTAGE}`, unseen);
 }
 
 function readRequests(): number {
@@ -77,24 +100,4 @@ function readRequests(): number {
   const requests = Number(values.requests);
   if (Number.isInteger(requests) && requests >= 1 && requests <= MAX_REQUESTS) return requests;
   throw new Error(`--requests takes a whole number from 1 to ${MAX_REQUESTS}.`);
-}
-
-function printHeading(title: string): void {
-  console.log(`\n${title}\n`);
-  printRow('', COLUMNS);
-}
-
-function printResult(label: string, result: Measurement): void {
-  const { queries, peak, p50, p99 } = result;
-  // Every product that the demo asks for exists, so a refusal is a failure too.
-  const failed = result.failed + result.refused;
-  const time = (ms: number | null): string => (ms === null ? '-' : `${ms.toFixed()} ms`);
-  const misses = label === 'unguarded' ? '-' : result.misses;
-  printRow(label, [queries, peak, misses, time(p50), time(p99), failed]);
-  if (failed > 0) process.exitCode = 1;
-}
-
-function printRow(label: string, cells: (string | number)[]): void {
-  const padded = cells.map((cell) => String(cell).padStart(9));
-  console.log(`  ${label.padEnd(24)}${padded.join('')}`);
 }

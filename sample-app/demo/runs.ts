@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Crowd, summarize, type Summary } from '../live/crowd.js';
-import { AVALANCHE, LOOKUP, type Variant } from '../live/scenarios.js';
+import { AVALANCHE, FLOOD, LOOKUP, type Route } from '../live/scenarios.js';
 import { HOT_PRODUCTS } from '../products/product.service.js';
 import type { Fleet } from './fleet.js';
 
@@ -15,16 +15,25 @@ export interface Measurement extends Summary {
   misses: number;
 }
 
+interface Steps {
+  before?: () => Promise<void>;
+  after?: () => Promise<void>;
+  /** The status of a right answer. */
+  status?: number;
+}
+
 /** Requests for one product, all at once, just after its entry has expired. */
-export function stampede(fleet: Fleet, variant: Variant, requests: number): Promise<Measurement> {
-  const key = variant.key?.(HOT_ID);
-  return measure(fleet, Array<string>(requests).fill(variant.path(HOT_ID)), {
-    before: async () => void (key && (await fleet.cache('expire', key))),
+export function stampede(fleet: Fleet, route: Route, requests: number): Promise<Measurement> {
+  const { method } = route;
+  const paths = Array<string>(requests).fill(route.path(HOT_ID));
+  if (!method) return measure(fleet, paths);
+  return measure(fleet, paths, {
+    before: () => fleet.cache('expire', method, HOT_ID),
     // A background refresh may outlast the last answer, and its query counts.
     after: async () => {
       const deadline = performance.now() + REFRESH_LIMIT_MS;
-      while (key && !(await fleet.cache('isFresh', key))) {
-        if (performance.now() > deadline) throw new Error(`${key} was never loaded again.`);
+      while (!(await fleet.cache('isFresh', method, HOT_ID))) {
+        if (performance.now() > deadline) throw new Error(`${method} never loaded it again.`);
         await sleep(10);
       }
     },
@@ -32,30 +41,48 @@ export function stampede(fleet: Fleet, variant: Variant, requests: number): Prom
 }
 
 /** One request for each of many products, all at once, when none is cached. */
-export function avalanche(fleet: Fleet, products: number): Promise<Measurement> {
-  const paths = AVALANCHE.ids(products).map(LOOKUP.path);
-  return measure(fleet, paths, { before: () => fleet.cache('clear') });
+export function avalanche(fleet: Fleet, route: Route, products: number): Promise<Measurement> {
+  const ids = AVALANCHE.ids(products);
+  return measure(fleet, ids.map(route.path), { before: () => fleet.cache('evict', ids) });
 }
 
-async function measure(
+/** One request for each of many ids that do not exist, all at once. */
+export function flood(fleet: Fleet, route: Route, requests: number): Promise<Measurement> {
+  return measure(fleet, FLOOD.ids(requests).map(route.path), { status: FLOOD.status });
+}
+
+/** Kills Redis, and asks for products that each process has seen, and then for as many others. */
+export async function outage(
   fleet: Fleet,
-  paths: string[],
-  { before, after }: { before: () => Promise<void>; after?: () => Promise<void> },
-): Promise<Measurement> {
+  products: number,
+  killRedis: () => Promise<void>,
+): Promise<{ seen: Measurement; unseen: Measurement }> {
+  const ids = AVALANCHE.ids(2 * products);
+  const [seen, unseen] = [ids.slice(0, products), ids.slice(products)];
+  await fleet.cache('evict', unseen);
+  await measure(fleet, seen.map(LOOKUP.path));
+  return {
+    seen: await measure(fleet, seen.map(LOOKUP.path), { before: killRedis }),
+    unseen: await measure(fleet, unseen.map(LOOKUP.path)),
+  };
+}
+
+async function measure(fleet: Fleet, paths: string[], steps: Steps = {}): Promise<Measurement> {
   const crowd = new Crowd();
-  const visit = (url: string): ReturnType<Crowd['visit']> => crowd.visit(url);
   try {
     // Ever larger waves of hits open the connections and warm the code, so neither is timed.
     const hits = fleet.urls(paths.map(() => LOOKUP.path(HOT_ID)));
     for (let wave = CONNECT_BATCH; wave < hits.length + CONNECT_BATCH; wave += CONNECT_BATCH) {
-      await Promise.all(hits.slice(0, wave).map(visit));
+      await Promise.all(hits.slice(0, wave).map((url) => crowd.visit(url)));
     }
-    await before();
+    await steps.before?.();
     await fleet.takeQueries();
     const missesBefore = await fleet.misses();
 
-    const answers = await Promise.all(fleet.urls(paths).map(visit));
-    await after?.();
+    const answers = await Promise.all(
+      fleet.urls(paths).map((url) => crowd.visit(url, steps.status)),
+    );
+    await steps.after?.();
     const misses = (await fleet.misses()) - missesBefore;
     return { ...summarize(answers), ...(await fleet.takeQueries()), misses };
   } finally {

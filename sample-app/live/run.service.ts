@@ -1,6 +1,7 @@
 import { Injectable } from '@nestjs/common';
 import { CacheGuardService } from 'nestjs-cache-guard';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { ProductService } from '../products/product.service.js';
 import { Crowd, reasonsOf, summarize, type Summary, type Visit } from './crowd.js';
 import type { Plan } from './plan.js';
 import { QueryMeter } from './query-meter.js';
@@ -41,7 +42,8 @@ export class RunService {
     const { arrivalMs, expiryMs, status } = scenario;
     const ids = scenario.ids(requests);
     const urls = ids.map((id) => origin + variant.path(id));
-    const keys = variant.key ? [...new Set(ids.map(variant.key))] : [];
+    const entries = variant.method && this.cache.of(ProductService, variant.method);
+    const keys = entries ? [...new Set(ids)].map((id) => entries.key(id)) : [];
     if (keys.length > 0) await this.cache.evict(keys);
     if (expiryMs !== undefined) await warm(urls, signal);
 

@@ -1,14 +1,20 @@
 import { randomInt } from 'node:crypto';
 import { SEEDED_PRODUCTS } from '../products/product.repository.js';
-import { HOT_PRODUCTS, productKey, saleKey } from '../products/product.service.js';
+import { HOT_PRODUCTS } from '../products/product.service.js';
+
+/** The methods of `ProductService` that have an entry for each id. */
+export type CachedMethod = 'findOne' | 'findOnSale';
+
+export interface Route {
+  path: (id: number) => string;
+  /** The method whose entries it serves. A run evicts these first, so all start alike. */
+  method?: CachedMethod;
+}
 
 /** One way to serve a scenario's requests. */
-export interface Variant {
+export interface Variant extends Route {
   name: string;
   description: string;
-  path: (id: number) => string;
-  /** The key that the route caches an id under. A run evicts these first, so all start alike. */
-  key?: (id: number) => string;
 }
 
 /** One failure, as a crowd of requests. The page is built from these, and knows none by name. */
@@ -38,7 +44,13 @@ const UNGUARDED: Variant = {
 };
 
 /** The app's ordinary cached lookup. */
-export const LOOKUP = { path: (id: number): string => `/products/${id}`, key: productKey };
+export const LOOKUP: Route = { path: (id) => `/products/${id}`, method: 'findOne' };
+
+/** A cart of one product, which has the same entry as the lookup. */
+export const CART: Route = { path: (id) => `/cart?ids=${id}`, method: 'findOne' };
+
+/** An id that no product has, and that the cache has not heard of. */
+export const unknownId = (): number => randomInt(1e9, 2e9);
 
 const idsFrom = (first: number, count: number): number[] =>
   Array.from({ length: count }, (_, index) => first + index);
@@ -61,7 +73,7 @@ export const STAMPEDE: Scenario = {
       name: 'logical-expire',
       description: 'Callers get the stale value while one load runs.',
       path: (id) => `/sale/${id}`,
-      key: saleKey,
+      method: 'findOnSale',
     },
   ],
 };
@@ -84,27 +96,31 @@ export const AVALANCHE: Scenario = {
       description: 'Loads queue for maxConcurrentLoads: slower, but the database stays free.',
       ...LOOKUP,
     },
+    {
+      name: 'batched',
+      description: 'The cart route uses @HotCacheMany, so the ids that queue share a query.',
+      ...CART,
+    },
   ],
 };
 
-const FLOOD: Scenario = {
+export const FLOOD: Scenario = {
   name: 'flood',
   title: 'Unknown ids',
   summary: 'A flood of ids that do not exist',
   description:
     'For one second, each request asks for a different id that does not exist. The right answer is 404.',
-  headline: 'peak',
+  headline: 'queries',
   requests: { default: 600, max: 3_000 },
   arrivalMs: 1_000,
-  // New ids for each run: the cache has heard of none of them.
-  ids: (requests) => idsFrom(randomInt(1e9, 2e9), requests),
+  ids: (requests) => idsFrom(unknownId(), requests),
   status: 404,
   variants: [
     UNGUARDED,
     {
-      name: 'guarded',
-      description: 'Each new id is one load, within maxConcurrentLoads. Its 404 is cached.',
-      // No key to evict: the ids are new, and an eviction says that a row may exist.
+      name: 'knownIds',
+      description: 'Ten unknown ids a second are loaded. The rest are refused, with no query.',
+      // Nothing to evict: the ids are new, and an eviction says that a row may exist.
       path: LOOKUP.path,
     },
   ],

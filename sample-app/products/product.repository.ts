@@ -37,15 +37,24 @@ export class ProductRepository implements OnModuleInit {
     });
   }
 
-  async find(id: number): Promise<Product | undefined> {
+  async find(id: number): Promise<Product | null> {
     const sql = `SELECT ${COLUMNS} FROM ${TABLE} WHERE id = $1`;
     const [product] = await this.database.query<Product>(sql, [id]);
-    return product;
+    return product ?? null;
+  }
+
+  findMany(ids: number[]): Promise<Product[]> {
+    const sql = `SELECT ${COLUMNS} FROM ${TABLE} WHERE id = ANY($1::integer[])`;
+    return this.database.query<Product>(sql, [ids]);
+  }
+
+  async ids(): Promise<number[]> {
+    const rows = await this.database.query<{ id: number }>(`SELECT id FROM ${TABLE}`);
+    return rows.map(({ id }) => id);
   }
 
   latest(category: Category): Promise<Product[]> {
-    const sql = `SELECT ${COLUMNS} FROM ${TABLE} WHERE category = $1
-      ORDER BY updated_at DESC, id DESC LIMIT 20`;
+    const sql = `SELECT ${COLUMNS} FROM ${TABLE} WHERE category = $1 ORDER BY id DESC LIMIT 20`;
     return this.database.query<Product>(sql, [category]);
   }
 
@@ -56,10 +65,10 @@ export class ProductRepository implements OnModuleInit {
     return product!;
   }
 
-  async setPrice(id: number, priceCents: number): Promise<Product | undefined> {
+  async setPrice(id: number, priceCents: number): Promise<Product | null> {
     const sql = `UPDATE ${TABLE} SET price_cents = $2, updated_at = now() WHERE id = $1
       RETURNING ${COLUMNS}`;
     const [product] = await this.database.query<Product>(sql, [id, priceCents]);
-    return product;
+    return product ?? null;
   }
 }

@@ -1,60 +1,84 @@
-import { Injectable, NotFoundException, type OnApplicationBootstrap } from '@nestjs/common';
-import { HotCache, HotCacheEvict } from 'nestjs-cache-guard';
+import { Injectable, type OnApplicationBootstrap } from '@nestjs/common';
+import { HotCache, HotCacheEvict, HotCacheMany } from 'nestjs-cache-guard';
 import type { Category, NewProduct, Product } from './product.js';
 import { ProductRepository } from './product.repository.js';
 
 export const HOT_PRODUCTS = [1, 2, 3] as const;
 
-export const productKey = (id: number): string => `product:${id}`;
-export const saleKey = (id: number): string => `sale:${id}`;
-const categoryTag = (category: Category): string => `category:${category}`;
+/** What keeps the database alive on a bad day. */
+const GUARDS = {
+  // Redis is down: serve what this process has seen.
+  outageTtl: '1m',
+  // The database keeps failing: leave it alone for a while.
+  breaker: { failures: 20, openFor: '5s' },
+  // A flood of ids that do not exist: load only a few of them each second.
+  knownIds: {
+    all(this: ProductService): Promise<number[]> {
+      return this.repository.ids();
+    },
+  },
+};
 
-/** Everything in the cache that may show a product, or show that it is missing. */
-const entriesOf = ({ id, category }: Product): { key: string[]; tags: string } => ({
-  key: [productKey(id), saleKey(id)],
-  tags: categoryTag(category),
-});
+/** One entry for each product, which its page and the cart share. */
+const PRODUCT = {
+  ...GUARDS,
+  key: (id: number) => `product:${id}`,
+  ttl: '5m',
+  // The database is slow: after this long, an expired product is better than none.
+  softTimeout: '2s',
+};
+
+const listsWith = (id: number): string => `lists:${id}`;
 
 @Injectable()
 export class ProductService implements OnApplicationBootstrap {
-  constructor(private readonly products: ProductRepository) {}
+  constructor(readonly repository: ProductRepository) {}
 
   /** Warms the hot products, so that not even their first visitor waits. */
   async onApplicationBootstrap(): Promise<void> {
     await Promise.allSettled(HOT_PRODUCTS.map((id) => this.findOnSale(id)));
   }
 
-  /** Never an expired value: callers wait for the one load. A 404 is cached too, for `emptyTtl`. */
-  @HotCache({ strategy: 'mutex', ttl: '5m', emptyTtl: '30s', key: productKey })
-  async findOne(id: number): Promise<Product> {
-    return (await this.products.find(id)) ?? notFound(id);
+  /** Callers wait for one load in the whole fleet. One who has left gives up its place. */
+  @HotCache({ ...PRODUCT, signalOf: (_id, signal) => signal })
+  findOne(id: number, _signal?: AbortSignal): Promise<Product | null> {
+    return this.repository.find(id);
+  }
+
+  /** Runs with only the ids that are not cached. Calls that come together share a query. */
+  @HotCacheMany({ ...PRODUCT, idOf: (product) => product.id })
+  findByIds(ids: number[]): Promise<Product[]> {
+    return this.repository.findMany(ids);
   }
 
   /** No wait once it is cached: an expired value is served while one load refreshes it. */
-  @HotCache({ strategy: 'logical-expire', ttl: '30s', staleTtl: '1h', key: saleKey })
-  async findOnSale(id: number): Promise<Product> {
-    return (await this.products.find(id)) ?? notFound(id);
+  @HotCache({ ...GUARDS, strategy: 'logical-expire', ttl: '30s', staleTtl: '1h' })
+  findOnSale(id: number): Promise<Product | null> {
+    return this.repository.find(id);
   }
 
-  /** It has the default key, which a write need not know: the tag finds it. */
-  @HotCache({ ttl: '1m', tags: (category) => [categoryTag(category)] })
+  /** A write to any product in the list evicts it. */
+  @HotCache({ ttl: '1m', resultTags: (products) => products.map(({ id }) => listsWith(id)) })
   latest(category: Category): Promise<Product[]> {
-    return this.products.latest(category);
+    return this.repository.latest(category);
   }
 
-  /** A 404 may be cached for the new id, which only the result can name. */
-  @HotCacheEvict({ fromResult: entriesOf })
+  /** The new id may be cached as missing, and only the result can name it. */
+  @HotCacheEvict({
+    fromResult: ({ id, category }) => ({
+      methods: { findOne: [id], findOnSale: [id], latest: [category] },
+    }),
+  })
   create(product: NewProduct): Promise<Product> {
-    return this.products.insert(product);
+    return this.repository.insert(product);
   }
 
   /** Once it returns, no process serves the old price, not even from a load that was under way. */
-  @HotCacheEvict({ fromResult: entriesOf })
-  async setPrice(id: number, priceCents: number): Promise<Product> {
-    return (await this.products.setPrice(id, priceCents)) ?? notFound(id);
+  @HotCacheEvict({
+    methods: { findOne: (id) => [id], findOnSale: (id) => [id] },
+    tags: (id) => listsWith(id),
+  })
+  setPrice(id: number, priceCents: number): Promise<Product | null> {
+    return this.repository.setPrice(id, priceCents);
   }
-}
-
-export function notFound(id: number): never {
-  throw new NotFoundException(`There is no product ${id}.`);
 }

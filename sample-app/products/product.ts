@@ -8,6 +8,11 @@ export interface Product {
   updatedAt: Date;
 }
 
+export interface Cart {
+  products: Product[];
+  totalCents: number;
+}
+
 export const category = z.enum(['audio', 'cameras', 'games', 'phones']);
 export type Category = z.infer<typeof category>;
 
@@ -20,6 +25,12 @@ export const productId = z
     error: 'id: expected a whole number from 1 to 2147483647',
   })
   .transform(Number);
+
+/** Such as `3,1,2`. */
+export const cartIds = z
+  .string()
+  .transform((text) => text.split(','))
+  .pipe(z.array(productId).max(100, 'ids: expected at most 100'));
 
 export const newProduct = z.strictObject({
   name: z

@@ -35,6 +35,7 @@ const alert = (page: Page, text: RegExp) => page.getByRole('alert').getByText(te
 const finished = (page: Page) => page.locator('#fire[aria-disabled="false"]').waitFor();
 const row = (page: Page, field: string) =>
   page.locator(`[data-field="${field}"] td`).allTextContents();
+const numbers = async (page: Page, field: string) => (await row(page, field)).map(Number);
 const states = (page: Page) => page.locator('thead small').allTextContents();
 const results = (page: Page) => page.locator('#results').innerHTML();
 
@@ -55,28 +56,27 @@ async function midRun(page: Page) {
 }
 
 async function checkScenarios(page: Page, origin: string) {
+  await check('an avalanche is 10 queries at once when guarded, and fewer in batches', async () => {
+    await fire(page, 'Avalanche', 200);
+    await status(page, /Avalanche done/);
+    assert.deepEqual(await row(page, 'answered'), ['200', '200', '200']);
+    const [queries, peaks] = [await numbers(page, 'queries'), await numbers(page, 'peak')];
+    assert.deepEqual(queries.slice(0, 2), [200, 200]);
+    assert(queries[2]! < 200, `The batches took ${queries[2]} queries.`);
+    assert(peaks[0]! > 10 && Math.max(...peaks.slice(1)) <= 10, `The peaks are ${peaks.join()}.`);
+  });
+
   await check(
-    'an avalanche has the same queries, and at most 10 at once when guarded',
+    'a flood of unknown ids takes 404 as an answer, and knownIds refuses most',
     async () => {
-      await fire(page, 'Avalanche', 200);
-      await status(page, /Avalanche done/);
-      assert.deepEqual(await row(page, 'queries'), ['200', '200']);
-      assert.deepEqual(await row(page, 'answered'), ['200', '200']);
-      const [unguarded, guarded] = (await row(page, 'peak')).map(Number);
-      assert(unguarded! > 10 && guarded! <= 10, `The peaks are ${unguarded} and ${guarded}.`);
+      await fire(page, 'Unknown ids');
+      await status(page, /Unknown ids done/);
+      const [unguarded, guarded] = await numbers(page, 'queries');
+      assert(unguarded === 600 && guarded! < 100, `The queries are ${unguarded} and ${guarded}.`);
+      assert.deepEqual(await numbers(page, 'answered'), [600, guarded]);
+      assert.deepEqual(await numbers(page, 'refused'), [0, 600 - guarded!]);
     },
   );
-
-  await check('a flood of unknown ids takes 404 as an answer', async () => {
-    await fire(page, 'Unknown ids', 100);
-    await status(page, /Unknown ids done/);
-    const [answered, refused] = [await row(page, 'answered'), await row(page, 'refused')];
-    assert.deepEqual(
-      answered.map((count, index) => Number(count) + Number(refused[index])),
-      [100, 100],
-    );
-    assert.equal((await row(page, 'queries'))[0], '100');
-  });
 
   await check("another scenario shows none of the last one's results", async () => {
     await page.getByRole('radio', { name: 'Stampede' }).check();
@@ -179,11 +179,11 @@ async function checkTrouble(page: Page, app: App, postgres: PostgresServer) {
 
   await check('with the database down, nothing is answered and nothing is fast', async () => {
     await postgres.kill();
-    await fire(page, 'Avalanche', 20);
-    await alert(page, /40 of the requests failed.*Check that the database is up/);
-    assert.deepEqual(await row(page, 'answered'), ['0', '0']);
-    assert.deepEqual(await row(page, 'p50'), ['–', '–']);
-    assert.deepEqual(await states(page), ['failures', 'failures']);
+    await fire(page, 'Avalanche', 10);
+    await alert(page, /30 of the requests failed.*Check that the database is up/);
+    assert.deepEqual(await row(page, 'answered'), ['0', '0', '0']);
+    assert.deepEqual(await row(page, 'p50'), ['–', '–', '–']);
+    assert.deepEqual(await states(page), ['failures', 'failures', 'failures']);
     await postgres.restart();
   });
 

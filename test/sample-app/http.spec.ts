@@ -3,6 +3,7 @@ import { CacheGuardService } from 'nestjs-cache-guard';
 import pg from 'pg';
 import { startEmbeddedPostgres } from '../../sample-app/database/embedded-postgres.js';
 import { ProductRepository } from '../../sample-app/products/product.repository.js';
+import { ProductService } from '../../sample-app/products/product.service.js';
 import { gate, times, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { RedisServer } from '../support/redis-server.js';
@@ -67,6 +68,22 @@ describe('two sample apps on one database and one Redis', () => {
     }
   });
 
+  it("load a cart's products together, and share its entries with the products' pages", async () => {
+    const { body: first } = await a.get('/products/51');
+    let cart: any;
+    const fill = async () => (cart = (await b.get('/cart?ids=53,51,888888,52,53')).body);
+    // One for the products, and one for the id that `knownIds` does not know.
+    expect(await queriesDuring(fill)).toBe(2);
+    expect(cart).toMatchObject({ products: [{ id: 53 }, first, { id: 52 }], totalCents: 18_597 });
+
+    const visits = async () => {
+      expect((await a.get('/products/53')).body).toEqual(cart.products[0]);
+      expect((await a.get('/products/888888')).status).toBe(404);
+      expect((await a.get('/cart?ids=53,51,52')).body).toEqual(cart);
+    };
+    expect(await queriesDuring(visits)).toBe(0);
+  });
+
   it('answer 1,000 requests for a missing product with 404, from one query', async () => {
     const visits = async () => {
       const statuses = await times(100, async (index) => {
@@ -94,7 +111,7 @@ describe('two sample apps on one database and one Redis', () => {
   it('serve the expired product while one query refreshes it under logical-expire', async () => {
     const { body: old } = await a.get('/sale/21');
     await sql.query('UPDATE cache_guard_sample_products SET price_cents = 1 WHERE id = 21');
-    await a.app.get(CacheGuardService).expire('sale:21');
+    await a.app.get(CacheGuardService).of(ProductService, 'findOnSale').expire(21);
     const held = holdReads(a, b);
     const visits = async () => {
       const answers = await times(50, (index) => either(index).get('/sale/21'));
@@ -111,14 +128,19 @@ describe('two sample apps on one database and one Redis', () => {
   });
 
   it('show a new price at once on every route, and keep other lists cached', async () => {
-    const paths = ['/products/30', '/sale/30', '/products?category=games'];
+    const paths = ['/products/498', '/sale/498', '/cart?ids=498', '/products?category=games'];
     for (const path of [...paths, '/products?category=audio']) await b.get(path);
 
-    const { status, body } = await a.send('PUT', '/products/30/price', { priceCents: 5 });
+    // It is a game too, but too old for the list.
+    await a.send('PUT', '/products/30/price', { priceCents: 5 });
+    expect(await queriesDuring(() => b.get('/products?category=games'))).toBe(0);
+
+    const { status, body } = await a.send('PUT', '/products/498/price', { priceCents: 5 });
 
     expect([status, body.priceCents]).toEqual([200, 5]);
-    expect((await b.get('/products/30')).body).toEqual(body);
-    expect((await b.get('/sale/30')).body).toEqual(body);
+    expect((await b.get('/products/498')).body).toEqual(body);
+    expect((await b.get('/cart?ids=498')).body).toEqual({ products: [body], totalCents: 5 });
+    expect((await b.get('/sale/498')).body).toEqual(body);
     expect((await b.get('/products?category=games')).body[0]).toEqual(body);
     expect(await queriesDuring(() => b.get('/products?category=audio'))).toBe(0);
   });
@@ -221,6 +243,13 @@ describe('bad input gets 400, and costs no query', () => {
     const product = { name: 'Lens', category: 'cameras', priceCents: 1, [field]: value };
     expect(await refused('POST', '/products', product)).toContain(field);
   });
+
+  it.each(['', '?ids=', '?ids=1,,2', '?ids=1,x', '?ids=1&ids=2', `?ids=1${',1'.repeat(100)}`])(
+    'a cart that is no list of up to 100 ids (%#)',
+    async (query) => {
+      expect(await refused('GET', `/cart${query}`)).toContain('expected');
+    },
+  );
 
   it('no body, and a list without one known category', async () => {
     await refused('POST', '/products');

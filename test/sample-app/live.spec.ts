@@ -1,9 +1,11 @@
 import { beforeAll, describe, expect, it, jest } from '@jest/globals';
+import { CacheGuardService } from 'nestjs-cache-guard';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { Crowd, summarize, type Visit } from '../../sample-app/live/crowd.js';
 import { ProductRepository } from '../../sample-app/products/product.repository.js';
+import { ProductService } from '../../sample-app/products/product.service.js';
 import { times, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { PostgresServer } from '../support/postgres-server.js';
@@ -57,10 +59,29 @@ describe("the live page's runs", () => {
     expect(await run).toMatchObject({ queries: 6, peak, answered: 6, failed: 0 });
   });
 
-  it('take a 404 as the answer in a flood, which asks for new ids each time', async () => {
-    for (const variant of ['unguarded', 'guarded', 'guarded']) {
-      expect(await fire('flood', variant, 5)).toMatchObject({ queries: 5, answered: 5, failed: 0 });
-    }
+  it('batch the ids of an avalanche that queue', async () => {
+    const sql = await postgres.client();
+    await sql.query('BEGIN; LOCK cache_guard_sample_products');
+    const misses = async () => (await shop.get('/stats')).body.cache.misses;
+    const before = await misses();
+
+    const run = fire('avalanche', 'batched', 20);
+    await until(async () => (await misses()) === before + 20);
+    await sql.query('COMMIT');
+
+    expect(await run).toMatchObject({ answered: 20, failed: 0 });
+    // One on each slot, and one for the queue, which the last id may be too late for.
+    expect((await run).queries).toBeLessThanOrEqual(4);
+  });
+
+  it('take a 404 as the answer in a flood, and count no query for a refusal', async () => {
+    const unguarded = await fire('flood', 'unguarded', 5);
+    expect(unguarded).toMatchObject({ queries: 5, answered: 5, refused: 0, failed: 0 });
+
+    const { queries, answered, refused, failed, ms } = await fire('flood', 'knownIds', 100);
+    expect([answered, refused, failed]).toEqual([queries, 100 - queries, 0]);
+    // Ten for each second that it touched, and the few that pass the filter by chance.
+    expect(queries).toBeLessThanOrEqual(10 * Math.ceil(ms / 1000 + 1) + 5);
   });
 
   it('go one at a time, are never silent, and end when their client leaves', async () => {
@@ -83,6 +104,54 @@ describe("the live page's runs", () => {
     onCleanUp(() => postgres.restart());
     const sample = await fire('avalanche', 'guarded', 5);
     expect(sample).toMatchObject({ answered: 0, failed: 5, p99: null, reasons: ['HTTP 500'] });
+  });
+});
+
+describe('the shop on a bad day', () => {
+  let DATABASE_URL: string;
+  beforeAll(async () => {
+    DATABASE_URL = (await PostgresServer.start()).url;
+  });
+
+  async function start() {
+    const shop = await startShop({ DATABASE_URL, MAX_CONCURRENT_LOADS: '1' });
+    const entries = shop.app.get(CacheGuardService).of(ProductService, 'findOne');
+    return { ...shop, entries };
+  }
+
+  it('runs no query for a visitor who left the queue', async () => {
+    const shop = await start();
+    const held = holdReads(shop);
+    const first = shop.get('/products/1');
+    await held.reached;
+    const findOne = jest.spyOn(shop.app.get(ProductService), 'findOne');
+    const visitor = new AbortController();
+    shop.request('GET', '/products/2', undefined, visitor.signal).catch(() => {});
+    await until(() => findOne.mock.results.length > 0);
+
+    visitor.abort();
+
+    await expect(findOne.mock.results[0]!.value).rejects.toThrow('Request Timeout');
+    held.open();
+    await first;
+    await shop.get('/products/3');
+    expect(jest.mocked(shop.app.get(ProductRepository).find).mock.calls).toEqual([[1], [3]]);
+  });
+
+  it('serves an expired product when the database hangs', async () => {
+    const shop = await start();
+    const cached = await shop.get('/products/1');
+    await shop.entries.expire(1);
+    holdReads(shop);
+    expect(await shop.get('/products/1')).toEqual(cached);
+  });
+
+  it('stops asking a database that keeps failing', async () => {
+    const shop = await start();
+    const find = jest.spyOn(shop.app.get(ProductRepository), 'find').mockRejectedValue(new Error());
+    const statuses = await times(25, async (n) => (await shop.get(`/products/${n + 1}`)).status);
+    expect(statuses.sort()).toEqual([...Array(20).fill(500), ...Array(5).fill(503)]);
+    expect(find).toHaveBeenCalledTimes(20);
   });
 });
 

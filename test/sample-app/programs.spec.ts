@@ -5,7 +5,6 @@ import { startEmbeddedPostgres } from '../../sample-app/database/embedded-postgr
 import { readSettings } from '../../sample-app/settings.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { PostgresServer } from '../support/postgres-server.js';
-import { RedisServer } from '../support/redis-server.js';
 import { startOneShard } from '../support/topologies.js';
 import { run, serve } from './program.js';
 import { startShop } from './shop.js';
@@ -13,19 +12,30 @@ import { startShop } from './shop.js';
 const SLOW = 240_000;
 const DEMO = 'sample-app/demo/main.ts';
 
-async function expectFullRun(env: NodeJS.ProcessEnv, fleet: string) {
+const some = expect.stringMatching(/^[1-9]/);
+const any = expect.any(String);
+
+/** Each row is a label, and the queries, peak, misses and refusals of a run with no failure. */
+async function expectFullRun(env: NodeJS.ProcessEnv, fleet: string, lastRows: unknown[] = []) {
   const settings = { MAX_CONCURRENT_LOADS: '2', ...env };
   const demo = run([DEMO, '--requests', '30'], settings);
   expect([await demo.exited, demo.output()]).toEqual([0, expect.stringContaining(fleet)]);
-  const rows = demo.output().matchAll(/^ {2}(\S.*?) +(\d+) +(\d+) +(\S+) +\d+ ms +\d+ ms +0$/gm);
-  const some = expect.stringMatching(/^[1-9]/);
-  expect([...rows].map((row) => row.slice(1))).toEqual([
-    ['unguarded', '30', some, '-'],
-    ['mutex', '1', '1', some],
-    ['logical-expire', '1', '1', '0'],
-    ['no limit', '30', some, '30'],
-    ['maxConcurrentLoads: 2', '30', '2', '30'],
+  const row = /^ {2}(\S.*?) {2,}(\d+) +(\d+) +(\S+)(?: +(?:\d+ ms|-)){2} +(\d+) +0$/gm;
+  const rows = [...demo.output().matchAll(row)].map((match) => match.slice(1));
+  expect(rows).toEqual([
+    ['unguarded', '30', some, '-', '0'],
+    ['mutex', '1', '1', some, '0'],
+    ['logical-expire', '1', '1', '0', '0'],
+    ['no limit', '30', some, '30', '0'],
+    ['maxConcurrentLoads: 2', '30', '2', '30', '0'],
+    ['the same, @HotCacheMany', some, some, '30', '0'],
+    ['unguarded', '30', some, '-', '0'],
+    ['knownIds', any, any, '30', any],
+    ...lastRows,
   ]);
+  const [batched, knownIds] = [rows[5]!, rows[7]!];
+  expect(Number(batched[1])).toBeLessThan(30);
+  expect(Number(knownIds[1]) + Number(knownIds[4])).toBe(30);
   expect(demo.signalGroup(0)).toBe(false);
   return demo.output();
 }
@@ -74,15 +84,12 @@ describe('the demo', () => {
   }, SLOW);
 
   it(
-    "runs three processes on the user's Redis, and spares what is there",
+    'kills only a Redis that it started, and goes on without it',
     async () => {
-      const redis = await RedisServer.start();
-      const mine = 'flash-sale:{product:1}:entry';
-      await redis.admin.set(mine, 'mine');
-      const env = { DATABASE_URL, REDIS_URL: redis.url, CACHE_NAMESPACE: 'flash-sale' };
-      await expectFullRun(env, '3 app processes on the Redis at REDIS_URL');
-      expect(await redis.admin.get(mine)).toBe('mine');
-      expect(await redis.admin.keys('*:entry')).toEqual([mine]);
+      await expectFullRun({ DATABASE_URL, MAX_LOADS_IN_OUTAGE: '1' }, 'started for this run', [
+        ['seen before: outageTtl', '0', '0', '0', '0'],
+        ['new: maxLoadsInOutage: 1', '30', expect.stringMatching(/^[123]$/), '30', '0'],
+      ]);
     },
     SLOW,
   );
@@ -117,19 +124,24 @@ it(
     const [postgres, shard] = await Promise.all([PostgresServer.start(), startOneShard()]);
     const env = { DATABASE_URL: postgres.url, REDIS_URL: shard.url };
 
-    const output = await expectFullRun(env, '3 app processes on the Redis at REDIS_URL');
+    // The demo spares what is in the user's Redis, even in the namespace that is set.
+    const mine = 'flash-sale:{mine}:entry';
+    await shard.admin.set(mine, 'mine');
+    const demoEnv = { ...env, CACHE_NAMESPACE: 'flash-sale' };
+    const output = await expectFullRun(demoEnv, '3 app processes on the Redis at REDIS_URL');
     expect(output).not.toMatch(/warn|error/i);
-    expect(await shard.admin.keys('*:entry')).toEqual([]);
+    expect(await shard.admin.keys('*:entry')).toEqual([mine]);
+    expect(await shard.admin.get(mine)).toBe('mine');
 
-    // The boot reads three keys in one tick, a list has a tag, and a write evicts several slots.
+    // The boot reads three keys in one tick, a list has tags, and a write evicts several slots.
     const shop = await startShop(env);
-    const paths = ['/sale/2', '/products/2', '/products?category=games'];
+    const paths = ['/sale/498', '/products/498', '/products?category=games'];
     const prices = async () => {
       const answers = await Promise.all(paths.map(shop.get));
       return answers.map(({ body }) => [body].flat()[0].priceCents);
     };
     await prices();
-    await shop.send('PUT', '/products/2/price', { priceCents: 5 });
+    await shop.send('PUT', '/products/498/price', { priceCents: 5 });
     expect(await prices()).toEqual([5, 5, 5]);
 
     const sql = await postgres.client();
