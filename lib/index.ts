@@ -1,5 +1,5 @@
 export { type CacheGuardAsyncOptions, CacheGuardModule } from './nest/cache-guard.module.js';
-export { CACHE_GUARD_OPTIONS } from './nest/registrations.js';
+export { CACHE_GUARD_OPTIONS } from './nest/wiring/registrations.js';
 export type { CacheInspection } from './core/inspect.js';
 export type { CacheType, TypeCodec } from './envelope/cache-type.interface.js';
 export type { Envelope } from './envelope/envelope.js';
@@ -15,7 +15,7 @@ export {
   LockTimeoutError,
 } from './errors.js';
 export { CacheGuardService } from './nest/cache-guard.service.js';
-export { HotCache, HotCacheEvict, HotCacheMany } from './nest/decorators.js';
+export { HotCache, HotCacheEvict, HotCacheMany } from './nest/decorators/decorators.js';
 export type { CacheHandle } from './nest/handles/handle.interface.js';
 export { HotCacheInterceptor } from './nest/hot-cache.interceptor.js';
 export type { Lock, LockOptions } from './lock/lock.interface.js';

@@ -1,24 +1,25 @@
 import { ConfigurableModuleBuilder, Global, Module } from '@nestjs/common';
 import type { ConfigurableModuleAsyncOptions, DynamicModule } from '@nestjs/common';
+import { Core } from '../core/core.js';
 import { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
 import { RedisLockService } from '../lock/redis-lock.service.js';
 import type { CacheGuardOptions } from '../options/module-options.interface.js';
-import { BootCheck } from './boot-check.js';
 import { CacheGuardHealthIndicator } from './cache-guard.health.js';
 import { CacheGuardService } from './cache-guard.service.js';
-import { CORE_PROVIDERS } from './core.providers.js';
-import { INTERCEPTOR } from './declaration.js';
-import { Evictions } from './evictions.js';
+import { INTERCEPTOR } from './decorators/declaration.js';
+import { Evictions } from './decorators/evictions.js';
+import { Methods } from './decorators/methods.js';
 import { MethodFinder } from './handles/method-finder.js';
 import { HotCacheInterceptor } from './hot-cache.interceptor.js';
-import { Lifecycle } from './lifecycle.js';
-import { Methods } from './methods.js';
-import { CACHE_GUARD_OPTIONS } from './registrations.js';
+import { KeyTargets } from './key-targets.js';
+import { BootCheck } from './lifecycle/boot-check.js';
+import { Lifecycle } from './lifecycle/lifecycle.js';
+import { CacheGuardShutdown } from './lifecycle/shutdown.js';
 import { ErrorFilter } from './routes/error.filter.js';
 import { Routes } from './routes/routes.js';
-import { CacheGuardShutdown } from './shutdown.js';
-import { WIRING } from './wiring.js';
-import { Core } from '../core/core.js';
+import { CORE_PROVIDERS } from './wiring/core.providers.js';
+import { CACHE_GUARD_OPTIONS } from './wiring/registrations.js';
+import { WIRING } from './wiring/wiring.js';
 
 const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<CacheGuardOptions>({
   optionsInjectionToken: CACHE_GUARD_OPTIONS,
@@ -41,7 +42,7 @@ export type CacheGuardAsyncOptions = ConfigurableModuleAsyncOptions<
     ...CORE_PROVIDERS,
     ...WIRING,
     ...[HotCacheInterceptor, Methods, MethodFinder, Evictions, Routes, ErrorFilter],
-    ...[CacheGuardService, CacheGuardHealthIndicator, BootCheck, Lifecycle],
+    ...[CacheGuardService, KeyTargets, CacheGuardHealthIndicator, BootCheck, Lifecycle],
   ],
   exports: [
     ...[CacheGuardService, RedisLockService, HotCacheInterceptor, INTERCEPTOR],

@@ -4,9 +4,9 @@ import type { Observable } from 'rxjs';
 import { Core } from '../core/core.js';
 import { prototypeOf } from '../runtime/objects.js';
 import { idsOf } from './batches.js';
-import type { Declaration } from './declaration.js';
-import { Evictions } from './evictions.js';
-import { Methods } from './methods.js';
+import type { Declaration } from './decorators/declaration.js';
+import { Evictions } from './decorators/evictions.js';
+import { Methods } from './decorators/methods.js';
 import { Routes } from './routes/routes.js';
 
 /**

@@ -2,9 +2,9 @@ import { Injectable } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { CacheConfigError } from '../../errors.js';
 import { isObject, prototypeOf } from '../../runtime/objects.js';
-import { prototypeIn, type Provider, providersOf } from '../binder.js';
-import { cachedMethodsOf, labelOf } from '../declaration.js';
-import { Methods } from '../methods.js';
+import { cachedMethodsOf, labelOf } from '../decorators/declaration.js';
+import { Methods } from '../decorators/methods.js';
+import { prototypeIn, type Provider, providersOf } from '../wiring/binder.js';
 import type { BoundMethod } from './handle.js';
 
 type Class = abstract new (...args: never[]) => object;

@@ -1,7 +1,7 @@
 import { RequestMethod, type Type } from '@nestjs/common';
 import { MetadataScanner } from '@nestjs/core';
 import type { Fields } from '../../runtime/objects.js';
-import { declarationsOf } from '../declaration.js';
+import { declarationsOf } from '../decorators/declaration.js';
 import { type Inputs, inputsOf } from './inputs.js';
 
 // Nest's own metadata, which it does not export.

@@ -1,8 +1,8 @@
 import type { Provider } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
+import { INTERCEPTOR } from '../decorators/declaration.js';
+import { HotCacheInterceptor } from '../hot-cache.interceptor.js';
 import { Binder } from './binder.js';
-import { INTERCEPTOR } from './declaration.js';
-import { HotCacheInterceptor } from './hot-cache.interceptor.js';
 import { Link } from './link.js';
 import { refuseOptionsCycle } from './options-cycle.js';
 

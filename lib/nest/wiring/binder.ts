@@ -1,8 +1,13 @@
 import { Injectable, type OnModuleInit } from '@nestjs/common';
 import { LazyModuleLoader, ModulesContainer } from '@nestjs/core';
 import { isPromise } from 'node:util/types';
-import { isObject, prototypeOf } from '../runtime/objects.js';
-import { type Bound, declarationsOf, INTERCEPTOR, type Invoker } from './declaration.js';
+import { isObject, prototypeOf } from '../../runtime/objects.js';
+import {
+  type Bound,
+  declarationsOf,
+  INTERCEPTOR,
+  type Invoker,
+} from '../decorators/declaration.js';
 import { Link } from './link.js';
 
 type Module = ReturnType<ModulesContainer['get']> & {};

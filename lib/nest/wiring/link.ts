@@ -1,9 +1,9 @@
 import { Injectable, Logger } from '@nestjs/common';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { describe, LOG_CONTEXT } from '../telemetry/quiet-logger.js';
-import { type Declaration, INTERCEPTOR, type Invoker, labelOf } from './declaration.js';
-import { namedNow } from './evictions.js';
-import { runOriginal } from './methods.js';
+import { describe, LOG_CONTEXT } from '../../telemetry/quiet-logger.js';
+import { type Declaration, INTERCEPTOR, type Invoker, labelOf } from '../decorators/declaration.js';
+import { namedNow } from '../decorators/evictions.js';
+import { runOriginal } from '../decorators/methods.js';
 
 /**
  * What a decorated instance holds to reach its application's interceptor.

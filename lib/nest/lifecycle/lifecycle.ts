@@ -1,13 +1,13 @@
 import { Injectable, type OnModuleInit } from '@nestjs/common';
-import { Core } from '../core/core.js';
+import { Core } from '../../core/core.js';
+import { RedisLockService } from '../../lock/redis-lock.service.js';
+import { Settings } from '../../options/settings.js';
+import { NodeRuntime } from '../../runtime/node-runtime.js';
+import { Store } from '../../store/store.interface.js';
+import { OpenTelemetry } from '../../telemetry/open-telemetry.js';
+import { Telemetry } from '../../telemetry/telemetry.js';
 import { BootCheck } from './boot-check.js';
 import { Shutdown } from './shutdown.js';
-import { RedisLockService } from '../lock/redis-lock.service.js';
-import { Settings } from '../options/settings.js';
-import { NodeRuntime } from '../runtime/node-runtime.js';
-import { Store } from '../store/store.interface.js';
-import { OpenTelemetry } from '../telemetry/open-telemetry.js';
-import { Telemetry } from '../telemetry/telemetry.js';
 
 /** The order in which the parts start and stop. */
 @Injectable()

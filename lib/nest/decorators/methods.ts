@@ -1,12 +1,12 @@
 import { Injectable } from '@nestjs/common';
 import { isObservable, lastValueFrom } from 'rxjs';
-import { CacheConfigError } from '../errors.js';
-import type { Target } from '../core/call.js';
-import * as parse from '../options/parsers.js';
-import { policyWith } from '../options/policy.js';
-import { Settings } from '../options/settings.js';
-import { Telemetry } from '../telemetry/telemetry.js';
-import { batchOf, idKey } from './batches.js';
+import type { Target } from '../../core/call.js';
+import { CacheConfigError } from '../../errors.js';
+import * as parse from '../../options/parsers.js';
+import { policyWith } from '../../options/policy.js';
+import { Settings } from '../../options/settings.js';
+import { Telemetry } from '../../telemetry/telemetry.js';
+import { batchOf, idKey } from '../batches.js';
 import { cachedMethodsOf, type Declaration, labelOf } from './declaration.js';
 import { defaultKeys } from './default-key.js';
 

@@ -1,15 +1,15 @@
 import { Injectable } from '@nestjs/common';
-import { Snapshot } from '../core/arguments.js';
-import { Core } from '../core/core.js';
-import { EvictionSet } from '../core/eviction-set.js';
-import { findScope, requireScope } from '../core/scopes.js';
-import * as parse from '../options/parsers.js';
-import { Settings } from '../options/settings.js';
-import { isObject } from '../runtime/objects.js';
-import { Telemetry } from '../telemetry/telemetry.js';
+import { Snapshot } from '../../core/arguments.js';
+import { Core } from '../../core/core.js';
+import { EvictionSet } from '../../core/eviction-set.js';
+import { findScope, requireScope } from '../../core/scopes.js';
+import * as parse from '../../options/parsers.js';
+import { Settings } from '../../options/settings.js';
+import { isObject } from '../../runtime/objects.js';
+import { Telemetry } from '../../telemetry/telemetry.js';
+import { addressOf } from '../handles/handle.js';
+import { MethodFinder } from '../handles/method-finder.js';
 import { type Declaration, labelOf } from './declaration.js';
-import { addressOf } from './handles/handle.js';
-import { MethodFinder } from './handles/method-finder.js';
 import { runOriginal } from './methods.js';
 
 /** An object with a value for each name of a method. */

@@ -1,7 +1,7 @@
 import type { ModulesContainer } from '@nestjs/core';
 import { isDeepStrictEqual } from 'node:util';
-import { Settings } from '../options/settings.js';
-import { IN_PROCESS, isClient, type RedisSource } from '../store/redis/redis-source.js';
+import { Settings } from '../../options/settings.js';
+import { IN_PROCESS, isClient, type RedisSource } from '../../store/redis/redis-source.js';
 
 /** The injection token of the module's options: in a test, `overrideProvider` replaces them. */
 export const CACHE_GUARD_OPTIONS = 'nestjs-cache-guard:options';

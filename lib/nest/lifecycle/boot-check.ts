@@ -1,16 +1,16 @@
 import { Injectable, Logger, type Type } from '@nestjs/common';
 import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
-import { Settings } from '../options/settings.js';
-import { LOG_CONTEXT } from '../telemetry/quiet-logger.js';
-import { prototypeIn, providersOf } from './binder.js';
-import { type Declaration, declarationsOf, labelOf } from './declaration.js';
-import { Evictions } from './evictions.js';
-import { whyUncacheable } from './handlers.js';
-import { HotCacheInterceptor } from './hot-cache.interceptor.js';
-import { Methods } from './methods.js';
-import { rivalRegistrations } from './registrations.js';
-import { routesOf } from './routes/route.js';
-import { Routes } from './routes/routes.js';
+import { Settings } from '../../options/settings.js';
+import { LOG_CONTEXT } from '../../telemetry/quiet-logger.js';
+import { type Declaration, declarationsOf, labelOf } from '../decorators/declaration.js';
+import { Evictions } from '../decorators/evictions.js';
+import { whyUncacheable } from '../decorators/handlers.js';
+import { Methods } from '../decorators/methods.js';
+import { HotCacheInterceptor } from '../hot-cache.interceptor.js';
+import { routesOf } from '../routes/route.js';
+import { Routes } from '../routes/routes.js';
+import { prototypeIn, providersOf } from '../wiring/binder.js';
+import { rivalRegistrations } from '../wiring/registrations.js';
 
 /** Finds the mistakes in an application's use of the cache when it starts. */
 @Injectable()

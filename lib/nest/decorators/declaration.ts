@@ -1,9 +1,9 @@
 import { Inject, Logger, Optional } from '@nestjs/common';
 import { defer } from 'rxjs';
-import { copyOf } from '../core/arguments.js';
-import { CacheConfigError } from '../errors.js';
-import { isObject } from '../runtime/objects.js';
-import { LOG_CONTEXT } from '../telemetry/quiet-logger.js';
+import { copyOf } from '../../core/arguments.js';
+import { CacheConfigError } from '../../errors.js';
+import { isObject } from '../../runtime/objects.js';
+import { LOG_CONTEXT } from '../../telemetry/quiet-logger.js';
 import { whyUncacheable } from './handlers.js';
 
 // Registered symbols and strings, as an application may load both the ESM and the CommonJS build.

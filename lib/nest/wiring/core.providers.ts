@@ -1,16 +1,16 @@
 import type { Provider } from '@nestjs/common';
 import { ModuleRef } from '@nestjs/core';
-import { Core, type Environment } from '../core/core.js';
-import { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
-import { RedisLockService } from '../lock/redis-lock.service.js';
-import { Settings } from '../options/settings.js';
-import { CallContext } from '../runtime/call-context.js';
-import { NodeRuntime } from '../runtime/node-runtime.js';
-import { Runtime } from '../runtime/runtime.js';
-import { createStore } from '../store/create-store.js';
-import { Store } from '../store/store.interface.js';
-import { OpenTelemetry } from '../telemetry/open-telemetry.js';
-import { MAIN_SERVER, Telemetry } from '../telemetry/telemetry.js';
+import { Core, type Environment } from '../../core/core.js';
+import { EnvelopeSerializer } from '../../envelope/envelope.serializer.js';
+import { RedisLockService } from '../../lock/redis-lock.service.js';
+import { Settings } from '../../options/settings.js';
+import { CallContext } from '../../runtime/call-context.js';
+import { NodeRuntime } from '../../runtime/node-runtime.js';
+import { Runtime } from '../../runtime/runtime.js';
+import { createStore } from '../../store/create-store.js';
+import { Store } from '../../store/store.interface.js';
+import { OpenTelemetry } from '../../telemetry/open-telemetry.js';
+import { MAIN_SERVER, Telemetry } from '../../telemetry/telemetry.js';
 import { CACHE_GUARD_OPTIONS } from './registrations.js';
 
 const ENVIRONMENT = {

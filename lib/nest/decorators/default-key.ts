@@ -1,12 +1,12 @@
-import { CacheConfigError } from '../errors.js';
+import { CacheConfigError } from '../../errors.js';
 import {
   builtInOf,
   classNameOf,
   type Fields,
   hidesState,
   prototypeOf,
-} from '../runtime/objects.js';
-import { digest, MAX_CHARACTERS } from '../store/store-name.js';
+} from '../../runtime/objects.js';
+import { digest, MAX_CHARACTERS } from '../../store/store-name.js';
 
 const LONGEST_ARGUMENTS = 128;
 const REMEMBERED_KEYS = 4_096;

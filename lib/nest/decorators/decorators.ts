@@ -3,10 +3,10 @@ import type {
   HotCacheEvictOptions,
   HotCacheManyOptions,
   HotCacheOptions,
-} from '../options/cache-policy.interface.js';
-import type { ArgsOf, AsyncMethod, ResultOf } from '../options/method-types.js';
+} from '../../options/cache-policy.interface.js';
+import type { ArgsOf, AsyncMethod, ResultOf } from '../../options/method-types.js';
+import type { NoInfer } from '../../options/no-infer.js';
 import { declare } from './declaration.js';
-import type { NoInfer } from '../options/no-infer.js';
 
 /**
  * Under `applyDecorators`, `Method` is a bare `CallableFunction`, and nothing can be checked.

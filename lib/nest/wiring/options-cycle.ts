@@ -1,5 +1,5 @@
 import type { ModulesContainer } from '@nestjs/core';
-import { CacheConfigError } from '../errors.js';
+import { CacheConfigError } from '../../errors.js';
 import { type Provider, providersOf } from './binder.js';
 import { CACHE_GUARD_OPTIONS } from './registrations.js';
 
