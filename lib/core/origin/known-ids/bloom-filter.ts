@@ -1,17 +1,18 @@
 import { createHash } from 'node:crypto';
 
-/** With 14.4 bits for each member, ten bits a member let one stranger in a thousand pass. */
+/** The bits that each member sets. With 14.4 bits of room for each, one in a thousand others passes. */
 const PROBES = 10;
 
 /** Two independent 32-bit numbers, from which a member's bits follow. */
 export type Hash = readonly [first: number, step: number];
 
 export function hashOf(text: string): Hash {
-  const digest = createHash('sha256').update(text).digest();
-  return [digest.readUInt32LE(0), digest.readUInt32LE(4)];
+  // As text: a million buffers would keep the garbage collector busy.
+  const digest = createHash('sha256').update(text).digest('hex');
+  return [parseInt(digest.slice(0, 8), 16), parseInt(digest.slice(8, 16), 16)];
 }
 
-/** A set of fixed size that may take a stranger for a member, and never the reverse. */
+/** A set of fixed size that may take another value for a member, and never the reverse. */
 export class BloomFilter {
   constructor(readonly bytes: Buffer) {}
 
@@ -35,6 +36,6 @@ export class BloomFilter {
   }
 
   private bitOf(hash: Hash, probe: number): number {
-    return ((hash[0] + probe * hash[1]) >>> 0) % (this.bytes.length * 8);
+    return ((hash[0] + probe * hash[1]) & 0x7fff_ffff) % (this.bytes.length * 8);
   }
 }
