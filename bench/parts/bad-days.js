@@ -67,63 +67,49 @@ function outage(redis) {
   });
 }
 
-async function overload(redis) {
+function overload(redis) {
   const [slots, delay] = [20, 100];
   const capacity = (slots * 1_000) / delay;
-  const phases = [
-    { seconds: 15, perSecond: capacity * 10 },
-    { seconds: 1, perSecond: capacity / 5 },
-    { seconds: 2, perSecond: capacity / 5 },
-  ];
   const options = { settings: { maxConcurrentLoads: slots }, hasSignals: true };
-  const rows = [];
-  for (const patience of [undefined, 3_000]) {
-    const who = patience ? 'Callers abort after 3 s' : 'No signals';
-    await withFleet(redis, 4, options, async (all) => {
-      await all('database', { delay });
-      const at = now() + 50;
-      const reports = await all('traffic', { at, phases, patience, linger: 1_000 });
-      for (const [phase, when] of [
-        [1, 'the first second'],
-        [2, 'the next two'],
-      ]) {
-        const ofPhase = reports.map((report) => report[phase]);
-        const share = sum(ofPhase, 'withinSecond') / sum(ofPhase, 'calls');
-        rows.push(
-          row(
-            `${who}: misses of ${when} after it, answered within 1 s`,
-            percent(share),
-            '90%',
-            share >= 0.9,
-          ),
-        );
-      }
-      if (!patience) return;
-      const queries = (await all('queries')).flat();
-      const wasted = queries.filter(({ isForNobody }) => isForNobody).length;
-      rows.push(
-        row(
-          `${who}: loads begun for one who had gone`,
-          `${wasted} of ${number(queries.length)}`,
-          'under 1%',
-          wasted < queries.length / 100,
-        ),
-      );
+  return withFleet(redis, 4, options, async (all) => {
+    await all('database', { delay });
+    const answered = 800 - sum(await all('burst', { first: 1e6, count: 800 }), 'failed');
+
+    await all('database', { delay });
+    const surge = { seconds: 15, perSecond: capacity * 10 };
+    const phases = [{ ...surge, seconds: 5, first: 2e6 }];
+    await all('traffic', { at: now() + 50, phases, patience: 2_500 });
+    const queries = (await all('queries')).flat();
+    const wasted = queries.filter(({ isForNobody }) => isForNobody).length;
+
+    const calm = [1, 2].map((seconds) => ({ seconds, perSecond: capacity / 5 }));
+    const reports = await all('traffic', {
+      at: now() + 50,
+      phases: [surge, ...calm],
+      linger: 1_000,
     });
-  }
-  await withFleet(redis, 4, options, async (all) => {
-    await all('database', { delay: delay / 5 });
-    const answered = 4_000 - sum(await all('burst', { first: 1, count: 4_000 }), 'failed');
-    rows.push(
+    const inTime = (phase, when) => {
+      const ofPhase = reports.map((report) => report[phase]);
+      const share = sum(ofPhase, 'withinSecond') / sum(ofPhase, 'calls');
+      return row(`Misses of ${when}, answered within 1 s`, percent(share), '90%', share >= 0.9);
+    };
+    return [
+      inTime(1, 'the first second after it'),
+      inTime(2, 'the next two seconds'),
       row(
-        'An avalanche of 4,000 keys that takes 4 s: calls answered',
-        number(answered),
-        'all',
-        answered === 4_000,
+        'With signalOf, over 5 s of it: loads begun for a caller who had gone',
+        `${wasted} of ${number(queries.length)}`,
+        'under 1%',
+        wasted < queries.length / 100,
       ),
-    );
+      row(
+        'An avalanche of 800 keys, 4 s of work: calls answered',
+        answered,
+        'all',
+        answered === 800,
+      ),
+    ];
   });
-  return rows;
 }
 
 function slowDatabase(redis) {
