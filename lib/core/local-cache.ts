@@ -85,7 +85,10 @@ export class LocalCache {
     if (!isNeeded && !this.admits(entry)) return;
 
     const last = this.kept.peek(id);
-    if (last && last.asked.moment >= asked.moment) return;
+    // A read that was asked for after a commit can still reach the store before it.
+    const isLaterWrite =
+      isConfirmed && last && entry.envelope.loadedAt > last.entry.envelope.loadedAt;
+    if (last && last.asked.moment >= asked.moment && !isLaterWrite) return;
     const { expired, expiresAt } = entry.envelope;
     const freshUntil =
       isConfirmed && !expired ? this.runtime.now() + expiresAt - this.store.now() : -Infinity;

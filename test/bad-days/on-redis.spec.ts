@@ -77,6 +77,21 @@ describe.each(SHAPES)('outageTtl, on a method for %s', (shape) => {
     expect(db.queries).toEqual([[1]]);
   });
 
+  it('keeps the new value when a read of the old one is sent just before its commit', async () => {
+    const { find, db, stop, cache } = await start({ staleIfError: true });
+    await find(1);
+    await cache.expire('product:1');
+    db.prices.set(1, 11);
+    const slow = gate();
+    db.during = slow.pass;
+    const first = find(1);
+    await slow.reached;
+    slow.open();
+    await Promise.all([first, find(1)]);
+    await stop();
+    expect([await find(1), db.queries]).toEqual([NEW, []]);
+  });
+
   it('changes nothing while Redis answers reads but takes no writes', async () => {
     const { find, db, redis, counts } = await start();
     await redis.admin.config('SET', 'maxmemory', '1');
