@@ -147,11 +147,11 @@ function slowDatabase(redis) {
 function flood(redis) {
   const [ids, unknown] = [1_000_000, 50_000];
   const options = { settings: { maxConcurrentLoads: 20 }, ids };
-  return withFleet(redis, 4, options, async (all) => {
+  return withFleet(redis, 2, options, async (all) => {
     const builds = await all('awaitFilter');
     const stall = Math.max(...builds.map((build) => build.stall));
     await all('database', { delay: 10 });
-    const real = (first) => ({ seconds: 2.5, perSecond: 100, first });
+    const real = (first) => ({ seconds: 5, perSecond: 100, first });
     const calm = (
       await all('traffic', { at: now() + 50, phases: [{ ...real(1_000), seconds: 1 }] })
     ).flat();
@@ -159,7 +159,7 @@ function flood(redis) {
 
     const at = now() + 50;
     const [, during] = await Promise.all([
-      all('traffic', { at, phases: [{ seconds: 2.5, perSecond: unknown / 2.5, first: ids + 1 }] }),
+      all('traffic', { at, phases: [{ seconds: 5, perSecond: unknown / 5, first: ids + 1 }] }),
       all('traffic', { at, phases: [real(2_000)] }),
     ]);
     const queries = (await all('queries')).flat().filter(({ id }) => id > ids).length;
@@ -174,7 +174,7 @@ function flood(redis) {
       sum(inserted, 'missing'),
     ];
     return [
-      row('Queries for them, in 4 instances', queries, '250 at most', queries <= 250),
+      row('Queries for them, over 5 s and 2 instances', queries, '250 at most', queries <= 250),
       row(
         'Slowest real miss meanwhile',
         `${slowest(reports)} ms (${slowest(calm)} ms before)`,

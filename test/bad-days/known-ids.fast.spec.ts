@@ -3,6 +3,7 @@ import { Injectable } from '@nestjs/common';
 import { CacheLoadRefusedError, HotCache } from 'nestjs-cache-guard';
 import type { CacheGuardOptions, HotCacheOptions, KnownIdsOptions } from 'nestjs-cache-guard';
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { LearntKeys } from '../../lib/core/origin/known-ids/learnt-keys.js';
 import { startApp } from '../support/app.js';
 import { gate, rejection } from '../support/async.js';
 import {
@@ -72,6 +73,14 @@ describe.each(SHAPES)('knownIds, on a method for %s', (shape) => {
     expect(await find(110)).toBeNull();
   });
 
+  it("does not ration a handle's refresh", async () => {
+    const { products, db, cache, find } = await start(shape);
+    db.prices.set(9, 90);
+    if (shape === 'one id') await cache.of(products, 'findOne').refresh(9);
+    else await cache.of(products, 'findMany').refresh([9]);
+    expect(await find(9)).toEqual({ id: 9, price: 90 });
+  });
+
   it('gives a refused id its fallback, and stores nothing for it', async () => {
     const fallback = (error: CacheLoadRefusedError, id: number) => ({ id, price: error.reason });
     const { find, cache } = await start(shape, {}, {}, { fallback });
@@ -138,6 +147,27 @@ describe.each(SHAPES)('knownIds, on a method for %s', (shape) => {
 
     expect(db.queries).toEqual([[1], [2]]);
     expect(calls).toMatchObject([{ error: REFUSED }, { value: { id: 2 } }, { error: REFUSED }]);
+  });
+});
+
+describe('a batch of known and unknown ids', () => {
+  it('loads them in separate runs, and leaves out those that its fallback answers with null', async () => {
+    const { products, db } = await start(
+      'a batch',
+      { unknownPerSecond: 2 },
+      {},
+      { fallback: () => null },
+    );
+    db.prices.set(9, 90);
+    expect(await products.findMany([9, 2, 100, 101, 3])).toMatchObject([
+      { id: 9 },
+      { id: 2 },
+      { id: 3 },
+    ]);
+    expect(db.queries).toEqual([
+      [9, 100],
+      [2, 3],
+    ]);
   });
 });
 
@@ -395,6 +425,21 @@ describe('the key of an id', () => {
     await settle();
     expect([await texts.find(2), await others.find(3)]).toEqual(['row', 'row']);
     await expect(others.find(2)).rejects.toMatchObject(REFUSED);
+  });
+});
+
+describe('the learnt keys', () => {
+  it('are the last million, and say from when on they are complete', () => {
+    const learnt = new LearntKeys();
+    const hashOf = (n: number) =>
+      [Math.imul(n, 0x9e3779b1), Math.imul(n ^ (n >>> 7), 0x85ebca6b)] as const;
+    for (let n = 1; n <= 1_000_000; n++) learnt.add(hashOf(n), n);
+    expect([learnt.has(hashOf(1)), learnt.forgottenUntil]).toEqual([true, -Infinity]);
+
+    for (let n = 1_000_001; n <= 1_050_000; n++) learnt.add(hashOf(n), n);
+    const { forgottenUntil } = learnt;
+    expect([learnt.has(hashOf(1)), learnt.has(hashOf(forgottenUntil + 1))]).toEqual([false, true]);
+    expect(forgottenUntil).toBeLessThan(110_000);
   });
 });
 

@@ -64,6 +64,25 @@ describe.each(SHAPES)('the queue for slots, on a method for %s', (shape) => {
   });
 });
 
+describe('ten times the capacity for 15 s, then a fifth of it', () => {
+  it('keeps the slot busy, and answers every new miss within a second', async () => {
+    const { find, db } = await startShop('one id', {}, { maxConcurrentLoads: 1 });
+    db.during = () => new Promise((resolve) => setTimeout(resolve, 250));
+    for (let step = 0; step < 60; step++) {
+      for (const id of range(100 + step * 10, 10)) track(find(id));
+      await advance(250);
+    }
+    expect(db.queries).toHaveLength(61);
+
+    for (const id of [1, 2, 3]) {
+      const call = track(find(id));
+      await advance(1_000, 250);
+      expect(call).toMatchObject({ value: { id } });
+      await advance(250);
+    }
+  });
+});
+
 describe('a batch that gets its slot under overload', () => {
   it('fills up with the newest ids', async () => {
     const { ask, drain, db } = await startBusy('a batch', { maxBatch: 3 });

@@ -124,7 +124,7 @@ export class Origin {
       run.slot!.release();
       run.places.forEach((place, index) => {
         const result = results[index]!;
-        if (call.policy.knownIds && hasRow(result)) this.knownIds.found(place.applicant);
+        if (call.policy.knownIds && hasRow(result)) this.knownIds.found(place.applicant.call);
         place.resolve!(result);
       });
     };

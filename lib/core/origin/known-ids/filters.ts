@@ -60,10 +60,14 @@ export class Filters {
   constructor(private readonly parts: FilterParts) {}
 
   /** Nothing while there is none. */
-  for({ call, context }: Applicant): Filter | undefined {
+  peek(call: Call): Filter | undefined {
+    return this.held.peek(idOf(call))?.filter;
+  }
+
+  /** The same for a miss, in whose async context the next is fetched if it is due. */
+  forMiss({ call, context }: Applicant): Filter | undefined {
     const { store } = this.parts;
-    // With a sample key in its name, instances or releases whose keys differ share no filter.
-    const id = `${RESERVED} ${call.meter.method} ${nameOf(call, 0)}`;
+    const id = idOf(call);
     const held = this.held.get(id) ?? { dueAt: -Infinity };
     // Without Redis, every process would build its own.
     const isDue = store.now() >= held.dueAt && !(held.filter && store.isDegraded);
@@ -149,4 +153,9 @@ export class Filters {
     const delay = Math.min(RETRY_AFTER, policy.knownIds!.refreshEvery);
     return { problem: describe(error), until: this.parts.store.now() + delay };
   }
+}
+
+/** With a sample key in the name, scopes, instances and releases whose keys differ share no filter. */
+function idOf(call: Call): string {
+  return `${RESERVED} ${call.meter.method} ${nameOf(call, 0)}`;
 }

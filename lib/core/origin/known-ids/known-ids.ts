@@ -49,10 +49,9 @@ export class KnownIds {
   }
 
   /** A load has found a row. */
-  found(applicant: Applicant): void {
-    const { call } = applicant;
+  found(call: Call): void {
     const hash = hashOf(nameOf(call, call.args[0]));
-    if (!this.filters.for(applicant)?.ids.has(hash)) this.learnt.add(hash, this.parts.store.now());
+    if (!this.filters.peek(call)?.ids.has(hash)) this.learnt.add(hash, this.parts.store.now());
   }
 
   close(): void {
@@ -60,7 +59,7 @@ export class KnownIds {
   }
 
   private filterFor(applicant: Applicant): Filter | undefined {
-    const filter = this.filters.for(applicant);
+    const filter = this.filters.forMiss(applicant);
     if (!filter || filter.began > this.learnt.forgottenUntil) return filter;
     this.parts.telemetry.noFilter(applicant.call.meter, FORGOTTEN);
     return undefined;
