@@ -4,7 +4,7 @@ import { CacheConfigError } from '../../errors.js';
 import { isObject, prototypeOf } from '../../runtime/objects.js';
 import { cachedMethodsOf, labelOf } from '../decorators/declaration.js';
 import { Methods } from '../decorators/methods.js';
-import { prototypeIn, type Provider, providersOf } from '../wiring/binder.js';
+import { prototypeIn, type Provider, providersOf } from '../wiring/providers.js';
 import type { BoundMethod } from './handle.js';
 
 type Class = abstract new (...args: never[]) => object;

@@ -9,7 +9,7 @@ import { Methods } from '../decorators/methods.js';
 import { HotCacheInterceptor } from '../hot-cache.interceptor.js';
 import { routesOf } from '../routes/route.js';
 import { Routes } from '../routes/routes.js';
-import { prototypeIn, providersOf } from '../wiring/binder.js';
+import { prototypeIn, providersOf } from '../wiring/providers.js';
 import { rivalRegistrations } from '../wiring/registrations.js';
 
 /** Finds the mistakes in an application's use of the cache when it starts. */

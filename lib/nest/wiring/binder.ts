@@ -9,24 +9,9 @@ import {
   type Invoker,
 } from '../decorators/declaration.js';
 import { Link } from './link.js';
+import { type Provider, providersOf } from './providers.js';
 
-type Module = ReturnType<ModulesContainer['get']> & {};
-export type Provider = ReturnType<Module['providers']['get']> & {};
 type Factory = (...args: unknown[]) => unknown;
-
-export function providersOf(modules: ModulesContainer): Provider[] {
-  return [...modules.values()].flatMap(({ providers, controllers, injectables }) => [
-    ...providers.values(),
-    ...controllers.values(),
-    ...injectables.values(),
-  ]);
-}
-
-/** The prototype of what a provider makes. That of a factory is known once it has run. */
-export function prototypeIn({ instance, metatype, isFactory }: Provider): object | null {
-  const ofClass = isFactory ? null : (metatype?.prototype as object | undefined);
-  return ofClass ?? (isObject(instance) ? prototypeOf(instance) : null);
-}
 
 /**
  * Gives the link to what `useValue` and `useFactory` make, as Nest injects no properties into that.

@@ -1,6 +1,6 @@
 import type { ModulesContainer } from '@nestjs/core';
 import { CacheConfigError } from '../../errors.js';
-import { type Provider, providersOf } from './binder.js';
+import { type Provider, providersOf } from './providers.js';
 import { CACHE_GUARD_OPTIONS } from './registrations.js';
 
 /**
