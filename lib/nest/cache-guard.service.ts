@@ -144,7 +144,8 @@ export class CacheGuardService {
    *
    * @example await cache.of(ProductService, 'findOne').evict(7);
    */
-  of<Instance, Name extends AsyncMethodName<Instance>>(
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- any name fits an untyped class
+  of<Instance = any, Name extends AsyncMethodName<Instance> = AsyncMethodName<Instance>>(
     classOrInstance: ClassOf<Instance> | MembersOf<Instance> | object,
     methodName: Name,
     options?: ScopeOptions,

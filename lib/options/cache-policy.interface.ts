@@ -192,11 +192,14 @@ export interface HotCacheManyOptions<
 
 type Names = string | readonly string[];
 
+/** Any array. Written so, TypeScript 5.1 reads `[row.id]` as a tuple while it still infers `Of`. */
+// eslint-disable-next-line @typescript-eslint/no-redundant-type-constituents
+type Tuple = readonly [] | readonly unknown[];
+
 /** For some methods of `Of`, the arguments of one call. */
 type CallsOf<Of> =
   IsUnknown<Of> extends true
-    ? // The `[]` makes TypeScript 5.1 read `[row.id]` as a tuple while it still infers `Of`.
-      Record<string, readonly [] | readonly unknown[] | undefined>
+    ? Record<string, Tuple | undefined>
     : { [Name in AsyncMethodName<Of>]?: Readonly<ArgsOf<Of[Name]>> };
 
 /** For some methods of `Of`, a function from `Args` to the arguments of one call. */

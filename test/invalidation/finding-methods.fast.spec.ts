@@ -209,6 +209,21 @@ describe('@HotCacheEvict with `methods`', () => {
     expect(await module.get(Rows).findInTable(1)).toBe(2);
   });
 
+  it('may be stacked, for two classes', async () => {
+    @Injectable()
+    class Checkout {
+      @HotCacheEvict({ of: () => Users, methods: { find: (id) => [id] } })
+      @HotCacheEvict({ of: () => Orders, methods: { find: (id) => [id] } })
+      async pay(_id: number) {}
+    }
+    const { module, eventsOf } = await start([Users, Orders, Checkout]);
+
+    await module.get(Checkout).pay(1);
+
+    const keys = eventsOf('evict').flatMap((event) => event.keys);
+    expect(keys).toEqual(['Orders<Rows.find(1)', 'Users<Rows.find(1)']);
+  });
+
   it('evicts for a call that was made before the options were known', async () => {
     @Module({ providers: [Rows], exports: [Rows] })
     class RowsModule {}

@@ -41,6 +41,7 @@ export async function handles() {
   await cache.of(products, 'findAll', { scope: null }).evict();
   await cache.of(Heir, 'findOne').expire(7);
   await cache.of(Repository, 'find').evict('7');
+  await cache.of(products as any, 'anyName').evict(7);
   exactly<Product>()(await cache.of(products, 'watch').refresh(7));
   exactly<Map<number, Product>>()(await cache.of(Products, 'findByIds').refresh([1, 2]));
 
