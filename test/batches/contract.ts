@@ -68,7 +68,8 @@ export function describeBatches(redis: () => CacheGuardOptions['redis']) {
     });
 
     it('fills a run with the ids of other ticks that queue for a slot', async () => {
-      const { products, table, eventsOf } = await start({ maxBatch: 3 }, { maxConcurrentLoads: 1 });
+      const shop = await start({ maxBatch: 3 }, { maxConcurrentLoads: 1 });
+      const { products, table, cache, eventsOf } = shop;
       const held = table.holdNext();
       const answers = [products.findByIds([1])];
       await held.reached;
@@ -76,6 +77,9 @@ export function describeBatches(redis: () => CacheGuardOptions['redis']) {
         answers.push(products.findByIds(ids));
         await until(() => eventsOf('wait').some(({ key }) => key === keyOf(ids[0]!)));
       }
+      // An id is claimed only once its run has a slot.
+      const entries = await times(2, (index) => cache.inspect(keyOf(index + 1)));
+      expect(entries.map(({ loading }) => loading)).toEqual([true, false]);
       held.open();
       expect((await Promise.all(answers)).flat()).toEqual(rows(range(6)));
       expect(sorted(table.queries.map(({ length }) => length))).toEqual([1, 2, 3]);
@@ -99,6 +103,31 @@ export function describeBatches(redis: () => CacheGuardOptions['redis']) {
       await early;
       expect((await products.findByIds([1, 2, 3])).map(({ price }) => price)).toEqual([1, 2, 1]);
       expect(table.queries.slice(1)).toEqual(reloaded ? [[reloaded]] : []);
+    });
+
+    it('gives a call that began after an eviction a new load of that id alone', async () => {
+      const { products, table, cache } = await start();
+      const held = table.holdNext();
+      const early = products.findByIds([1, 2]);
+      await held.reached;
+      table.price = 2;
+      await cache.evict(keyOf(2));
+      const late = products.findByIds([1, 2]);
+      await until(() => table.queries.length === 2);
+      held.open();
+      expect([await early, await late]).toEqual([rows([1, 2]), [...rows([1]), ...rows([2], 2)]]);
+      expect(table.queries).toEqual([[1, 2], [2]]);
+    });
+
+    it("does not give a run's NotFoundException to a findOne that waits for it", async () => {
+      const { products, table, eventsOf } = await start();
+      const held = table.holdNext();
+      const many = rejection(products.findByIds([1, -1]));
+      await held.reached;
+      const one = products.findOne(1);
+      await until(() => eventsOf('wait').length === 1);
+      held.fail(new NotFoundException());
+      expect([await many, await one]).toEqual([expect.any(NotFoundException), ...rows([1])]);
     });
 
     it.each([DOWN, new NotFoundException(), new ForbiddenException()])(

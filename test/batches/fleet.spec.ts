@@ -39,21 +39,25 @@ const shuffled = (length: number, index: number) =>
 
 describe('Four processes', () => {
   it.each([
-    ['the same order', () => range(2_000)],
-    ['different orders', (index: number) => shuffled(2_000, index)],
-  ])('load 2,000 cold ids once each in 10 queries at most, asked in %s', async (_name, idsOf) => {
-    await start(2);
-    const answers = each((call, index) => call.oneCallEach(idsOf(index)));
-    await allMissed(2_000);
-    await until(async () => (await allQueries()).length >= 2);
-    expect(await allQueries()).toHaveLength(2);
-    await each((call) => call.open());
+    [10, 'the same order', () => range(2_000)],
+    // At worst, each of a process's four runs wins some ids.
+    [16, 'different orders', (index: number) => shuffled(2_000, index)],
+  ])(
+    'load 2,000 cold ids once each in %i queries at most, asked in %s',
+    async (most, _name, idsOf) => {
+      await start(2);
+      const answers = each((call, index) => call.oneCallEach(idsOf(index)));
+      await allMissed(2_000);
+      await until(async () => (await allQueries()).length >= 2);
+      expect(await allQueries()).toHaveLength(2);
+      await each((call) => call.open());
 
-    expect(await answers).toEqual([0, 1, 2, 3].map(idsOf));
-    const queries = await allQueries();
-    expect(sorted(queries.flatMap(({ ids }) => ids))).toEqual(range(2_000));
-    expect(queries.length).toBeLessThanOrEqual(10);
-  });
+      expect(await answers).toEqual([0, 1, 2, 3].map(idsOf));
+      const queries = await allQueries();
+      expect(sorted(queries.flatMap(({ ids }) => ids))).toEqual(range(2_000));
+      expect(queries.length).toBeLessThanOrEqual(most);
+    },
+  );
 
   it.each([1, 2, undefined])(
     'do not deadlock on overlapping lists with nested calls, under a limit of %p',
