@@ -1,8 +1,11 @@
 import { Injectable, type OnApplicationBootstrap } from '@nestjs/common';
 import { CacheGuardService } from 'nestjs-cache-guard';
-import { filter, firstValueFrom } from 'rxjs';
+import { filter, firstValueFrom, timeout } from 'rxjs';
 import { ProductService } from '../products/product.service.js';
 import { unknownId } from './scenarios.js';
+
+/** The app starts all the same if a filter is slow, or a method has none. */
+const LIMIT_MS = 10_000;
 
 /**
  * A method's first miss fetches its filter of known ids. This makes those misses at boot, so that
@@ -29,6 +32,7 @@ export class FilterWarmUp implements OnApplicationBootstrap {
     const method = `${ProductService.name}.${name}.knownIds`;
     const ofFilter = this.cache.events$.pipe(
       filter((event) => 'method' in event && event.method === method && event.type !== 'miss'),
+      timeout(LIMIT_MS),
     );
     return firstValueFrom(ofFilter);
   }
