@@ -69,6 +69,9 @@ describe.each([
   ['with every permission', ''],
   ['under the released ACL', 'shop:secret@'],
 ])('%s', (_, credentials) => {
+  // Lapsed leases take time, so they are tried only under the ACL, which is the harder case.
+  const leases = credentials ? ['holds', 'has lapsed'] : ['holds'];
+
   function open({ call }: Member, options: Partial<CacheGuardOptions> = {}) {
     const redis = server.url.replace('//', `//${credentials}`);
     return call.open({ ...PATIENT, redis, namespace: 'shop', defaults: { ttl: '1h' }, ...options });
@@ -145,12 +148,8 @@ describe.each([
         await until(async () => (await call.get('a', 'new', policy)) === 'new');
       });
 
-      test.each([
-        ['a cold', 'holds'],
-        ['a cold', 'has lapsed'],
-        ['an expired', 'holds'],
-        ['an expired', 'has lapsed'],
-      ])('wins over a load of %s key, whose lease %s', async (state, lease) => {
+      const cases = leases.flatMap((lease) => ['a cold', 'an expired'].map((key) => [key, lease]));
+      test.each(cases)('wins over a load of %s key, whose lease %s', async (state, lease) => {
         const lapses = lease === 'has lapsed';
         const [loader, writer] = await fleet([first, second], lapses ? SHORT_LEASE : {});
         if (state === 'an expired') {
@@ -194,18 +193,20 @@ describe.each([
       expect((await failure).message).toBe('The database is down.');
     });
 
-    test('a killed loader is taken over, with its slot', async () => {
-      const options = { lock: { lease: '1s' }, maxConcurrentLoads: 1 };
-      const [[waiter], loader] = await Promise.all([fleet([second], options), start(first)]);
-      await open(loader, options);
-      const lost = rejection(loader.call.getHeld('a', 'none'));
-      await isHolding(loader);
-      const call = waiter.call.get('a', 'taken over');
-      await isWaiting(waiter);
-      await Promise.all([loader.kill(), lost]);
-      expect(await call).toBe('taken over');
-      expect(await waiter.call.get('a', 'a miss')).toBe('taken over');
-    });
+    if (leases.includes('has lapsed')) {
+      test('a killed loader is taken over, with its slot', async () => {
+        const options = { lock: { lease: 500 }, maxConcurrentLoads: 1 };
+        const [[waiter], loader] = await Promise.all([fleet([second], options), start(first)]);
+        await open(loader, options);
+        const lost = rejection(loader.call.getHeld('a', 'none'));
+        await isHolding(loader);
+        const call = waiter.call.get('a', 'taken over');
+        await until(() => waiter.call.count('miss'));
+        await Promise.all([loader.kill(), lost]);
+        expect(await call).toBe('taken over');
+        expect(await waiter.call.get('a', 'a miss')).toBe('taken over');
+      });
+    }
 
     test("a user's lock excludes, and passes to the one that waits", async () => {
       const [holder, waiter] = await fleet([first, second], { lock: { lease: '1h' } });
