@@ -1,3 +1,4 @@
+import { CacheLoadTimeoutError } from '../errors.js';
 import { type Dynamic, evaluate } from '../options/parsers.js';
 import type { Policy } from '../options/policy.js';
 import { isObject } from '../runtime/objects.js';
@@ -66,6 +67,11 @@ export class Call {
   /** The caller's own signal, if it has aborted. */
   get abortedSignal(): AbortSignal | undefined {
     return this.signal?.aborted ? this.signal : abortedSignalIn(this.args);
+  }
+
+  /** Whether its caller's abort may be why its load failed. A load that hung was not aborted. */
+  mayHaveAborted(error: unknown): boolean {
+    return !(error instanceof CacheLoadTimeoutError) && this.abortedSignal !== undefined;
   }
 
   /** Takes a copy of the arguments. Call it before the caller can run again. */

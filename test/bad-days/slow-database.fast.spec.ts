@@ -203,6 +203,20 @@ describe.each(SHAPES)('breaker, on a method for %s', (shape) => {
     expect([second.error, db.queries]).toMatchObject([REFUSED, [[1]]]);
   });
 
+  it('counts a load that hangs on after its caller has aborted, and fails its other calls', async () => {
+    const signalOf = (_id: unknown, signal?: AbortSignal) => signal;
+    const policy = { breaker: { ...breaker, failures: 1 }, loadTimeout: '1s', signalOf };
+    const { find, db, eventsOf } = await startShop(shape, policy);
+    db.during = gate().pass;
+    const client = new AbortController();
+    const [, other] = [track(find(1, client.signal)), track(find(1))];
+    await settle();
+    client.abort();
+    await advance(1_000);
+    expect(eventsOf('breaker')).toMatchObject([{ state: 'open' }]);
+    expect(other.error).toBeInstanceOf(CacheLoadTimeoutError);
+  });
+
   it('leaves hits alone, and gives the stale value or else the fallback', async () => {
     const fallback = (error: any, id: number) => ({ id, price: error.reason });
     const shop = await expire(await startShop(shape, { breaker, staleIfError: true, fallback }));

@@ -81,7 +81,7 @@ export class Load {
       if (isCurrent) this.state = 'committing';
       if (result.status === 'failure') {
         const isAbort = isObject(result.error) && result.error.name === 'AbortError';
-        this.wasAborted = this.call.abortedSignal !== undefined || (isAbort && mayRetry);
+        this.wasAborted = this.call.mayHaveAborted(result.error) || (isAbort && mayRetry);
       }
 
       const tagging = this.call.policy.resultTags ? await this.addResultTags(result) : NO_TAGGING;

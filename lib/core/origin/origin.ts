@@ -174,5 +174,5 @@ function saysNothing(result: LoadResult, call: Call): boolean {
   if (result.status !== 'failure') return false;
   const isRationed =
     result.error instanceof CacheLoadRefusedError && result.error.reason === 'unknown-id';
-  return isRationed || call.abortedSignal !== undefined;
+  return isRationed || call.mayHaveAborted(result.error);
 }
