@@ -6,7 +6,7 @@ import { uniqueNamespace } from '../support/app.js';
 import { gate, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { RedisServer } from '../support/redis-server.js';
-import { Database, range, type Shape, type Shop, SHAPES, startShop } from './harness.js';
+import { Database, type Shape, type Shop, SHAPES, startShop } from './harness.js';
 
 const OLD = { id: 1, price: 10 };
 const NEW = { id: 1, price: 11 };
@@ -86,6 +86,8 @@ describe.each(SHAPES)('outageTtl, on a method for %s', (shape) => {
     db.during = slow.pass;
     const first = find(1);
     await slow.reached;
+    // The two values must not be of the same millisecond.
+    await until(async () => (await cache.inspect('product:1')).age! > 2);
     slow.open();
     await Promise.all([first, find(1)]);
     await stop();
@@ -270,10 +272,10 @@ describe('knownIds in a fleet', () => {
     await stop();
     const filterMisses = () => cache.stats().methods['Products.findOne.knownIds']!.misses;
     // A fetch that began before the outage was noticed may still end.
-    for (const _ of range(0, 20)) await isRefused(shops[0]);
+    for (let call = 0; call < 20; call++) await isRefused(shops[0]);
     const before = filterMisses();
     db.prices.set(9, 90);
-    for (const _ of range(0, 200)) expect(await isRefused(shops[0], 9)).toBe(true);
+    for (let call = 0; call < 200; call++) expect(await isRefused(shops[0], 9)).toBe(true);
     expect([await find(1), filterMisses()]).toEqual([OLD, before]);
 
     await resume();

@@ -67,7 +67,7 @@ it('the recommended set-up keeps answering through a flood, a hang, an outage an
   expect([await prices(1, 2, 3), db.queries]).toEqual([[11, 10, 10], []]);
 
   db.during = () => Promise.reject(new Error('The database is down.'));
-  for (const _ of range(0, 8)) await expect(prices(4)).rejects.toThrow();
+  for (let call = 0; call < 8; call++) await expect(prices(4)).rejects.toThrow();
   expect([db.queries.length, eventsOf('breaker').length]).toEqual([5, 1]);
   expect(await prices(1, 2, 3)).toEqual([11, 10, 10]);
 });
