@@ -17,14 +17,18 @@ export interface Server {
 
 type Options = Omit<RedisOptions, 'tls'> & { tls?: ConnectionOptions };
 
-/** A fault that matters fails its command, which reports it. */
-const UNOBSERVED: StoreObserver = { degraded: () => {}, recovered: () => {}, fault: () => {} };
-
 /** Opens the library's store on a URL, or on the whole Cluster if that is one node of several. */
 export async function connect(server: Server, namespace: string): Promise<RedisStore> {
+  let outage: Error | undefined;
+  // Any other fault that matters fails its command, which reports it.
+  const observer: StoreObserver = {
+    degraded: (error) => void (outage ??= error),
+    recovered: () => {},
+    fault: () => {},
+  };
   const open = async (source: RedisSource): Promise<RedisStore> => {
     const options = { namespace, redisTimeout: server.timeout, subscribe: false };
-    const store = new RedisStore(source, options, UNOBSERVED);
+    const store = new RedisStore(source, options, observer);
     await store.open();
     return store;
   };
@@ -34,8 +38,12 @@ export async function connect(server: Server, namespace: string): Promise<RedisS
     return await open(options);
   } catch (error) {
     if (!(error as Error).message.endsWith(ONE_OF_SEVERAL)) throw error;
-    return open(clusterOf(options, server.timeout));
   }
+  const cluster = clusterOf(options, server.timeout);
+  const store = await open(cluster);
+  // Its commands would say only that it is not connected, and not why.
+  if (outage && cluster.status !== 'ready') throw outage;
+  return store;
 }
 
 /** ioredis reads the URL, so it means here what it means in the application. */

@@ -1,5 +1,5 @@
 import { CacheUnavailableError } from '../errors.js';
-import { isDenied, reasonOf } from '../store/redis/reasons.js';
+import { isFromServer, reasonOf } from '../store/redis/reasons.js';
 
 export const EXIT = { failed: 1, usage: 2, emptyNamespace: 3 } as const;
 
@@ -21,7 +21,11 @@ const HINTS: readonly (readonly [RegExp, string])[] = [
   [/self.signed|unable to (verify|get)/, 'For a private certificate authority, give --ca.'],
   [/certificate required/, 'Give --cert and --cert-key.'],
   [/wrong version number|before secure TLS/, 'For a server without TLS, write redis://.'],
-  [/ECONNRESET|Connection is closed/, 'For a server with TLS, write rediss://.'],
+  [/ECONNRESET|Connection is closed/, 'A server is down, or it needs TLS (rediss://).'],
+  [/ETIMEDOUT/, 'Check the address, and whether the server has TLS.'],
+  [/unknown command/, "If the URL is a Sentinel's, give --sentinel."],
+  [/'cluster/, 'On a Cluster, the user needs +cluster|slots and +cluster|info.'],
+  [/\bNOPERM\b/, "Check --namespace, --key-prefix and the user's ACL."],
   [/\bREADONLY\b/, 'Give the URL of the primary.'],
 ];
 
@@ -32,9 +36,7 @@ export function explain(error: unknown): Failure {
     return new Failure(reason.replace(/^CacheGuardModule: /, ''));
   }
   const said = reason.replace(/\.?$/, '.');
-  if (isDenied(reason)) {
-    return new Failure(`Redis refused: ${said} Check --namespace, and the user's ACL.`);
-  }
   const hint = HINTS.find(([pattern]) => pattern.test(reason))?.[1] ?? '';
-  return new Failure(`Redis is unavailable: ${said} ${hint}`.trim());
+  const what = isFromServer(reason) ? 'Redis refused' : 'Redis is unavailable';
+  return new Failure(`${what}: ${said} ${hint}`.trim());
 }

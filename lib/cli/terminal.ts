@@ -26,10 +26,12 @@ export class Terminal {
   confirm(question: string): Promise<boolean> {
     const prompt = createInterface({ input: process.stdin, output: process.stderr });
     return new Promise((resolve) => {
-      prompt.on('close', () => resolve(false));
+      // Ctrl-C and Ctrl-D close it, and leave the cursor on the line of the question.
+      const decline = (): void => void write(process.stderr, ['']).then(() => resolve(false));
+      prompt.on('close', decline);
       prompt.question(`${printable(question)} [y/N] `, (answer) => {
         resolve(/^y(es)?$/i.test(answer.trim()));
-        prompt.close();
+        prompt.off('close', decline).close();
       });
     });
   }
