@@ -45,7 +45,12 @@ export type Claim =
   /** `healed`: the entry was not even a string, and was replaced. */
   | { readonly status: 'won'; readonly hold: Hold; readonly healed: boolean }
   /** An awaited load has ended, and left an envelope, `FAILED` or `ANSWERED`. */
-  | { readonly status: 'result'; readonly token: string; readonly text: string }
+  | {
+      readonly status: 'result';
+      readonly token: string;
+      readonly text: string;
+      readonly running: Occupancy['running'];
+    }
   /** A new entry has been written since the caller read. */
   | { readonly status: 'changed' }
   | { readonly status: 'unreachable' }

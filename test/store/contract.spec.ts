@@ -219,6 +219,7 @@ describe.each(['Redis', 'in-process'])('the %s store', (name) => {
       expect(await watch([[token, false]])).toMatchObject({ status: 'free' });
       expect(await watch([[token, true]])).toEqual({
         status: 'result',
+        running: [],
         token,
         text: envelope(token),
       });
@@ -229,7 +230,8 @@ describe.each(['Redis', 'in-process'])('the %s store', (name) => {
       const { token } = hold;
       await watch();
       await commit(hold, { action: 'release', text });
-      expect(await watch([[token, false]])).toEqual({ status: 'result', token, text });
+      const running = [(await win()).token];
+      expect(await watch([[token, false]])).toEqual({ status: 'result', token, text, running });
     });
 
     test('that only unlocks lets another load begin, and still counts', async () => {

@@ -55,7 +55,7 @@ export function watchClaims({ module }: App) {
     const { seen } = watch;
     const replies = await claim(requests);
     for (const reply of replies)
-      if ('running' in reply) reply.running.forEach((token) => seen.add(token));
+      if ('retryIn' in reply) reply.running.forEach((token) => seen.add(token));
     return replies;
   };
   return watch;

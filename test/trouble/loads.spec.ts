@@ -1,5 +1,7 @@
 import { beforeAll, describe, expect, jest, test } from '@jest/globals';
 import { setImmediate } from 'node:timers/promises';
+import { Settings } from '../../lib/options/settings.js';
+import { Store } from '../../lib/store/store.interface.js';
 import { type App, startApp } from '../support/app.js';
 import { rejection, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
@@ -49,6 +51,39 @@ describe.each(['evict', 'evictTags'] as const)('when %s overtakes every load', (
     expect(answers.filter((rows, index) => Math.min(...rows) <= index)).toEqual([]);
     expect([database.began, database.mostAtOnce]).toEqual([8, 2]);
   });
+});
+
+test('a call that began just before one load ended may take the next, though it is fenced', async () => {
+  const [loader, waiter] = pollEvery(3_600_000, await startFleet(server, 2)) as [App, App];
+  const database = new HeldDatabase();
+  const watch = watchClaims(waiter);
+  const load = () => loader.cache.getOrLoad('a', database.load);
+  const wait = () => waiter.cache.getOrLoad('a', () => Promise.reject(new Error('One too many')));
+  const failure = rejection(load());
+  await until(() => database.began === 1);
+  const calls = [wait()];
+  await until(() => watch.seen.size === 1);
+
+  // The only reply between the second call's start and the next load's is the first load's result.
+  const { loads } = waiter.module.get(Store);
+  const { claim } = loads;
+  loads.claim = async (requests) => {
+    loads.claim = claim;
+    database.running.shift()!.fail();
+    await failure;
+    const replies = await claim(requests);
+    void load();
+    await until(() => database.began === 2);
+    return replies;
+  };
+  calls.push(wait());
+  await until(() => watch.seen.size === 2);
+  // The eviction goes unheard, or the waiter would begin a load of its own.
+  await server.admin.del(
+    await server.admin.keys(`${loader.module.get(Settings).namespace}:{a}:[el]*`),
+  );
+  database.running.shift()!.finish();
+  expect(await Promise.all(calls)).toEqual([0, 0]);
 });
 
 describe('when a load fails', () => {

@@ -77,7 +77,7 @@ export class Claimant {
     const asked = this.parts.runtime.moment();
     const claim = await this.parts.locks.claim(this.request(call, 'watch', keepFor));
     // One that waits for a slot keeps its place while another process loads.
-    return isQueued && 'running' in claim ? 'queued' : this.learn(claim, asked);
+    return isQueued && 'retryIn' in claim ? 'queued' : this.learn(claim, asked);
   }
 
   async claim(leader: Waiter, tags: readonly string[]): Promise<Permit | Next> {
@@ -133,9 +133,14 @@ export class Claimant {
   /** Acts on a claim that was not won. */
   private learn(claim: Claim, asked: Moment): Next {
     if (claim.status === 'won' || claim.status === 'unreachable') return 'queued';
-    if (claim.status === 'changed') this.hasNews = true;
-    else if (claim.status === 'result') this.takeResult(claim.token, claim.text);
-    else return this.noteOthers(claim, asked);
+    if ('retryIn' in claim) return this.noteOthers(claim, asked);
+    if (claim.status === 'changed') {
+      this.hasNews = true;
+    } else {
+      // The next load begins now. Without this list, the latest calls could not take its result.
+      this.others.add(claim.running, asked);
+      this.takeResult(claim.token, claim.text);
+    }
     return 'looking';
   }
 

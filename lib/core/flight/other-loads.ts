@@ -44,6 +44,11 @@ export class OtherLoads {
       this.beganAfter.delete(token);
       if (since < moment) this.useless++;
     }
+    this.add(running, asked);
+  }
+
+  /** Notes the loads that were running, from a reply that does not say how the rest ended. */
+  add(running: readonly string[], asked: Moment): void {
     for (const token of running) {
       if (!this.beganAfter.has(token)) this.beganAfter.set(token, this.lastAsked);
     }

@@ -66,7 +66,7 @@ export class InProcessLoads implements LoadStore {
     for (const [token, takesValue] of awaited) {
       const text = this.results.get(token) ?? (current === token ? entry : undefined);
       const mayTake = takesValue || text === FAILED || text === ANSWERED;
-      if (text && mayTake) return { status: 'result', token, text };
+      if (text && mayTake) return { status: 'result', token, text, running: this.tokensOf(id) };
     }
     const isChanged = current !== '' && current !== seen && !isMarkedExpired(entry!);
     return isChanged ? { status: 'changed' } : undefined;
@@ -98,9 +98,15 @@ export class InProcessLoads implements LoadStore {
     const timeLeft = isBusy
       ? this.locks.timeLeft(id)
       : Math.min(lease, ...running.map((name) => loads!.timeLeft(name)));
-    if (holder && holder !== PAUSED && !running.includes(holder)) running.push(holder);
     const status = isBusy ? 'busy' : isCrowded ? 'crowded' : 'free';
-    return { status, running, retryIn: Math.min(timeLeft + 1, this.pollDelay()) };
+    const retryIn = Math.min(timeLeft + 1, this.pollDelay());
+    return { status, running: this.tokensOf(id), retryIn };
+  }
+
+  private tokensOf(id: string): string[] {
+    const tokens = this.running.get(id)?.names() ?? [];
+    const holder = this.locks.get(id)?.replace(AWAITED, '') ?? PAUSED;
+    return holder === PAUSED || tokens.includes(holder) ? tokens : [...tokens, holder];
   }
 
   private win({ id, keepFor }: ClaimRequest, token: string): Claim {

@@ -15,7 +15,7 @@ import type { Transport } from './transport.js';
 
 type ClaimReply =
   | ['won' | 'healed', token: string, base: string]
-  | ['result', token: string, text: string]
+  | ['result', token: string, text: string, ...running: string[]]
   | ['changed']
   | [Occupancy['status'], timeLeft: number, ...running: string[]];
 
@@ -93,8 +93,10 @@ export class RedisLoads implements LoadStore {
         const [status, token, base] = reply;
         return { status: 'won', hold: { id, token, base }, healed: status === 'healed' };
       }
-      case 'result':
-        return { status: 'result', token: reply[1], text: reply[2] };
+      case 'result': {
+        const [status, token, text, ...running] = reply;
+        return { status, token, text, running };
+      }
       case 'changed':
         return { status: 'changed' };
       default: {

@@ -30,9 +30,20 @@ local function findResult(entry, awaited)
     local token, takesValue = args(2)
     local text = get(keys(1)) or (writeId(entry) == token and entry)
     local mayTake = takesValue == '1' or text == '${FAILED}' or text == '${ANSWERED}'
-    if text and mayTake then found = found or {'result', token, text} end
+    if text and mayTake then found = found or {token, text} end
   end
   return found
+end
+
+-- A load of the released version has the lock, but is not in the list.
+local function tokensOf(list, holder)
+  local tokens = {}
+  for _, member in ipairs(list) do
+    if not owns(member.name, '+') then table.insert(tokens, member.name) end
+  end
+  local token = holder and string.match(holder, '^[^+]+')
+  if token and token ~= 'paused' and not indexOf(list, token) then table.insert(tokens, token) end
+  return unpack(tokens)
 end
 
 local function mark(list, process, keepFor)
@@ -58,7 +69,7 @@ local replies = each(function()
   local mode, seen, process, prefix, lease, keepFor, awaited = args(7)
   local entry, holder, running = get(entryKey, lockKey, runningKey)
   local result = awaited ~= '0' and findResult(entry, awaited)
-  if result then return result end
+  if result then return {'result', result[1], result[2], tokensOf(readList(running), holder)} end
   -- An entry that is marked as expired needs the load as much as the one that was seen.
   local current = writeId(entry)
   if current ~= '' and current ~= seen and not string.find(entry, '^cg1|%x+|1|') then
@@ -70,16 +81,15 @@ local replies = each(function()
   if resent then token = list[resent].name end
   if resent or mode == 'uncounted' then return win(entryKey, entry, token, prefix, keepFor) end
 
-  local tokens, loadLeft = {}, tonumber(lease)
+  local count, loadLeft = 0, tonumber(lease)
   for _, member in ipairs(list) do
     if not owns(member.name, '+') then
-      table.insert(tokens, member.name)
-      loadLeft = math.min(loadLeft, member.ends - now())
+      count, loadLeft = count + 1, math.min(loadLeft, member.ends - now())
     end
   end
   if holder == 'paused' and mode ~= 'refresh' then holder = false end
   local lockLeft = holder and redis.call('PTTL', lockKey) or -1
-  local isBusy, isCrowded = lockLeft >= 0 and mode ~= 'unlocked', #tokens >= ${MAX_RUNNING}
+  local isBusy, isCrowded = lockLeft >= 0 and mode ~= 'unlocked', count >= ${MAX_RUNNING}
   if mode ~= 'watch' and not isBusy and not isCrowded then
     if mode ~= 'unlocked' then put(lockKey, token, lease) end
     list[#list + 1] = {name = token, ends = now() + lease}
@@ -92,12 +102,8 @@ local replies = each(function()
     writeList(runningKey, list)
     if lockLeft >= 0 and not isAwaited(holder) then redis.call('APPEND', lockKey, '+') end
   end
-  local holderToken = lockLeft >= 0 and string.match(holder, '^[^+]*')
-  if holderToken and holderToken ~= 'paused' and not indexOf(list, holderToken) then
-    table.insert(tokens, holderToken)
-  end
-  if isBusy then return {'busy', lockLeft + 1, unpack(tokens)} end
-  return {isCrowded and 'crowded' or 'free', loadLeft + 1, unpack(tokens)}
+  if isBusy then return {'busy', lockLeft + 1, tokensOf(list, holder)} end
+  return {isCrowded and 'crowded' or 'free', loadLeft + 1, tokensOf(list, lockLeft >= 0 and holder)}
 end)
 table.insert(replies, now())
 return replies
