@@ -6,7 +6,7 @@ import { uniqueNamespace } from '../support/app.js';
 import { gate, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { RedisServer } from '../support/redis-server.js';
-import { Database, type Shape, type Shop, SHAPES, startShop } from './harness.js';
+import { Database, range, type Shape, type Shop, SHAPES, startShop } from './harness.js';
 
 const OLD = { id: 1, price: 10 };
 const NEW = { id: 1, price: 11 };
