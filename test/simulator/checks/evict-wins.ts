@@ -1,0 +1,89 @@
+import type { Answer, CallRecord, Source, WriteRecord } from '../history.js';
+import type { World } from '../world.js';
+
+/** Judges where a value came from. An empty one names no load, so any that gave none will do. */
+export function checkSource(world: World, call: CallRecord, answer: Answer) {
+  const { history } = world;
+  const sources =
+    answer.type === 'row'
+      ? [history.sources[answer.row.source]!]
+      : history.loadsOf(call.key).filter(({ gives }) => gives === 'empty');
+  const got = () => `${call.id} got ${sources.map(({ index }) => `#${index}`).join(' or ')}`;
+  world.check('an answer has a source', sources.length > 0, () => `${call.id} got nothing.`);
+
+  if (call.kind === 'reload') {
+    const isNew = sources.some(({ run }) => !run || run.began.order > call.began.order);
+    world.check('a reload loads', isNew, () => `${got()}, whose load began before it.`);
+  }
+  const isStale = servesStale(world, call);
+  const earlier = history.writes.filter((write) => isInForce(world, write, call));
+  const overrulerOf = (source: Source) =>
+    earlier.find((write) => overrules(world, write, source, call, isStale));
+  if (earlier.length > 0) {
+    const holds = sources.some((source) => !overrulerOf(source));
+    world.check('evict wins', holds, () => {
+      const { kind, process, began } = overrulerOf(sources[0]!)!;
+      return `${got()}, from before the ${kind} that ${process.name} began at ${began.time}.`;
+    });
+  }
+  const isInDate = sources.some((source) => call.began.time <= usableUntil(world, source, isStale));
+  world.check('values expire', isInDate, () => `${got()}, which is too old.`);
+}
+
+/** Whether the policy allows an expired value, and an event has said that one was served. */
+function servesStale({ scenario: { policy }, history }: World, call: CallRecord) {
+  const mayServe =
+    policy.strategy === 'logical-expire' || policy.staleIfError || policy.softTimeout;
+  return Boolean(mayServe) && history.eventsOf(call).some(({ type }) => type === 'stale');
+}
+
+/** Whether the call began after the write, and after the lag that its policy allows. */
+function isInForce(world: World, write: WriteRecord, call: CallRecord) {
+  // In its own process a write has no lag, and counts even if it has failed.
+  if (write.process === call.process) return write.ended.order < call.began.order;
+  if (write.delivered.order > call.began.order) return false;
+
+  const { policy, network } = world.scenario;
+  const { memoryTtl = 0, outageTtl = 0 } = policy;
+  const isHeard = network.hasNotices && !world.isFaulty;
+  const inMemory = isHeard ? Math.min(memoryTtl, network.latency + 1) : memoryTtl;
+  const age = call.began.time - write.delivered.time;
+  if (age < inMemory) return false;
+  return (
+    age >= outageTtl || !world.history.eventsOf(call).some(({ type }) => type === 'outage-hit')
+  );
+}
+
+function overrules(
+  { scenario }: World,
+  write: WriteRecord,
+  source: Source,
+  call: CallRecord,
+  isStale: boolean,
+) {
+  // A `set` that had not ended may reach the server after the write.
+  const madeAt = source.run?.began ?? source.write!.ended;
+  if (madeAt.order > write.began.order) return false;
+  const { kind, names } = write;
+  if (kind === 'clear') return true;
+  if (kind === 'evictTags') {
+    const hasResultTag = scenario.uses.resultTags && source.gives !== 'empty';
+    return names.some(
+      (tag) => call.tags.includes(tag) || (hasResultTag && tag === source.resultTag),
+    );
+  }
+  if (!names.includes(call.key)) return false;
+  // `expire` leaves a stale value, but only one that was stored in time.
+  const wasStored = !source.run || source.run.ended.order < write.delivered.order;
+  return !(kind === 'expire' && isStale && wasStored);
+}
+
+function usableUntil(world: World, { run, write, gives }: Source, isStale: boolean) {
+  const { ttl, renew, staleTtl } = world.scenario.policy;
+  const { ended } = run ?? write!;
+  const life = gives === 'unstored' ? 0 : gives === 'empty' ? ttl : (renew?.maxAge ?? ttl);
+  // An entry's life begins when its tags have been read, and a fault can delay that.
+  const start = Math.max(ended.time, world.scenario.uses.resultTags ? world.faultsEndAt : 0);
+  const commit = gives === 'unstored' ? Math.max(0, world.faultsEndAt - start) : 0;
+  return start + commit + world.trips(3) + life + (isStale && gives === 'row' ? staleTtl : 0);
+}

@@ -1,0 +1,62 @@
+import type { Process } from '../harness/process.js';
+import { NEVER } from '../history.js';
+import type { World } from '../world.js';
+import { wakeUp } from './waits.js';
+
+/** How long a process may take to notice that its server is back, and to send what it owes. */
+const RECOVERY = 1_000;
+
+/** Judges the fleet when no step is left, or the time is up. */
+export function checkAtRest(world: World) {
+  const { fleet, history, scenario } = world;
+  const work = [...history.calls, ...history.runs, ...history.writes, ...history.locks];
+  const stuck = work.find(({ process, ended }) => ended === NEVER && !process.isDead);
+  const what = () => ('id' in stuck! ? stuck.id : 'Work') + ` in ${stuck!.process.name}`;
+  world.check('every call ends', !stuck, () => `${what()} never ended.`);
+
+  const ends = work.map(({ ended }) => (ended === NEVER ? 0 : ended.time));
+  const lastEnd = Math.max(world.faultsEndAt, world.lastPlanned, ...ends);
+  const allowed =
+    scenario.size * wakeUp(world) + (world.isFaulty ? RECOVERY + scenario.module.lock.lease : 0);
+  const isQuiet = fleet.scheduler.isIdle && world.now <= lastEnd + allowed;
+  world.check('no timer leaks', isQuiet, () => `A timer ran at ${world.now}, after ${lastEnd}.`);
+
+  for (const process of fleet.processes.filter(({ isDead }) => !isDead)) {
+    checkEmpty(world, process.name, heldBy(process));
+  }
+  // What a fault leaves on the server goes with its lease.
+  if (world.faultsEndAt === -Infinity) checkEmpty(world, 'The server', heldOnServer(world));
+}
+
+function checkEmpty(world: World, holder: string, counts: Record<string, number>) {
+  for (const [what, count] of Object.entries(counts)) {
+    world.check('nothing is left held', count === 0, () => `${holder} still has ${count} ${what}.`);
+  }
+}
+
+// No caller can see these, so they are read from private fields, whose names the compiler checks.
+
+function heldBy({ core, locks }: Process) {
+  return {
+    flights: core['flights']['byId'].size,
+    'tags of flights': core['flights']['byTag'].size,
+    slots: core['slots']['using'],
+    'requests for slots': core['slots']['queued'],
+    'locks of loads': locks.loads['held'].size,
+    leases: locks['leases'].size,
+    'waiters for locks': locks['lines']['size'],
+  };
+}
+
+function heldOnServer({ fleet }: World) {
+  const { server } = fleet.network;
+  const running = server.loads['running'];
+  return {
+    'locks of loads': server.loads.locks
+      .names()
+      .filter((id) => server.loads.locks.get(id) !== 'paused').length,
+    'running loads': running.names().flatMap((id) => running.get(id)!.names()).length,
+    "users' locks": server['locks'].lock.names().length,
+    'records of slots': server['slots']['demands'].names().length,
+  };
+}

@@ -1,0 +1,69 @@
+import { endOf, isInsideBatch, type Load, mayConcern } from '../history.js';
+import type { World } from '../world.js';
+
+const JITTER = 0.1;
+
+/** Judges a load that has just begun by the other loads of its key. */
+export function checkLoad(world: World, load: Load) {
+  const others = world.history.loadsOf(load.key).filter((other) => other !== load);
+  const running = others.filter(({ run }) => world.isRunning(run));
+  const beside = (loads: Load[]) => () =>
+    `#${load.index} of ${load.key} began beside ${loads.map(({ index }) => `#${index}`).join()}.`;
+
+  if (isInOutage(load)) {
+    const rivals = running.filter(
+      (other) => other.run.process === load.run.process && isInOutage(other),
+    );
+    world.check('one load for a process in an outage', rivals.length === 0, beside(rivals));
+  }
+  if (!isCounted(world, load, others)) return;
+
+  const counted = running.filter((other) => isCounted(world, other, others));
+  world.check('trouble never multiplies load', counted.length < 2, beside(counted));
+  // Two policies take each other's entries for misses, and a reload takes no load that has begun.
+  if (world.scenario.uses.secondPolicy || world.scenario.calls.reloading) return;
+
+  const rivals = counted.filter((other) => !mayBeOverruled(world, other));
+  const isStarving = world.history.events.some(({ event }) => event.type === 'bypass');
+  const hasExcuse = isStarving && (world.scenario.writes.count > 0 || world.isFaulty);
+  if (!hasExcuse) world.check('one load', rivals.length === 0, beside(rivals));
+
+  const last = others.at(-1);
+  if (!last || running.length > 0 || others.some((other) => !isCounted(world, other, others)))
+    return;
+  if (!isStored(world, last) || mayBeOverruled(world, last) || hasExcuse) return;
+  const { ttl, refreshAhead } = world.scenario.policy;
+  const isRefresh = () => world.history.eventsOf(load.call).some(({ type }) => type === 'hit');
+  if (refreshAhead && isRefresh()) return;
+  const isExpired = world.now >= last.run.ended.time + ttl * (1 - JITTER) - 1;
+  const detail = () => `#${load.index} of ${load.key} began while #${last.index} was fresh.`;
+  world.check('a fresh value is not loaded again', isExpired, detail);
+}
+
+/** Whether the load gave a result that the cache keeps. */
+export function isStored(world: World, { run, gives }: Load) {
+  const hasEnded = run.ended.time < run.timesOutAt && run.ended.time <= world.now;
+  return hasEnded && !run.hasFailed && (gives === 'row' || gives === 'empty');
+}
+
+/** Whether a write may have reached the server after the load's claim. */
+export function mayBeOverruled({ history }: World, { key, call }: Load) {
+  return history.writes.some(
+    (write) => write.delivered.order > call.began.order && mayConcern(write, key),
+  );
+}
+
+/** The limits on loads leave out these cases, which the docs list. */
+function isCounted(world: World, load: Load, others: Load[]) {
+  const { process, began } = load.run;
+  if (!world.isSoundSince(process, began.time) || isInsideBatch(load.call)) return false;
+  const ended = others.filter(({ run }) => endOf(run) <= began.time);
+  if (ended.some(({ gives }) => gives === 'unstored')) return false;
+  return ended.filter((other) => !isStored(world, other)).length < 2;
+}
+
+/** Whether it began in the outage that its process is in now. */
+function isInOutage({ run: { process, began }, call }: Load) {
+  const { state, downSince } = process.store.transport;
+  return state === 'down' && downSince <= began.time && !isInsideBatch(call);
+}

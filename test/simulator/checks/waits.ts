@@ -1,0 +1,96 @@
+import { endOf, mayConcern } from '../history.js';
+import type { Answer, CallRecord, RunRecord } from '../history.js';
+import type { World } from '../world.js';
+import { isStored } from './one-load.js';
+
+/** A flight lets this pass before it asks again for a call that has joined it. */
+const ASK_AGAIN = 50;
+const POLL = { withNotices: 1_000, without: 80 };
+
+/** Judges how long a call took. */
+export function checkWait(world: World, call: CallRecord, answer: Answer, together: CallRecord[]) {
+  const took = () => `${call.id} took ${world.now - call.began.time} ms`;
+  checkIdleTime(world, call, together);
+  if (world.isFaulty) return;
+  if (call.abortedAt !== undefined) {
+    const isPrompt = world.now <= call.abortedAt + world.trips(2);
+    world.check('signalOf', isPrompt, () => `${took()}, though it aborted at ${call.abortedAt}.`);
+  }
+  if (call.kind !== 'get') return;
+  checkStaleValue(world, call, answer);
+
+  const { loads, module, calls } = world.scenario;
+  const isPlain =
+    loads.failing + loads.hanging + loads.forbidden + loads.nested + calls.aborted === 0;
+  if (!isPlain || module.maxConcurrentLoads) return;
+  // One that is running, one that began too soon to be sure of, and one to take.
+  const longest = 4 * (loads.time + wakeUp(world));
+  const isInTime = world.now - call.began.time <= longest;
+  world.check('a call waits through few loads', isInTime, () => `${took()}.`);
+}
+
+/** With the default `loadTimeout`, only loads that wait for each other can reach it. */
+export function checkRunEnd(world: World, run: RunRecord) {
+  if (world.isFaulty || world.scenario.policy.loadTimeout || !world.scenario.loads.nested) return;
+  if (world.scenario.loads.time > 300) return;
+  const detail = () => `The load for ${run.calls[0]!.id} ran until its loadTimeout.`;
+  world.check('no deadlock', run.ended.time < run.timesOutAt, detail);
+}
+
+/** The longest from the end of one load until the next begins, or a waiter has its answer. */
+export function wakeUp(world: World) {
+  return world.trips(10) + ASK_AGAIN + (world.scenario.network.hasNotices ? 0 : 2 * POLL.without);
+}
+
+/** A call waits only for a load. When that has died with its process, it waits for one lease. */
+function checkIdleTime(world: World, call: CallRecord, together: CallRecord[]) {
+  const { history, scenario } = world;
+  const { maxConcurrentLoads, maxLoadsInOutage, lock } = scenario.module;
+  const isAwaited = ({ calls }: RunRecord) =>
+    maxConcurrentLoads ||
+    maxLoadsInOutage ||
+    calls.some(({ key }) => together.some((one) => one.key === key));
+
+  let busyUntil = Math.max(call.began.time, world.faultsEndAt);
+  let longest = 0;
+  for (const run of history.runs.filter(isAwaited)) {
+    longest = Math.max(longest, run.began.time - busyUntil);
+    busyUntil = Math.max(busyUntil, endOf(run));
+  }
+  longest = Math.max(longest, world.now - busyUntil);
+  // A slot may go to each process in turn, and be of no use to it.
+  const turns = maxConcurrentLoads ? scenario.size : 1;
+  const limit =
+    turns * wakeUp(world) + (world.isFaulty ? Math.max(lock.lease, POLL.withNotices) : 0);
+  const rule = world.isFaulty ? 'a takeover within a lease' : 'no wait without a load';
+  world.check(
+    rule,
+    longest <= limit,
+    () => `${call.id} waited ${longest} ms while nothing loaded.`,
+  );
+}
+
+/** A call that has an expired value at hand gets it as early as its policy says, and no error. */
+function checkStaleValue(world: World, call: CallRecord, answer: Answer) {
+  const { history, scenario } = world;
+  const { strategy, softTimeout, staleIfError, staleTtl } = scenario.policy;
+  const { forbidden, empty, unstored } = scenario.loads;
+  if (forbidden + empty + unstored > 0 || scenario.uses.secondPolicy || call.signal?.aborted)
+    return;
+  if (history.writes.some((write) => mayConcern(write, call.key))) return;
+  const isAtHand = history.loadsOf(call.key).some((load) => {
+    const storedAt = load.run.ended.time;
+    const isThere = storedAt + world.trips(4) < call.began.time && world.now < storedAt + staleTtl;
+    return isThere && load.gives === 'row' && isStored(world, load) && !load.call.parent;
+  });
+  if (!isAtHand) return;
+
+  const longest = strategy === 'logical-expire' ? 0 : softTimeout;
+  if (longest !== undefined) {
+    const isPrompt = world.now - call.began.time <= longest + world.trips(4) + 1;
+    world.check('a stale value comes in time', isPrompt, () => `${call.id} waited for a load.`);
+  }
+  if (longest !== undefined || staleIfError) {
+    world.check('staleIfError', answer.type === 'row', () => `${call.id} got no stale value.`);
+  }
+}
