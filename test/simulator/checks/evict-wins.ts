@@ -30,10 +30,10 @@ export function checkSource(world: World, call: CallRecord, answer: Answer) {
   world.check('values expire', isInDate, () => `${got()}, which is too old.`);
 }
 
-/** Whether the policy allows an expired value, and an event has said that one was served. */
+/** Under `mutex` an expired value stands in for an error, and an event must say so. */
 function servesStale({ scenario: { policy }, history }: World, call: CallRecord) {
-  const mayServe =
-    policy.strategy === 'logical-expire' || policy.staleIfError || policy.softTimeout;
+  if (policy.strategy === 'logical-expire') return true;
+  const mayServe = policy.staleIfError || policy.softTimeout;
   return Boolean(mayServe) && history.eventsOf(call).some(({ type }) => type === 'stale');
 }
 
@@ -49,9 +49,7 @@ function isInForce(world: World, write: WriteRecord, call: CallRecord) {
   const inMemory = isHeard ? Math.min(memoryTtl, network.latency + 1) : memoryTtl;
   const age = call.began.time - write.delivered.time;
   if (age < inMemory) return false;
-  return (
-    age >= outageTtl || !world.history.eventsOf(call).some(({ type }) => type === 'outage-hit')
-  );
+  return age >= outageTtl || world.isSoundSince(call.process, call.began.time);
 }
 
 function overrules(

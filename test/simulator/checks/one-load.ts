@@ -1,4 +1,4 @@
-import { endOf, isInsideBatch, type Load, mayConcern } from '../history.js';
+import { endOf, isInsideBatch, type Load, mayConcern, NEVER } from '../history.js';
 import type { World } from '../world.js';
 
 const JITTER = 0.1;
@@ -33,8 +33,8 @@ export function checkLoad(world: World, load: Load) {
     return;
   if (!isStored(world, last) || mayBeOverruled(world, last) || hasExcuse) return;
   const { ttl, refreshAhead } = world.scenario.policy;
-  const isRefresh = () => world.history.eventsOf(load.call).some(({ type }) => type === 'hit');
-  if (refreshAhead && isRefresh()) return;
+  // It may be a refresh if its call has its answer, which a batch keeps until all its ids have one.
+  if (refreshAhead && (load.call.ended !== NEVER || load.call.kind === 'batch')) return;
   const isExpired = world.now >= last.run.ended.time + ttl * (1 - JITTER) - 1;
   const detail = () => `#${load.index} of ${load.key} began while #${last.index} was fresh.`;
   world.check('a fresh value is not loaded again', isExpired, detail);
