@@ -40,7 +40,7 @@ import { gate, rejection, times, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { HOST, RedisServer } from '../support/redis-server.js';
 import { PLATFORMS, serveApp } from './http.js';
-import { isAnswer } from './is-answer.js';
+import { isAnswer } from './recipes/is-answer.js';
 
 const everywhere = { provide: APP_INTERCEPTOR, useClass: HotCacheInterceptor };
 
