@@ -1,0 +1,123 @@
+/** Takes one mechanism out: in `lib/<file>`, the text `from` becomes `to`. */
+export interface Mutation {
+  readonly name: string;
+  readonly file: string;
+  readonly from: string;
+  readonly to: string;
+}
+
+/** For each file and mechanism: the text that makes it work, and what replaces that (`false`). */
+const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
+  'store/in-process/in-process-loads.ts': {
+    "the entry's lock": ["holder !== undefined && mode !== 'unlocked'"],
+    'the count of running loads': ['running.length >= MAX_RUNNING'],
+    "the claim's check of the entry": ["current !== '' && current !== seen"],
+    'the fence': ['const isStored = isHeld &&', 'const isStored ='],
+    'the write id as a fence': ["(base !== '' && writeIdOf(this.texts.get('entry', id)) === base)"],
+    'the results that fenced loads leave': ['othersWait && text && !isStored'],
+    'the notice to waiting processes': ['else if (othersWait)', 'else if (false)'],
+    'the release of a lock': ['else if (isLocked) this', 'else if (false) this'],
+    'the recognition of a resent claim': [
+      "mode !== 'watch' && running.find",
+      'false && running.find',
+    ],
+  },
+  'store/in-process/in-process.store.ts': {
+    "an eviction's deletion of the lock": ['this.locks.load.delete(id);', ''],
+    "clear's deletion of the locks": ['this.locks.load.clear();', ''],
+    "a user's lock": ['(table.get(name) ?? token) === token', 'true'],
+    "the notice of a user's free lock": ['to !== undefined'],
+  },
+  'lock/load-locks.ts': {
+    'the renewal of leases': ['this.stopWatchdog ??= this.renewLater();', ''],
+    "the end of the watchdog's timer": ['this.stopWatchdog?.();', ''],
+  },
+  'core/flight/load.ts': {
+    'the rule for calls that join a load late': ['call.began < confirmed.moment', 'true'],
+    "the check of a late call's tags": ['call.tags.every((tag) => checked.has(tag))', 'true'],
+    'the ban on keeping a fenced result': [
+      "telemetry.record('fenced', call);",
+      'local.keep(call, built.entry!, this.ask());',
+    ],
+    "the check of a waiter's version": ['call.policy.version !== policy.version'],
+    "the retry after another caller's abort": ['if (this.wasAborted) {', 'if (false) {'],
+    'the news of a failure': [', text: FAILED }', ' }'],
+  },
+  'core/flight/claimant.ts': {
+    "the rule for another process's result": ['call.began >= cutoff'],
+    'the rule for calls that join a read late': [
+      'waiter.call.began < reading.asked.moment',
+      'true',
+    ],
+    'the loads side by side after two failures': ['this.others.keepFailing'],
+    'the loads side by side of an unstored result': ["this.reading.found === 'pass' ||", ''],
+  },
+  'core/flight/flight.ts': {
+    "the flight's clean-up": ['this.place?.leave();', ''],
+    'the poll behind a notice': ['hasNewcomer(), claimant.retryIn)', 'hasNewcomer())'],
+  },
+  'core/flight/flights.ts': {
+    'one flight for each key': ['const current = flights.get(id);', 'const current = undefined;'],
+  },
+  'core/flight/waiter.ts': {
+    'the ban on waiting inside a batch': ['this.parent?.mayBlock(this.call.id) ?? false'],
+  },
+  'core/flight/fence.ts': {
+    "the commit's check of tags": ['if (this.tags.length === 0) return commit;', 'return commit;'],
+  },
+  'core/tags.ts': {
+    'the log of evicted tags': ['evicted.length > 0'],
+  },
+  'core/reader.ts': {
+    "a hit's check of its tokens": ['current !== token'],
+    "a hit's check for missing tags": ['!entry.hasTags(call.tags)'],
+    "a hit's check of its version": ['entry.version !== version'],
+  },
+  'core/local-cache.ts': {
+    'the check for an eviction during a read': [
+      '!this.isEvictedSince(asked.moment, id, entry)',
+      'true',
+    ],
+    'the drop of an evicted key from memory': ['this.drop(name);', ''],
+    'the drop of an evicted tag from memory': ['this.idsByTag.get(name) ?? []', '[]'],
+    "memoryTtl's limit": ['now < kept.asked.time + memoryTtl', 'true'],
+    "outageTtl's limit": ['this.runtime.now() < kept.asked.time + outageTtl', 'true'],
+  },
+  'core/read-path.ts': {
+    'a copy for each caller': [
+      'return value.take(call.policy.immutable);',
+      'return value.take(true);',
+    ],
+    softTimeout: ['stale && policy.softTimeout !== undefined'],
+    signalOf: ['stops.push(this.aborts.add(signal, abort));', ''],
+    'the second read before a stale value': [
+      "latest.found === 'unknown' ? { ...latest, entry: stale.entry } : latest",
+      'stale',
+    ],
+  },
+  'core/origin/loader.ts': {
+    loadTimeout: ["resolve({ status: 'failure', error });", ''],
+  },
+  'core/origin/origin.ts': {
+    'the slot that nested loads share': ['parent?.slot?.share()', 'undefined'],
+    maxBatch: ['open.size < batch.size', 'true'],
+  },
+  'core/origin/slots.ts': {
+    "the fleet's limit on loads": ['return grant?.granted;', 'return undefined;'],
+    maxLoadsInOutage: ['(isAway ? maxLoadsInOutage : undefined)', 'undefined'],
+  },
+  'core/origin/slot-queue.ts': {
+    'newest first in overload': ['this.isOverloaded ? this.newest : this.oldest', 'this.oldest'],
+  },
+  'core/origin/breaker.ts': {
+    'the breaker': ['this.runtime.now() < this.openUntil'],
+  },
+  'core/origin/known-ids/known-ids.ts': {
+    'the ration of unknown ids': ['ration.left-- > 0', 'true'],
+    'the filter of known ids': ['ids.has(hash) || this.learnt.has(hash)'],
+  },
+};
+
+export const MUTATIONS: Mutation[] = Object.entries(EDITS).flatMap(([file, edits]) =>
+  Object.entries(edits).map(([name, [from, to = 'false']]) => ({ name, file, from, to })),
+);

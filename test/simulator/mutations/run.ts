@@ -1,0 +1,38 @@
+// npm run test:mutations -- [text]
+// Takes each mechanism out in turn, or those whose name has the text, and fails unless the
+// simulator finds a seed that breaks a rule without it.
+
+import { fork } from 'node:child_process';
+import { availableParallelism } from 'node:os';
+import type { Findings, Share } from '../worker.js';
+import { type Mutation, MUTATIONS } from './mutations.js';
+
+const SHARE: Share = { from: 0, until: 20_000, stride: 1, maxFailures: 1 };
+const HOOK = new URL('hook.js', import.meta.url).href;
+
+function simulateWithout(mutation: Mutation) {
+  return new Promise<Findings>((resolve, reject) => {
+    const env = { ...process.env, MUTATION: JSON.stringify(mutation) };
+    const execArgv = ['--import', HOOK, ...process.execArgv];
+    fork(new URL('../worker.ts', import.meta.url), [JSON.stringify(SHARE)], { env, execArgv })
+      .on('message', resolve)
+      .on('close', (code) => reject(new Error(`Without ${mutation.name}: exit code ${code}.`)));
+  });
+}
+
+const chosen = MUTATIONS.filter(({ name }) => name.includes(process.argv[2] ?? ''));
+const left = [...chosen];
+let found = 0;
+
+async function work() {
+  for (let mutation; (mutation = left.shift());) {
+    const [failure] = (await simulateWithout(mutation)).failures;
+    if (failure) found++;
+    const verdict = failure ? `seed ${failure.seed} broke "${failure.rule}"` : 'NOT FOUND';
+    console.log(`Without ${mutation.name}: ${verdict}`);
+  }
+}
+
+await Promise.all(Array.from({ length: availableParallelism() }, work));
+console.log(`Found ${found} of ${chosen.length} removals.`);
+process.exitCode = found > 0 && found === chosen.length ? 0 : 1;
