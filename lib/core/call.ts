@@ -39,6 +39,8 @@ export class Call {
   /** The name of its entry in the store: the key within its scope. */
   readonly id: string;
   readonly tags: readonly string[];
+  /** In a batch, the id as its caller gave it. `args` may come to hold a copy. */
+  readonly givenId: unknown;
 
   hasWaited = false;
   /** What answered it: an entry that was there, a load, or its fallback. */
@@ -57,6 +59,7 @@ export class Call {
     readonly began: Moment,
     readonly others?: Snapshot,
   ) {
+    this.givenId = args[0];
     this.policy = target.policy;
     this.meter = target.meter;
     this.key = evaluate(target.key, self, args);

@@ -105,7 +105,7 @@ export function resultOf({ batch }: Target, calls: Call[], values: unknown[]): u
   if (!batch) return values[0];
   const isFound = (value: unknown): boolean => value !== null && value !== undefined;
   if (batch.givesRows) return values.filter(isFound);
-  const pairs = calls.map(({ args }, index) => [args[0], values[index]] as const);
+  const pairs = calls.map(({ givenId }, index) => [givenId, values[index]] as const);
   return new Map(pairs.filter(([, value]) => isFound(value)));
 }
 
