@@ -2,6 +2,7 @@ import { describe, expect, it } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { HotCache } from 'nestjs-cache-guard';
 import { firstValueFrom, Observable, of } from 'rxjs';
+import { Runtime } from '../../lib/runtime/runtime.js';
 import { startApp } from '../support/app.js';
 import { gate, rejection, times, until } from '../support/async.js';
 
@@ -71,7 +72,7 @@ describe('an object that the caller reuses', () => {
     ['an expired entry', { strategy: 'logical-expire' }],
     ['a hit in memory', { memoryTtl: '1h', refreshAhead: '50m', ttl: '1h', jitter: 0 }],
   ])('gives the refresh of %s its own page', async (_, policy) => {
-    const { pages, cache, eventsOf } = await start(policy);
+    const { module, pages, cache, eventsOf } = await start(policy);
     const keys = [1, 2, 3].map((page) => cache.keyFor(pages, 'list', { page }));
     for (const key of keys) await cache.set(key, 0, { ttl: '1m' });
     if ('strategy' in policy) await cache.expire(keys);
@@ -79,7 +80,7 @@ describe('an object that the caller reuses', () => {
     const refreshes = gate();
     pages.pause = refreshes.pass;
 
-    const { runtime } = cache as any;
+    const runtime = module.get(Runtime);
     const now = runtime.now.bind(runtime);
     runtime.now = () => now() + 40_000;
     for (const query = { page: 1 }; query.page <= 3; query.page++) await pages.list(query);
