@@ -130,7 +130,7 @@ export class ReadPath {
         waiter.settle({ status: 'answer', error: signal.reason as unknown });
       stops.push(this.aborts.add(signal, abort));
     }
-    if (stale && policy.staleIfError) waiter.onFailureElsewhere = (error) => void takeStale(error);
+    if (stale && policy.staleIfError) waiter.onFailureElsewhere = takeStale;
     if (stale && policy.softTimeout !== undefined) {
       const onTimeout = (): void => {
         // The load goes on, though no caller may be left to wait for it.

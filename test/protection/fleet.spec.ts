@@ -367,7 +367,7 @@ describe('a fleet whose database fails', () => {
     await setRow('down');
     const values = everyone((worker) => worker.read(Array(50).fill('hot'), policy, HELD));
     await until(async () => (await total('waits')) === 199);
-    await everyone((worker) => worker.finish('hot'));
+    await Promise.race(fleet.map((worker) => worker.finish('hot')));
     expect(new Set((await values).flat())).toEqual(new Set(['old']));
     expect(await total('loads')).toBe(1);
   });

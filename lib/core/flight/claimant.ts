@@ -131,7 +131,7 @@ export class Claimant {
   }
 
   /** Acts on a claim that was not won. */
-  private learn(claim: Claim, asked: Moment): Next {
+  private async learn(claim: Claim, asked: Moment): Promise<Next> {
     if (claim.status === 'won' || claim.status === 'unreachable') return 'queued';
     if ('retryIn' in claim) return this.noteOthers(claim, asked);
     if (claim.status === 'changed') {
@@ -140,8 +140,15 @@ export class Claimant {
       // The next load begins now. Without this list, the latest calls could not take its result.
       this.others.add(claim.running, asked);
       this.takeResult(claim.token, claim.text);
+      if (claim.text === FAILED) await this.offerStaleValues();
     }
     return 'looking';
+  }
+
+  /** Those that have a stale value leave before the next claim, or it might load for nobody. */
+  private async offerStaleValues(): Promise<void> {
+    const error = new Error('The load failed in another process.');
+    await Promise.all(Array.from(this.waiters, async (each) => each.onFailureElsewhere?.(error)));
   }
 
   private noteOthers({ status, running, retryIn }: Occupancy, asked: Moment): Next {
@@ -163,11 +170,7 @@ export class Claimant {
   /** Gives out what another process's load has left. It fills no local cache: it may be fenced. */
   private takeResult(token: string, text: string): void {
     const { reader } = this.parts;
-    if (text === FAILED || text === ANSWERED) {
-      const error = new Error('The load failed in another process.');
-      if (text === FAILED) for (const waiter of this.waiters) waiter.onFailureElsewhere?.(error);
-      return this.others.ended(token, 'failed');
-    }
+    if (text === FAILED || text === ANSWERED) return this.others.ended(token, 'failed');
     const [cutoff, before] = [this.others.cutoffOf(token), this.waiters.size];
     const entry = reader.unpack(this.waiters.leader!.call, text);
     this.waiters.settle(({ call }) => {

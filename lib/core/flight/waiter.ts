@@ -28,7 +28,7 @@ export class Waiter implements Applicant {
   readonly outcome: Promise<Outcome>;
   readonly context = new AsyncResource('CacheGuardLoad');
   /** Told when a load of its key fails in another process. */
-  onFailureElsewhere: ((error: Error) => void) | undefined;
+  onFailureElsewhere: ((error: Error) => Promise<void>) | undefined;
   /** Whether the store gave no answer to its own read. */
   isInOutage = false;
   onLeave: (() => void) | undefined;
