@@ -129,7 +129,7 @@ export class Telemetry {
   masked(call: Subject, by: 'stale' | 'fallback', error: unknown): void {
     const { method, counts } = call.meter;
     const answer = by === 'stale' ? 'an expired value' : 'its fallback';
-    this.warn(`masked ${method}`, () => `${method} failed and gave ${answer}: ${describe(error)}`);
+    this.warn(`${by} ${method}`, () => `${method} failed and gave ${answer}: ${describe(error)}`);
     if (by === 'stale') return this.record('stale', call);
     counts.fallbacks++;
     if (this.emitter.observed) this.emitter.next({ type: 'fallback', ...about(call), error });
