@@ -45,7 +45,7 @@ export class Call {
   hasWaited = false;
   /** What answered it: an entry that was there, a load, or its fallback. */
   source: Entry | 'own-load' | 'shared-load' | 'fallback' | undefined;
-  /** What `signalOf` gave. It is asked when the call misses. */
+  /** What `signalOf` gave. It is asked only when the call needs a load. */
   signal: AbortSignal | undefined;
   /** `'shared'`: some argument is an object that the caller can still change. */
   private argsAre: 'given' | 'own' | 'shared' = 'given';
@@ -70,6 +70,11 @@ export class Call {
   /** The caller's own signal, if it has aborted. */
   get abortedSignal(): AbortSignal | undefined {
     return this.signal?.aborted ? this.signal : abortedSignalIn(this.args);
+  }
+
+  /** A batch has asked once for all its ids. */
+  askForSignal(): void {
+    if (!this.target.batch) this.signal ??= evaluate(this.policy.signalOf, this.self, this.args);
   }
 
   /** Whether its caller's abort may be why its load failed. A load that hung was not aborted. */

@@ -1,6 +1,5 @@
 import { type HttpExceptionOptions, NotFoundException } from '@nestjs/common';
 import { CacheWaitTimeoutError } from '../errors.js';
-import { evaluate } from '../options/parsers.js';
 import type { Cancel } from '../runtime/runtime.js';
 import { NO_SPAN, type OpenTelemetry } from '../telemetry/open-telemetry.js';
 import { AbortListeners } from './abort-listeners.js';
@@ -87,7 +86,7 @@ export class ReadPath {
     const span = call.target.batch ? NO_SPAN : this.otel.begin('miss', call.meter.method);
     const stale = hasStale ? reading : undefined;
     try {
-      if (!call.target.batch) call.signal = evaluate(call.policy.signalOf, call.self, call.args);
+      call.askForSignal();
       let outcome = await this.wait(
         span.within(() => flights.join(call, purpose, reading)),
         stale,

@@ -27,14 +27,16 @@ export class Refresher {
     if (!policy.renew && !policy.refreshAhead) return;
     const now = this.parts.store.now();
     const limit = renewalLimit(entry.envelope, policy, now);
-    if (limit !== undefined) this.start(entry, () => this.renew(call, entry, limit));
+    if (limit !== undefined) this.start(call, entry, () => this.renew(call, entry, limit));
     else if (isDueForRefresh(entry.envelope, policy, now, 1 - this.parts.runtime.random())) {
       this.refresh(call, entry);
     }
   }
 
   refresh(call: Call, entry: Entry): void {
-    this.start(entry, async () => {
+    this.start(call, entry, async () => {
+      // The signal does not stop a refresh, but it tells the caller's abort from a failure.
+      call.askForSignal();
       const { writeId } = entry.envelope;
       const reading = { asked: LONG_AGO, at: 0, found: 'entry', writeId, entry } as const;
       const outcome = await this.flights.join(call.forRefresh(), 'refresh', reading).outcome;
@@ -44,28 +46,26 @@ export class Refresher {
   }
 
   /** `work` resolves to how long to wait before it is tried again. */
-  private start({ envelope: { writeId } }: Entry, work: () => Promise<number>): void {
-    const { runtime } = this.parts;
+  private start(call: Call, { envelope: { writeId } }: Entry, work: () => Promise<number>): void {
+    const { runtime, telemetry } = this.parts;
     if (runtime.now() < (this.quietUntil.get(writeId) ?? 0)) return;
     const id = detach(writeId);
     this.quietUntil.set(id, Infinity);
-    void work().then((delay) => this.quietUntil.set(id, runtime.now() + delay));
+    void work()
+      .catch((error) => (telemetry.error('refresh', error, call), PAUSE))
+      .then((delay) => this.quietUntil.set(id, runtime.now() + delay));
   }
 
   /** A compare-and-set on the write id, which `evict`, `expire` and `set` all change. */
   private async renew(call: Call, entry: Entry, limit: number): Promise<number> {
     const { builder, locks, tagStore, local, telemetry } = this.parts;
-    try {
-      const write = builder.extend(call, entry, limit);
-      if (!write) return PAUSE;
-      const hold = { id: call.id, token: '', base: entry.envelope.writeId };
-      const fence = new Fence(locks, tagStore, hold, entry.tags);
-      const commit = await fence.commit({ action: 'write', ...write });
-      if (commit === 'held') telemetry.record('renew', call);
-      if (commit !== 'unreachable') local.drop(call.id);
-    } catch (error) {
-      telemetry.error('refresh', error, call);
-    }
+    const write = builder.extend(call, entry, limit);
+    if (!write) return PAUSE;
+    const hold = { id: call.id, token: '', base: entry.envelope.writeId };
+    const fence = new Fence(locks, tagStore, hold, entry.tags);
+    const commit = await fence.commit({ action: 'write', ...write });
+    if (commit === 'held') telemetry.record('renew', call);
+    if (commit !== 'unreachable') local.drop(call.id);
     return PAUSE;
   }
 }

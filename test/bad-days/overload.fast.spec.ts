@@ -168,6 +168,29 @@ describe.each(SHAPES)('signalOf, on a method for %s', (shape) => {
     expect(db.queries).toEqual([[1], [1]]);
   });
 
+  it('does not hand the abort that failed a refresh to a call that waits for it', async () => {
+    const { find, db } = await startShop(shape, {
+      signalOf: () => signal,
+      strategy: 'logical-expire',
+      staleTtl: '10s',
+    });
+    const [client, slow] = [new AbortController(), gate()];
+    let signal: AbortSignal | undefined;
+    await find(1);
+    await advance(61_000, 61_000);
+    [db.during, signal] = [slow.pass, client.signal];
+    await find(1);
+    await slow.reached;
+    [db.during, signal] = [() => {}, undefined];
+    await advance(10_000);
+    const waiting = track(find(1));
+    await settle();
+    client.abort(GONE);
+    slow.fail(GONE);
+    await settle();
+    expect(waiting).toEqual({ value: { id: 1, price: 10 } });
+  });
+
   it('must give a signal', async () => {
     const { find } = await startShop(shape, { signalOf: () => new AbortController() as never });
     await expect(find(1)).rejects.toThrow('`signalOf()` must be an AbortSignal');

@@ -32,6 +32,8 @@ export function checkLoad(world: World, load: Load) {
   if (!last || running.length > 0 || others.some((other) => !isCounted(world, other, others)))
     return;
   if (!isStored(world, last) || mayBeOverruled(world, last) || hasExcuse) return;
+  // A process that stalls between its claim and its load may have lost the lock meanwhile.
+  if (world.isFaulty && mayBeOverruled(world, load)) return;
   const { ttl, refreshAhead } = world.scenario.policy;
   // It may be a refresh if its call has its answer, which a batch keeps until all its ids have one.
   if (refreshAhead && (load.call.ended !== NEVER || load.call.kind === 'batch')) return;

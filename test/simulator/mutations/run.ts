@@ -10,14 +10,15 @@ import { type Mutation, MUTATIONS } from './mutations.js';
 const SHARE: Share = { from: 0, until: 20_000, stride: 1, maxFailures: 1 };
 const HOOK = new URL('hook.js', import.meta.url).href;
 
-function simulateWithout(mutation: Mutation) {
-  return new Promise<Findings>((resolve, reject) => {
-    const env = { ...process.env, MUTATION: JSON.stringify(mutation) };
-    const execArgv = ['--import', HOOK, ...process.execArgv];
-    fork(new URL('../worker.ts', import.meta.url), [JSON.stringify(SHARE)], { env, execArgv })
+async function firstFailure(share: Share, without?: Mutation) {
+  const env = { ...process.env, MUTATION: JSON.stringify(without) };
+  const execArgv = [...(without ? ['--import', HOOK] : []), ...process.execArgv];
+  const { failures } = await new Promise<Findings>((resolve, reject) => {
+    fork(new URL('../worker.ts', import.meta.url), [JSON.stringify(share)], { env, execArgv })
       .on('message', resolve)
-      .on('close', (code) => reject(new Error(`Without ${mutation.name}: exit code ${code}.`)));
+      .on('close', (code) => reject(new Error(`Without ${without?.name}: exit code ${code}.`)));
   });
+  return failures[0];
 }
 
 const chosen = MUTATIONS.filter(({ name }) => name.includes(process.argv[2] ?? ''));
@@ -26,7 +27,10 @@ let found = 0;
 
 async function work() {
   for (let mutation; (mutation = left.shift());) {
-    const [failure] = (await simulateWithout(mutation)).failures;
+    const failure = await firstFailure(SHARE, mutation);
+    // A seed that fails with every mechanism in would seem to find every removal.
+    if (failure && (await firstFailure({ ...SHARE, from: failure.seed, until: failure.seed + 1 })))
+      throw new Error(`Seed ${failure.seed} fails with nothing taken out. Mend that first.`);
     if (failure) found++;
     const verdict = failure ? `seed ${failure.seed} broke "${failure.rule}"` : 'NOT FOUND';
     console.log(`Without ${mutation.name}: ${verdict}`);
