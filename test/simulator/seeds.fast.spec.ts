@@ -2,7 +2,9 @@ import { describe, expect, it } from '@jest/globals';
 import { KINDS, scenarioOf } from './scenario.js';
 import { report, simulate } from './simulate.js';
 
-const SEEDS = Array.from({ length: 300 }, (_, seed) => seed);
+/** These reach what few seeds do: two log lines at once, an aborted refresh, a slot after `close`. */
+const RARE_SEEDS = [2_260, 9_371, 48_423];
+const SEEDS = [...Array.from({ length: 300 }, (_, seed) => seed), ...RARE_SEEDS];
 
 describe.each(KINDS)('%s scenarios', (kind) => {
   const seeds = SEEDS.filter((seed) => scenarioOf(seed).kind === kind);

@@ -139,9 +139,9 @@ export class Slots {
       this.syncing = 'yes';
       const asked = this.unanswered.splice(0);
       const urgent = this.queues.caller.size;
-      const granted = this.closed
-        ? undefined
-        : await this.tell(this.using, urgent, this.queued - urgent);
+      const told = this.closed ? undefined : this.tell(this.using, urgent, this.queued - urgent);
+      // Even when closed, no slot is granted before `request` has returned the ticket to withdraw.
+      const granted = await told;
       this.grant(granted ?? Math.min(this.queued, this.ownLimit - this.using));
       const isQueued = (request: SlotRequest): boolean =>
         Object.values(this.queues).some((queue) => queue.has(request));

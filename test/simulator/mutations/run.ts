@@ -1,5 +1,5 @@
-// npm run test:mutations -- [text]
-// Takes each mechanism out in turn, or those whose name has the text, and fails unless the
+// npm run test:mutations -- [text...]
+// Takes each mechanism out in turn, or those whose name has a text, and fails unless the
 // simulator finds a seed that breaks a rule without it.
 
 import { fork } from 'node:child_process';
@@ -21,7 +21,8 @@ async function firstFailure(share: Share, without?: Mutation) {
   return failures[0];
 }
 
-const chosen = MUTATIONS.filter(({ name }) => name.includes(process.argv[2] ?? ''));
+const texts = process.argv.length > 2 ? process.argv.slice(2) : [''];
+const chosen = MUTATIONS.filter(({ name }) => texts.some((text) => name.includes(text)));
 const left = [...chosen];
 let found = 0;
 
