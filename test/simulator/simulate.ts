@@ -1,5 +1,5 @@
 import { Application, EXTRA_TAG } from './application.js';
-import { checkAtRest } from './checks/index.js';
+import { checkAtRest, checkFences } from './checks/index.js';
 import { RESULT_TAGS } from './database.js';
 import { inject } from './faults.js';
 import type { Process } from './harness/process.js';
@@ -18,6 +18,7 @@ export async function simulate(seed: number, trace?: string[]) {
   const runToRest = async () => {
     await world.fleet.scheduler.run(world.now + TIME_LIMIT, () => world.violation !== undefined);
     checkAtRest(world);
+    checkFences(world);
   };
   try {
     plan(world, application);

@@ -12,6 +12,7 @@ import { checkWait } from './waits.js';
 export { checkWrite } from './answers.js';
 export { checkAtRest } from './leaks.js';
 export { checkLock, checkLockEnd } from './locks.js';
+export { checkFences } from './one-load.js';
 export { checkRunEnd } from './waits.js';
 
 export function checkRun(world: World, run: RunRecord, loads: Load[]) {

@@ -1,4 +1,4 @@
-import { endOf, isInsideBatch, type Load, mayConcern, NEVER } from '../history.js';
+import { endOf, isInsideBatch, type Load, mayConcern, NEVER, type Stamp } from '../history.js';
 import type { World } from '../world.js';
 
 const JITTER = 0.1;
@@ -40,6 +40,22 @@ export function checkLoad(world: World, load: Load) {
   const isExpired = world.now >= last.run.ended.time + ttl * (1 - JITTER) - 1;
   const detail = () => `#${load.index} of ${load.key} began while #${last.index} was fresh.`;
   world.check('a fresh value is not loaded again', isExpired, detail);
+}
+
+/** A load that has only outlived its lease, with no rival and no write, is still stored. */
+export function checkFences(world: World) {
+  const { calls, writes, events } = world.history;
+  if (world.restartedAt > -Infinity || world.scenario.policy.loadTimeout) return;
+  for (const { process, event, at } of events) {
+    if (event.type !== 'fenced') continue;
+    const isBefore = ({ began }: { began: Stamp }) => began.order < at.order;
+    const hasCause =
+      writes.some((write) => isBefore(write) && mayConcern(write, event.key)) ||
+      calls.some((call) => isBefore(call) && call.key === event.key && call.process !== process) ||
+      world.history.loadsOf(event.key).filter(({ run }) => isBefore(run)).length > 1;
+    const detail = () => `The load of ${event.key} in ${process.name} was not stored.`;
+    world.check('a fence has a cause', hasCause, detail);
+  }
 }
 
 /** Whether the load gave a result that the cache keeps. */

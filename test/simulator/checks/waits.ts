@@ -20,13 +20,46 @@ export function checkWait(world: World, call: CallRecord, answer: Answer, togeth
   checkStaleValue(world, call, answer);
 
   const { loads, module, calls } = world.scenario;
-  const isPlain =
-    loads.failing + loads.hanging + loads.forbidden + loads.nested + calls.aborted === 0;
+  const isPlain = loads.hanging + loads.forbidden + loads.nested + calls.aborted === 0;
   if (!isPlain || module.maxConcurrentLoads) return;
+  if (!world.history.writes.some((write) => mayConcern(write, call.key))) {
+    checkFailuresInLine(world, call);
+    checkUnstored(world, call);
+  }
+  if (loads.failing > 0) return;
   // One that is running, one that began too soon to be sure of, and one to take.
   const longest = 4 * (loads.time + wakeUp(world));
   const isInTime = world.now - call.began.time <= longest;
   world.check('a call waits through few loads', isInTime, () => `${took()}.`);
+}
+
+/** After two failures elsewhere, a process tries for itself. A third may end before it has heard. */
+function checkFailuresInLine(world: World, call: CallRecord) {
+  if (world.scenario.loads.failing === 0 || world.scenario.uses.secondPolicy) return;
+  let [inLine, from] = [0, call.began.time];
+  for (const { run } of world.history.loadsOf(call.key)) {
+    const isHeard = run.ended.time - run.began.time > world.trips(4);
+    if (!run.hasFailed || run.process === call.process || run.began.time < from) continue;
+    if (isHeard && run.ended.time < world.now) [inLine, from] = [inLine + 1, run.ended.time];
+  }
+  const detail = () => `${call.id} waited through ${inLine} failures.`;
+  world.check('failures do not come in single file', inLine <= 3, detail);
+}
+
+/** To wait for another process's result gains nothing once it is known that none is stored. */
+function checkUnstored(world: World, call: CallRecord) {
+  const loads = world.history.loadsOf(call.key);
+  if (loads.some(({ gives, run }) => gives !== 'unstored' || run.hasFailed)) return;
+  const isMarked = loads.some(({ run }) => {
+    const age = call.began.time - run.ended.time;
+    return age > world.trips(4) && age < 1_000;
+  });
+  const own = loads.find(
+    ({ run }) => run.process === call.process && endOf(run) >= call.began.time,
+  );
+  if (!isMarked || !own) return;
+  const isPrompt = own.run.began.time <= call.began.time + world.trips(6);
+  world.check('no wait for an unstored result', isPrompt, () => `${call.id} waited for one.`);
 }
 
 /** With the default `loadTimeout`, only loads that wait for each other can reach it. */
@@ -60,8 +93,10 @@ function checkIdleTime(world: World, call: CallRecord, together: CallRecord[]) {
   longest = Math.max(longest, world.now - busyUntil);
   // A slot may go to each process in turn, and be of no use to it.
   const turns = maxConcurrentLoads ? scenario.size : 1;
-  const limit =
-    turns * wakeUp(world) + (world.isFaulty ? Math.max(lock.lease, POLL.withNotices) : 0);
+  // A command that is resent finds its own lock, so a lost reply leaves none behind.
+  const mayLeaveLock = scenario.faults.kinds.some((kind) => !kind.startsWith('lost-'));
+  const afterFault = Math.max(mayLeaveLock ? lock.lease : 0, POLL.withNotices);
+  const limit = turns * wakeUp(world) + (world.isFaulty ? afterFault : 0);
   const rule = world.isFaulty ? 'a takeover within a lease' : 'no wait without a load';
   world.check(
     rule,
