@@ -59,6 +59,7 @@ export function scenarioOf(seed: number) {
       hasNotices: !random.chance(0.12),
       lostNotices: isFaulty ? random.pick([0, 0, 0.3]) : 0,
       repeatedNotices: isFaulty ? random.pick([0, 0.2]) : 0,
+      tagLag: seed % 7 === 1 ? 40 : 0,
     },
     module: {
       lock: { lease: random.pick([1_500, 1_500, 5_000]) },

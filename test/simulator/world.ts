@@ -54,7 +54,8 @@ export class World {
 
   /** The longest that `count` round trips take on a healthy network. */
   trips(count: number) {
-    return count * 2 * this.scenario.network.latency;
+    const { latency, tagLag } = this.scenario.network;
+    return count * (2 * latency + tagLag);
   }
 
   stamp(): Stamp {

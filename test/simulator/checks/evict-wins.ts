@@ -26,8 +26,26 @@ export function checkSource(world: World, call: CallRecord, answer: Answer) {
       return `${got()}, from before the ${kind} that ${process.name} began at ${began.time}.`;
     });
   }
+  checkStaleAfterWait(world, call, sources);
   const isInDate = sources.some((source) => call.began.time <= usableUntil(world, source, isStale));
   world.check('values expire', isInDate, () => `${got()}, which is too old.`);
+}
+
+/** An expired value that stands in for an error must not have been evicted during the wait. */
+function checkStaleAfterWait(world: World, call: CallRecord, sources: Source[]) {
+  if (world.isFaulty || call.kind !== 'get') return;
+  const meanwhile = world.history.writes.filter(
+    ({ kind, began, ended }) =>
+      kind === 'evict' && began.order > call.began.order && ended.time < world.now - world.trips(3),
+  );
+  // What had loaded before the call began is not the result of a load that the call waited for.
+  const isEvicted = (source: Source) =>
+    source.run !== undefined &&
+    source.run.ended.time < call.began.time - world.trips(4) &&
+    meanwhile.some(({ names }) => names.includes(call.key));
+  if (meanwhile.length === 0) return;
+  const detail = () => `${call.id} got an expired value that was evicted while it waited.`;
+  world.check('no evicted value after a wait', !sources.every(isEvicted), detail);
 }
 
 /** Under `mutex` an expired value stands in for an error, and an event must say so. */

@@ -15,6 +15,8 @@ export interface NetworkOptions {
   /** The shares of notices that are lost with no sign, and that come twice. */
   readonly lostNotices: number;
   readonly repeatedNotices: number;
+  /** How much later a reply about tags alone may come, as from another shard. Others overtake it. */
+  readonly tagLag?: number;
 }
 
 /** What the processes share: the server, and the way to it. */

@@ -27,7 +27,7 @@ export class RemoteStore extends Store {
 
   constructor(
     process: string,
-    network: Network,
+    private readonly network: Network,
     private readonly runtime: VirtualRuntime,
     private readonly timeout: number,
     observer: StoreObserver,
@@ -70,19 +70,19 @@ export class RemoteStore extends Store {
     const isOwed = keys.map((key) => this.transport.owesEviction(key));
     const reply = (texts: Stored[]) =>
       isOwed.forEach((owed, index) => onReply(index, owed ? undefined : texts[index]));
-    this.transport
-      .send('read', (server) => readAll(server, ids, tags))
-      .then(reply, () => reply([]));
+    const texts = this.transport.send('read', (server) => readAll(server, ids, tags));
+    (ids.length === 0 ? this.fromTagShard(texts) : texts).then(reply, () => reply([]));
   }
 
   keepTags(requests: readonly TagRequest[]) {
-    return this.transport.sendSet<TagRequest, Stored>(
+    const tokens = this.transport.sendSet<TagRequest, Stored>(
       'keepTags',
       requests,
       ({ tag }) => tagKey(tag),
       (sent) => (server) => server.keepTags(sent),
       undefined,
     );
+    return this.fromTagShard(tokens);
   }
 
   tagLogEnd(keepFor: number) {
@@ -166,6 +166,12 @@ export class RemoteStore extends Store {
     } finally {
       for (const name of names) this.notices$.next({ type, name });
     }
+  }
+
+  private fromTagShard<T>(reply: Promise<T>) {
+    const { options, random } = this.network;
+    if (!options.tagLag) return reply;
+    return reply.finally(() => this.runtime.sleep(random.between(0, options.tagLag!)));
   }
 
   private evictLater(type: Notice['type'], name: string) {

@@ -24,9 +24,11 @@ const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
   },
   'store/in-process/in-process.store.ts': {
     "an eviction's deletion of the lock": ['this.locks.load.delete(id);', ''],
-    "clear's deletion of the locks": ['this.locks.load.clear();', ''],
     "a user's lock": ['(table.get(name) ?? token) === token', 'true'],
     "the notice of a user's free lock": ['to !== undefined'],
+  },
+  'store/in-process/lease-table.ts': {
+    "clear's deletion of the locks": ['this.rows.clear();', ''],
   },
   'lock/load-locks.ts': {
     'the renewal of leases': ['this.stopWatchdog ??= this.renewLater();', ''],
