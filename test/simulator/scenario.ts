@@ -47,7 +47,7 @@ export function scenarioOf(seed: number) {
   const keyCount = isOverload ? 30 : isStorm ? 1 : random.pick([1, 1, 2, 3, 6]);
   const hasWrites = kind !== 'calm' && !isOverload;
 
-  return {
+  const scenario = {
     seed,
     kind,
     size: isStorm ? random.between(3, 6) : random.between(1, isOverload ? 2 : 4),
@@ -116,4 +116,7 @@ export function scenarioOf(seed: number) {
     },
     locks: { count: sometimes(0.15, random.between(2, 6)) ?? 0 },
   };
+  // Failures that come in single file show only in a larger fleet.
+  if (kind === 'calm' && scenario.loads.failing === 1) scenario.size = 10;
+  return scenario;
 }
