@@ -12,6 +12,12 @@ import type {
   LoadStore,
 } from '../store/load-store.interface.js';
 
+/**
+ * Callers of one part go on while the store works on the next. Claims are not parted: processes
+ * that want the same ids would each win some, and one query would become many.
+ */
+const COMMITS_PER_PART = 32;
+
 export type LoadClaim = Pick<ClaimRequest, 'id' | 'mode' | 'seen' | 'keepFor' | 'awaited'>;
 
 interface LoadLockOptions {
@@ -37,7 +43,7 @@ export class LoadLocks {
   ) {
     this.claims = new Batcher(runtime, (requests) => store.claim(requests));
     this.checks = new Batcher(runtime, (holds) => store.renew(holds, options.lease));
-    this.commits = new Batcher(runtime, (requests) => store.commit(requests));
+    this.commits = new Batcher(runtime, (requests) => store.commit(requests), COMMITS_PER_PART);
   }
 
   /** The caller must `keep` a hold that it wins, and `commit` it. */

@@ -1,6 +1,6 @@
 import type { Runtime } from './runtime.js';
 
-/** Collects the requests of one tick, and sends them as one set. */
+/** Collects the requests of one tick, and sends them as one set, or in parts of `partSize`. */
 export class Batcher<Request, Reply> {
   private requests: Request[] = [];
   private resolvers: ((reply: Reply) => void)[] = [];
@@ -9,6 +9,7 @@ export class Batcher<Request, Reply> {
   constructor(
     private readonly runtime: Runtime,
     private readonly send: (requests: Request[]) => Promise<readonly Reply[]>,
+    private readonly partSize = Infinity,
   ) {}
 
   add(request: Request): Promise<Reply> {
@@ -19,8 +20,10 @@ export class Batcher<Request, Reply> {
   private readonly flush = (): void => {
     const { requests, resolvers } = this;
     [this.requests, this.resolvers] = [[], []];
-    void this.send(requests).then((replies) => {
-      resolvers.forEach((resolve, index) => resolve(replies[index]!));
-    });
+    for (let start = 0; start < requests.length; start += this.partSize) {
+      void this.send(requests.slice(start, start + this.partSize)).then((replies) => {
+        replies.forEach((reply, index) => resolvers[start + index]!(reply));
+      });
+    }
   };
 }

@@ -12,7 +12,8 @@ import { READ } from './scripts/entries.js';
 export type { Argument };
 export type Keys = [string, ...string[]];
 
-const KEYS_PER_COMMAND = 128;
+/** Few, so that this process works on one reply while Redis makes the next. */
+const KEYS_PER_COMMAND = 32;
 const BOOT_CHECKS = 10;
 const SENTINEL_TIMEOUT = 1_000;
 
