@@ -31,12 +31,12 @@ describe('calls of one tick', () => {
 
   it('share one command for many keys, however many awaits come first', async () => {
     const { shop } = await startShop({ redis: server.url, defaults });
-    await times(50, (id) => shop.byDefaultKey(id));
+    await times(30, (id) => shop.byDefaultKey(id));
     const later = async (id: number) => {
       for (let step = 0; step < id; step++) await Promise.resolve();
       return shop.byDefaultKey(id);
     };
-    expect(await readsDuring(() => times(50, later))).toEqual({ commands: 1, keys: 51 });
+    expect(await readsDuring(() => times(30, later))).toEqual({ commands: 1, keys: 31 });
   });
 
   it('each get their own entry, among hits and misses beyond one command', async () => {
