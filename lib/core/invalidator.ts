@@ -50,27 +50,27 @@ export class Invalidator {
   }
 
   async clear(): Promise<void> {
-    const owed = this.transactions.current;
-    if (owed) owed.clearsAll = true;
+    const deferred = this.transactions.current;
+    if (deferred) deferred.clearsAll = true;
     await this.parts.store.clear();
     this.parts.telemetry.evicted({ operation: 'clear', keys: [], tags: [] });
   }
 
   /** A rollback evicts too: nothing here can tell it from a commit whose reply was lost. */
   async aroundTransaction<T>(work: () => T | PromiseLike<T>): Promise<T> {
-    const owed = new EvictionSet();
+    const deferred = new EvictionSet();
     try {
-      return await this.transactions.run(owed, work);
+      return await this.transactions.run(deferred, work);
     } finally {
       const report: Report = (error) => this.parts.telemetry.error('evict', error);
-      if (!owed.isEmpty) await this.afterCommit(owed, report);
+      if (!deferred.isEmpty) await this.afterCommit(deferred, report);
     }
   }
 
   /** Evicts when the enclosing transaction ends, or else when `deferEvict` says. Never rejects. */
   async afterCommit(evictions: EvictionSet, report: Report): Promise<void> {
-    const owed = this.transactions.current;
-    if (owed) return owed.addAll(evictions);
+    const deferred = this.transactions.current;
+    if (deferred) return deferred.addAll(evictions);
     const { deferEvict } = this.settings;
     const evict = (): Promise<void> => this.send(evictions, report);
     try {

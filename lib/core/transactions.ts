@@ -13,11 +13,11 @@ export class Transactions {
     return this.running === 0 ? undefined : this.context.find(EvictionSet);
   }
 
-  async run<T>(owed: EvictionSet, work: () => T | PromiseLike<T>): Promise<T> {
+  async run<T>(deferred: EvictionSet, work: () => T | PromiseLike<T>): Promise<T> {
     this.running++;
     try {
       // Some ORMs' promises start their work only when they are awaited, so that is done inside.
-      return await this.context.run(owed, async () => await work());
+      return await this.context.run(deferred, async () => await work());
     } finally {
       this.running--;
     }

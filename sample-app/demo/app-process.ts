@@ -19,7 +19,7 @@ const activity: Activity[] = [];
 
 const commands = {
   /** Starts the app in place of the one before, and returns its address. */
-  async serve(settings: Settings): Promise<string> {
+  serve: async (settings: Settings): Promise<string> => {
     await app?.close();
     app = await createApp(settings, { logger: ['warn', 'error'] });
     cache = app.get(CacheGuardService);

@@ -80,7 +80,7 @@ describe('on one server, as the user in the manual', () => {
 
   it("evicts from the application's memory too, and says which key had no entry", async () => {
     const { cache } = await open(['a']);
-    const read = () => cache.getOrLoad('a', () => 'new', { memoryTtl: '1h' });
+    const read = () => cache.getOrLoad('a', async () => 'new', { memoryTtl: '1h' });
     expect(await read()).toBe('the value');
     const out = ['Evicted a', 'No entry for b'];
     expect(await shop('evict', 'a', 'b')).toEqual({ out, err: '', code: 0 });

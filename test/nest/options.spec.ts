@@ -104,7 +104,10 @@ describe('the boot fails, naming the option and the fix, for', () => {
     [{ ttl: '1m', renew: { below: '1s' } }, /`renew.maxAge` must be a duration/],
     [{ ttl: '1m', fallback: null }, /`fallback` must be a function/],
     [{ ttl: '1m', types: [URL] }, /`types\[0\]` has private or native state/],
-    [{ ttl: '1m', tags: Array.from({ length: 1_001 }, (_, n) => `t${n}`) }, /`tags` gives 1001 tags/],
+    [
+      { ttl: '1m', tags: Array.from({ length: 1_001 }, (_, n) => `t${n}`) },
+      /`tags` gives 1001 tags/,
+    ],
   ])('policy %#, even on a provider that is made for each request', async (policy, message) => {
     const error = await rejection(
       startApp({ redis }, { providers: [serviceWith(policy, Scope.REQUEST)] }),

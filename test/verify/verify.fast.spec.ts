@@ -205,7 +205,7 @@ describe('verify', () => {
   async function pathsOf(before: unknown, after: unknown, policy: CachePolicy = {}, options = {}) {
     const { cache, eventsOf } = await startApp({ redis: 'in-process', ...options });
     for (const result of [before, after]) {
-      const load = () => (result instanceof Error ? Promise.reject(result) : result);
+      const load = async () => (result instanceof Error ? Promise.reject(result) : result);
       await cache.getOrLoad('key', load, { ttl: '1m', verify: 1, ...policy }).catch(() => {});
     }
     await advance(SECOND);

@@ -193,7 +193,7 @@ export class RedisStore extends Store {
     try {
       await this.sendClear();
     } catch (error) {
-      // It could never be paid, and this process would go without Redis for good.
+      // It could never succeed, and this process would go without Redis for good.
       if (error instanceof CacheConfigError) throw error;
       this.backlog.addClear();
       this.transport.startRecovery(error as CacheUnavailableError);
