@@ -9,7 +9,11 @@ export default {
   },
   globalSetup: '<rootDir>/test/support/global-setup.js',
   setupFilesAfterEnv: ['<rootDir>/test/support/setup.ts'],
-  // The tests mostly wait on servers and leases, so more workers than cores still pay.
+  // The tests mostly wait on servers and leases, so more workers than cores still help.
   maxWorkers: 3,
+  // Node never frees a test file's ES modules, so a worker would grow to 2 GB.
+  workerIdleMemoryLimit: '700MB',
+  // After `disconnect()`, ioredis keeps a timer for up to 2 s.
+  workerGracefulExitTimeout: 3_000,
   testTimeout: 60_000,
 };
