@@ -13,7 +13,7 @@ export default {
   maxWorkers: 3,
   // Node never frees a test file's ES modules, so a worker would grow to 2 GB.
   workerIdleMemoryLimit: '700MB',
-  // After `disconnect()`, ioredis keeps a timer for up to 2 s.
+  // On a busy machine, a worker with nothing left open needs more than the default half second.
   workerGracefulExitTimeout: 3_000,
   testTimeout: 60_000,
 };
