@@ -2,8 +2,14 @@ import { describe, expect, it } from '@jest/globals';
 import { KINDS, scenarioOf } from './scenario.js';
 import { report, simulate } from './simulate.js';
 
-/** These reach what few seeds do: two log lines at once, an aborted refresh, a slot after `close`. */
-const RARE_SEEDS = [2_260, 9_371, 48_423];
+/** These reach what few seeds do. */
+const RARE_SEEDS = [
+  2_260, // two log lines at once
+  9_371, // an aborted refresh
+  48_423, // a slot after `close`
+  50_381, // a slot kept for a process that was cut off
+  78_925, // a result that expires before its commit fails
+];
 const SEEDS = [...Array.from({ length: 300 }, (_, seed) => seed), ...RARE_SEEDS];
 
 describe.each(KINDS)('%s scenarios', (kind) => {

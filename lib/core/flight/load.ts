@@ -6,6 +6,7 @@ import { ANSWERED, FAILED } from '../../store/load-store.interface.js';
 import type { Ending, HoldStatus } from '../../store/load-store.interface.js';
 import type { Call } from '../call.js';
 import { type Built, isNotFound, kindOf } from '../entry-builder.js';
+import { isFresh } from '../freshness.js';
 import type { Asked } from '../local-cache.js';
 import type { LoadResult, Place } from '../origin/run.js';
 import { isReadOnce, readOnceError } from '../read-once.js';
@@ -217,8 +218,10 @@ export class Load {
 
   /** Whether `outageTtl` would have given the result to this call, had it been there sooner. */
   private servesInOutage({ call, purpose, isInOutage }: Waiter, built: Built | undefined): boolean {
-    const kept = isInOutage && purpose !== 'reload' ? this.parts.local.inOutage(call) : undefined;
-    return kept !== undefined && kept === built?.entry && kept.hasTags(call.tags);
+    const { local, store } = this.parts;
+    const kept = isInOutage && purpose !== 'reload' ? local.inOutage(call) : undefined;
+    if (kept === undefined || kept !== built?.entry) return false;
+    return kept.hasTags(call.tags) && isFresh(kept.envelope, store.now());
   }
 
   /** A failed load is not logged, as its callers get the error. But they may all have left. */

@@ -149,7 +149,9 @@ export class Slots {
     } while (this.syncing !== 'yes');
     this.syncing = 'no';
 
-    const reports = this.options.maxConcurrentLoads !== undefined && this.using > 0;
+    // After a failed attempt, the fleet may keep slots for this process that it no longer wants.
+    const reports =
+      this.isCutOff || (this.options.maxConcurrentLoads !== undefined && this.using > 0);
     if (this.closed || (this.queued === 0 && !reports)) return;
     const delay = Math.min(this.beat, this.queued > 0 ? this.store.pollDelay() : Infinity);
     this.cancelBeat = this.runtime.after(delay, () => void this.sync());

@@ -23,7 +23,9 @@ export function checkLoad(world: World, load: Load) {
   // Two policies take each other's entries for misses, and a reload takes no load that has begun.
   if (world.scenario.uses.secondPolicy || world.scenario.calls.reloading) return;
 
-  const rivals = counted.filter((other) => !mayBeOverruled(world, other));
+  const rivals = wasJustOverruled(world, load)
+    ? []
+    : counted.filter((other) => !mayBeOverruled(world, other));
   const isStarving = world.history.events.some(({ event }) => event.type === 'bypass');
   const hasExcuse = isStarving && (world.scenario.writes.count > 0 || world.isFaulty);
   if (!hasExcuse) world.check('one load', rivals.length === 0, beside(rivals));
@@ -68,6 +70,14 @@ export function isStored(world: World, { run, gives }: Load) {
 export function mayBeOverruled({ history }: World, { key, call }: Load) {
   return history.writes.some(
     (write) => write.delivered.order > call.began.order && mayConcern(write, key),
+  );
+}
+
+/** A write between a load's claim and its start lets a later claim start first. */
+function wasJustOverruled(world: World, { key, call }: Load) {
+  const since = Math.max(call.began.time, world.now - world.trips(1));
+  return world.history.writes.some(
+    (write) => write.delivered.time >= since && mayConcern(write, key),
   );
 }
 

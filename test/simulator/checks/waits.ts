@@ -37,10 +37,13 @@ export function checkWait(world: World, call: CallRecord, answer: Answer, togeth
 function checkFailuresInLine(world: World, call: CallRecord) {
   if (world.scenario.loads.failing === 0 || world.scenario.uses.secondPolicy) return;
   let [inLine, from] = [0, call.began.time];
-  for (const { run } of world.history.loadsOf(call.key)) {
+  const runs = world.history.loadsOf(call.key).map(({ run }) => run);
+  const own = runs.find((run) => run.process === call.process && run.began.time >= from);
+  const until = own?.began.time ?? world.now;
+  for (const run of runs) {
     const isHeard = run.ended.time - run.began.time > world.trips(4);
     if (!run.hasFailed || run.process === call.process || run.began.time < from) continue;
-    if (isHeard && run.ended.time < world.now) [inLine, from] = [inLine + 1, run.ended.time];
+    if (isHeard && run.ended.time < until) [inLine, from] = [inLine + 1, run.ended.time];
   }
   const detail = () => `${call.id} waited through ${inLine} failures.`;
   world.check('failures do not come in single file', inLine <= 3, detail);
