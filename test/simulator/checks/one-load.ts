@@ -75,7 +75,9 @@ export function mayBeOverruled({ history }: World, { key, call }: Load) {
 
 /** A write between a load's claim and its start lets a later claim start first. */
 function wasJustOverruled(world: World, { key, call }: Load) {
-  const since = Math.max(call.began.time, world.now - world.trips(1));
+  const claimedAfter = world.now - world.trips(1);
+  const mayHaveStalled = world.faultsEndAt >= claimedAfter;
+  const since = Math.max(call.began.time, mayHaveStalled ? 0 : claimedAfter);
   return world.history.writes.some(
     (write) => write.delivered.time >= since && mayConcern(write, key),
   );
