@@ -21,6 +21,7 @@ import { SETTINGS, type Settings } from '../settings.js';
 import { type Plan, plan } from './plan.js';
 import { RunService, type Sample } from './run.service.js';
 import { type Scenario, SCENARIOS } from './scenarios.js';
+import { stampedePlan, stampedeSample } from './stampede-format.js';
 
 const HEARTBEAT_MS = 500;
 
@@ -66,22 +67,43 @@ export class LiveController implements OnModuleDestroy {
     };
   }
 
-  /** Streams one line of JSON for each sample, and stops if the client leaves. */
   @Post('runs')
   async fire(@Body({ schema: plan }) body: Plan, @Res() response: ServerResponse): Promise<void> {
+    // Empty lines let the page tell a run that is slow to start from an app that is frozen.
+    const heartbeat = setInterval(() => response.write('\n'), HEARTBEAT_MS);
+    try {
+      await this.stream(body, response, (sample) => sample);
+    } finally {
+      clearInterval(heartbeat);
+    }
+  }
+
+  @Post('stampede')
+  stampede(
+    @Body({ schema: stampedePlan }) body: Plan,
+    @Res() response: ServerResponse,
+  ): Promise<void> {
+    return this.stream(body, response, stampedeSample);
+  }
+
+  /** Sends one line of JSON for each sample, and stops if the client leaves. */
+  private async stream(
+    body: Plan,
+    response: ServerResponse,
+    format: (sample: Sample) => object,
+  ): Promise<void> {
     if (this.running) throw new ConflictException('Another run is under way. Wait for its end.');
     if (response.closed) return;
     const running = (this.running = new AbortController());
     response.on('close', () => running.abort());
     response.writeHead(200, { 'Content-Type': 'application/x-ndjson' }).flushHeaders();
-    const report = (sample: Sample): void => void response.write(`${JSON.stringify(sample)}\n`);
-    // Empty lines let the page tell a run that is slow to start from an app that is frozen.
-    const heartbeat = setInterval(() => response.write('\n'), HEARTBEAT_MS);
+    const report = (sample: Sample): void => {
+      response.write(`${JSON.stringify(format(sample))}\n`);
+    };
 
     try {
       await this.runs.run(ownOrigin(response), body, report, running.signal);
     } finally {
-      clearInterval(heartbeat);
       this.running = undefined;
       response.end();
     }

@@ -16,10 +16,12 @@ export interface Sample extends Summary {
   queries: number;
   /** The most queries that were open at once. */
   peak: number;
+  /** When the run expired its entries. */
+  expiredAt: number | null;
   /** Why requests failed. */
   reasons: string[];
   /** Since the sample before. */
-  recent: { peak: number; p99: number | null };
+  recent: Summary & { peak: number };
   /** Only in the last sample of a run in which every request has ended. */
   done: boolean;
 }
@@ -51,14 +53,15 @@ export class RunService {
     const crowd = new Crowd({ headers: queries.headers, timeout: VISIT_TIMEOUT_MS });
     const visits: Visit[] = [];
     const start = performance.now();
-    let expiry = keys.length > 0 ? expiryMs : undefined;
+    const expires = keys.length > 0 && expiryMs !== undefined;
+    let expiredAt: number | null = null;
     let [sent, reported, nextSample] = [0, 0, SAMPLE_MS];
     try {
       for (let done = false; !done && !signal.aborted; await sleep(5)) {
         const ms = performance.now() - start;
-        if (expiry !== undefined && ms >= expiry) {
+        if (expires && expiredAt === null && ms >= expiryMs) {
           await this.cache.expire(keys);
-          expiry = undefined;
+          expiredAt = ms;
         }
         for (; sent < Math.floor(requests * Math.min(ms / arrivalMs, 1)); sent++) {
           void crowd.visit(urls[sent]!, status).then((visit) => visits.push(visit));
@@ -66,12 +69,9 @@ export class RunService {
         if (ms < nextSample) continue;
         // One sample after the last answer, as a refresh may start after the request that asked.
         done = reported === requests;
-        const recent = {
-          peak: queries.takeRecentPeak(),
-          p99: summarize(visits.slice(reported)).p99,
-        };
+        const recent = { peak: queries.takeRecentPeak(), ...summarize(visits.slice(reported)) };
         const counts = { queries: queries.total, peak: queries.peak, ...summarize(visits) };
-        report({ ms, ...counts, reasons: reasonsOf(visits), recent, done });
+        report({ ms, ...counts, expiredAt, reasons: reasonsOf(visits), recent, done });
         [reported, nextSample] = [visits.length, ms + SAMPLE_MS];
       }
     } finally {

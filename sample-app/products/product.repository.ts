@@ -54,7 +54,8 @@ export class ProductRepository implements OnModuleInit {
   }
 
   latest(category: Category): Promise<Product[]> {
-    const sql = `SELECT ${COLUMNS} FROM ${TABLE} WHERE category = $1 ORDER BY id DESC LIMIT 20`;
+    const sql = `SELECT ${COLUMNS} FROM ${TABLE} WHERE category = $1
+      ORDER BY updated_at DESC, id DESC LIMIT 20`;
     return this.database.query<Product>(sql, [category]);
   }
 

@@ -28,8 +28,6 @@ const PRODUCT = {
   softTimeout: '2s',
 };
 
-const listsWith = (id: number): string => `lists:${id}`;
-
 @Injectable()
 export class ProductService implements OnApplicationBootstrap {
   constructor(readonly repository: ProductRepository) {}
@@ -57,8 +55,8 @@ export class ProductService implements OnApplicationBootstrap {
     return this.repository.find(id);
   }
 
-  /** A write to any product in the list evicts it. */
-  @HotCache({ ttl: '1m', resultTags: (products) => products.map(({ id }) => listsWith(id)) })
+  /** Any write in the category changes this list, so each one evicts it. */
+  @HotCache({ ttl: '1m' })
   latest(category: Category): Promise<Product[]> {
     return this.repository.latest(category);
   }
@@ -76,7 +74,7 @@ export class ProductService implements OnApplicationBootstrap {
   /** Once it returns, no process serves the old price, not even from a load that was under way. */
   @HotCacheEvict({
     methods: { findOne: (id) => [id], findOnSale: (id) => [id] },
-    tags: (id) => listsWith(id),
+    fromResult: (product) => product && { methods: { latest: [product.category] } },
   })
   setPrice(id: number, priceCents: number): Promise<Product | null> {
     return this.repository.setPrice(id, priceCents);

@@ -128,19 +128,16 @@ describe('two sample apps on one database and one Redis', () => {
   });
 
   it('show a new price at once on every route, and keep other lists cached', async () => {
-    const paths = ['/products/498', '/sale/498', '/cart?ids=498', '/products?category=games'];
+    const paths = ['/products/30', '/sale/30', '/cart?ids=30', '/products?category=games'];
     for (const path of [...paths, '/products?category=audio']) await b.get(path);
 
-    // It is a game too, but too old for the list.
-    await a.send('PUT', '/products/30/price', { priceCents: 5 });
-    expect(await queriesDuring(() => b.get('/products?category=games'))).toBe(0);
-
-    const { status, body } = await a.send('PUT', '/products/498/price', { priceCents: 5 });
+    // A game that is not in its list until it changes.
+    const { status, body } = await a.send('PUT', '/products/30/price', { priceCents: 5 });
 
     expect([status, body.priceCents]).toEqual([200, 5]);
-    expect((await b.get('/products/498')).body).toEqual(body);
-    expect((await b.get('/cart?ids=498')).body).toEqual({ products: [body], totalCents: 5 });
-    expect((await b.get('/sale/498')).body).toEqual(body);
+    expect((await b.get('/products/30')).body).toEqual(body);
+    expect((await b.get('/cart?ids=30')).body).toEqual({ products: [body], totalCents: 5 });
+    expect((await b.get('/sale/30')).body).toEqual(body);
     expect((await b.get('/products?category=games')).body[0]).toEqual(body);
     expect(await queriesDuring(() => b.get('/products?category=audio'))).toBe(0);
   });
@@ -267,5 +264,13 @@ describe('bad input gets 400, and costs no query', () => {
   ])('a run with %j', async (fault, message) => {
     const plan = { scenario: 'stampede', variant: 'unguarded', requests: 1, ...fault };
     expect(await refused('POST', '/runs', plan)).toContain(message);
+  });
+
+  it.each([
+    [{ guard: 'none', requests: 1 }, 'logical-expire'],
+    [{ guard: 'mutex', requests: 0 }, 'requests'],
+    [{ guard: 'mutex', requests: 3_001 }, '3000'],
+  ])('a stampede of %j', async (plan, message) => {
+    expect(await refused('POST', '/stampede', plan)).toContain(message);
   });
 });

@@ -39,6 +39,21 @@ describe("the live page's runs", () => {
     },
   );
 
+  it('stream a stampede on its own route, with totals and no empty line', async () => {
+    const response = await shop.request('POST', '/stampede', { guard: 'mutex', requests: 30 });
+    const lines = (await response.text()).slice(0, -1).split('\n');
+    const samples = lines.map((line) => JSON.parse(line));
+
+    expect(samples.at(-1)).toEqual({
+      ms: expect.any(Number),
+      queries: 1,
+      expiredAt: expect.any(Number),
+      total: { answered: 30, failed: 0, p50: expect.any(Number), p99: expect.any(Number) },
+      recent: { answered: 0, failed: 0, p50: null, p99: null },
+    });
+    expect(samples.reduce((sum, { recent }) => sum + recent.answered, 0)).toBe(30);
+  });
+
   it.each([
     ['unguarded', 6],
     ['guarded', 2],
