@@ -60,14 +60,16 @@ it("does not keep a request's async context alive", async () => {
 });
 
 it.each([true, false])('keeps no more than `memory.maxBytes`, immutable: %s', async (immutable) => {
-  const maxBytes = 4_000_000;
+  // Large, since a reading of the heap is off by up to 0.5 MB.
+  const maxBytes = 20_000_000;
   await boot({ memory: { maxBytes }, defaults: { immutable, tags: [] } });
   await setRow(await times(200, (index) => ({ index, sizes: [index], name: `row ${index}` })));
 
   // Three times what fits.
-  const kept = await fleet[0]!.bytesKept(300);
+  const kept = await fleet[0]!.bytesKept(1_500);
   expect(kept).toBeLessThan(maxBytes);
-  expect(kept).toBeGreaterThan(maxBytes / 3);
+  // An immutable value retains about a third of what is counted for it.
+  expect(kept).toBeGreaterThan(maxBytes / 4);
 });
 
 describe('without the memory tier', () => {
