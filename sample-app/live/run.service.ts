@@ -16,7 +16,7 @@ export interface Sample extends Summary {
   queries: number;
   /** The most queries that were open at once. */
   peak: number;
-  /** When the run expired its entries. */
+  /** The `ms` at which the run expired its entries, or `null` if it has not. */
   expiredAt: number | null;
   /** Why requests failed. */
   reasons: string[];

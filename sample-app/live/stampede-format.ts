@@ -23,7 +23,7 @@ export const stampedePlan = z
     return { scenario: STAMPEDE, variant, requests };
   });
 
-/** A sample as `POST /stampede` sends it. */
+/** The page does not use `POST /stampede`, but other clients rely on this shape. */
 export function stampedeSample(sample: Sample): StampedeSample {
   const { ms, queries, expiredAt, recent } = sample;
   return { ms, queries, expiredAt, total: totals(sample), recent: totals(recent) };

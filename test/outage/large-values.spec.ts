@@ -21,8 +21,8 @@ describe.each(['own', 'borrowed'])('on the %s client', (kind) => {
     const redis = await RedisServer.start({ config });
     // Valkey 9 sends large replies without a copy, and they then escape the output buffer limit.
     const noCopy = 'min-string-size-avoid-copy-reply';
-    const hasIt = ((await redis.admin.config('GET', noCopy)) as string[]).length > 0;
-    if (hasIt) await redis.admin.config('SET', noCopy, '0');
+    const hasSetting = ((await redis.admin.config('GET', noCopy)) as string[]).length > 0;
+    if (hasSetting) await redis.admin.config('SET', noCopy, '0');
     const relay = await Relay.start(redis);
     const namespace = uniqueNamespace();
     const source = kind === 'own' ? relay.url : redis.client({ port: relay.port });

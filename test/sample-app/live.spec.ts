@@ -54,6 +54,14 @@ describe("the live page's runs", () => {
     expect(samples.reduce((sum, { recent }) => sum + recent.answered, 0)).toBe(30);
   });
 
+  it('count a failed request as answered too, on the stampede route', async () => {
+    const find = jest.spyOn(shop.app.get(ProductRepository), 'find').mockRejectedValue(new Error());
+    onCleanUp(() => find.mockRestore());
+    const response = await shop.request('POST', '/stampede', { guard: 'unguarded', requests: 2 });
+    const last = JSON.parse((await response.text()).trim().split('\n').at(-1)!);
+    expect(last).toMatchObject({ expiredAt: null, total: { answered: 2, failed: 2 } });
+  });
+
   it.each([
     ['unguarded', 6],
     ['guarded', 2],
