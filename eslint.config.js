@@ -6,18 +6,24 @@ import typescript from 'typescript-eslint';
 /** The folders of lib/, lowest first. Each may import only from those before it. */
 const LAYERS = [
   'runtime',
-  'envelope',
+  'values',
   'store',
   'options',
   'telemetry',
   'lock',
+  'validity',
+  'read',
+  'origin',
+  'flight',
+  'extras',
   'core',
+  'postgres',
   'nest',
   'cli',
 ];
 
-/** Within the core, the read path uses flights, and flights use the origin. */
-const READ_PATH = ['**/core.js', '**/guard.js', '**/read-path.js', '**/refresher.js'];
+/** These run under the simulator too, so they know neither Nest's container nor Node's clock. */
+const CORE = ['validity', 'read', 'origin', 'flight', 'extras', 'core'];
 const NO_CONTAINER = [
   { name: '@nestjs/core', message: 'The core knows no Nest container.' },
   {
@@ -31,13 +37,16 @@ const NO_CONTAINER = [
   })),
 ];
 
-function oneWay(folder, layer = folder, more = []) {
+function oneWay(layer) {
   const above = LAYERS.slice(LAYERS.indexOf(layer) + 1).map((name) => `**/${name}/**`);
-  const patterns = [{ group: [...above, ...more], message: 'Imports run one way.' }];
+  const patterns = [{ group: above, message: 'Imports run one way.' }];
   return {
-    files: [`lib/${folder}/**/*.ts`],
+    files: [`lib/${layer}/**/*.ts`],
     rules: {
-      'no-restricted-imports': ['error', { patterns, paths: layer === 'core' ? NO_CONTAINER : [] }],
+      'no-restricted-imports': [
+        'error',
+        { patterns, paths: CORE.includes(layer) ? NO_CONTAINER : [] },
+      ],
     },
   };
 }
@@ -58,10 +67,8 @@ export default defineConfig(
     },
   },
   LAYERS.slice(0, -1).map((layer) => oneWay(layer)),
-  oneWay('core/flight', 'core', READ_PATH),
-  oneWay('core/origin', 'core', [...READ_PATH, '**/flight/**']),
   {
-    files: ['lib/core/**/*.ts', 'lib/lock/**/*.ts', 'lib/store/in-process/*.ts'],
+    files: [...CORE, 'lock', 'store/in-process'].map((folder) => `lib/${folder}/**/*.ts`),
     rules: {
       'no-restricted-globals': [
         'error',

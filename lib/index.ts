@@ -1,9 +1,9 @@
 export { type CacheGuardAsyncOptions, CacheGuardModule } from './nest/cache-guard.module.js';
 export { CACHE_GUARD_OPTIONS } from './nest/wiring/registrations.js';
-export type { CacheInspection } from './core/inspect.js';
-export type { CacheType, TypeCodec } from './envelope/cache-type.interface.js';
-export type { Envelope } from './envelope/envelope.js';
-export { EnvelopeSerializer } from './envelope/envelope.serializer.js';
+export type { CacheInspection } from './read/inspect.js';
+export type { CacheType, TypeCodec } from './values/cache-type.interface.js';
+export type { Envelope } from './values/envelope.js';
+export { EnvelopeSerializer } from './values/envelope.serializer.js';
 export {
   CacheConfigError,
   CacheGuardError,

@@ -1,7 +1,7 @@
 import { Cluster, Redis, type RedisOptions } from 'ioredis';
 import { isIP } from 'node:net';
 import type { ConnectionOptions } from 'node:tls';
-import { ONE_OF_SEVERAL } from '../store/redis/reasons.js';
+import { ONE_OF_SEVERAL } from '../store/redis/link/reasons.js';
 import type { RedisSource } from '../store/redis/redis-source.js';
 import { RedisStore } from '../store/redis/redis.store.js';
 import type { StoreObserver } from '../store/store.interface.js';

@@ -1,5 +1,5 @@
 import { CacheUnavailableError } from '../errors.js';
-import { isFromServer, reasonOf } from '../store/redis/reasons.js';
+import { isFromServer, reasonOf } from '../store/redis/link/reasons.js';
 
 export const EXIT = { failed: 1, usage: 2, emptyNamespace: 3 } as const;
 

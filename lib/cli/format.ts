@@ -1,5 +1,5 @@
-import type { CacheInspection } from '../core/inspect.js';
-import { originalOf } from '../store/store-name.js';
+import type { CacheInspection } from '../read/inspect.js';
+import { originalOf } from '../runtime/store-name.js';
 import { quoted } from './terminal.js';
 
 export function formatKey(key: string, scope: string | null): string {

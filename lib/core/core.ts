@@ -1,4 +1,4 @@
-import type { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
+import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import type { RedisLockService } from '../lock/redis-lock.service.js';
 import type { Settings } from '../options/settings.js';
 import type { CallContext } from '../runtime/call-context.js';
@@ -6,23 +6,24 @@ import type { Runtime } from '../runtime/runtime.js';
 import type { Store } from '../store/store.interface.js';
 import type { OpenTelemetry } from '../telemetry/open-telemetry.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
-import type { Call } from './call.js';
-import { EntryBuilder } from './entry-builder.js';
-import { Flights } from './flight/flights.js';
+import type { Call } from '../read/call.js';
+import { EntryBuilder } from '../flight/entry-builder.js';
+import { Flights } from '../flight/flights.js';
 import { Guard } from './guard.js';
-import { Invalidator } from './invalidator.js';
-import { LocalCache } from './local-cache.js';
+import { Invalidator } from '../validity/invalidator.js';
+import { LocalCache } from '../read/local-cache.js';
 import { Operations } from './operations.js';
-import { KnownIds } from './origin/known-ids/known-ids.js';
-import { Loader } from './origin/loader.js';
-import { Origin } from './origin/origin.js';
-import { Slots } from './origin/slots.js';
+import { KnownIds } from '../extras/known-ids/known-ids.js';
+import { Loader } from '../origin/loader.js';
+import { Origin } from '../origin/origin.js';
+import { Slots } from '../origin/slots.js';
 import { ReadPath } from './read-path.js';
-import { Reader } from './reader.js';
-import { Refresher } from './refresher.js';
-import { Tags } from './tags.js';
-import { Transactions } from './transactions.js';
-import { Verifier } from './verifier.js';
+import { Reader } from '../read/reader.js';
+import { Refresher } from '../flight/refresher.js';
+import { Tags } from '../validity/stamps.js';
+import { Transactions } from '../validity/transactions.js';
+import { Verifier } from '../extras/verifier.js';
+import { Validity } from '../validity/validity.js';
 
 /** What the core is given: by Nest's container in an application, and by hand in the simulator. */
 export interface Environment {
@@ -43,6 +44,7 @@ export class Core {
   readonly invalidator: Invalidator;
   readonly operations: Operations;
   readonly origin: Origin;
+  readonly validity: Validity;
   private readonly flights: Flights;
   private readonly slots: Slots;
   private readonly knownIds: KnownIds;
@@ -53,7 +55,9 @@ export class Core {
     const { lease, maxConcurrentLoads, maxLoadsInOutage } = settings;
     const slotOptions = { process: locks.process, lease, maxConcurrentLoads, maxLoadsInOutage };
     this.slots = new Slots(slotOptions, store, runtime);
-    const loader = new Loader(context, runtime, telemetry, otel);
+    const tagStore = new Tags(store, runtime);
+    this.validity = new Validity(store, tagStore, context, runtime);
+    const loader = new Loader(this.validity, context, runtime, telemetry, otel);
     const answer = (call: Call): Promise<unknown> => this.reads.answer(call);
     this.knownIds = new KnownIds({ runtime, context, store, telemetry, answer }, settings);
     this.origin = new Origin(this.slots, loader, this.knownIds, context, runtime, telemetry);
@@ -69,7 +73,7 @@ export class Core {
       builder: new EntryBuilder(store, serializer, runtime),
       origin: this.origin,
       locks: locks.loads,
-      tagStore: new Tags(store, runtime),
+      tagStore,
       standIn: (id: string) => locks.standIn(id),
     };
     this.flights = new Flights(parts);

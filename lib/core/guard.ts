@@ -2,11 +2,11 @@ import { evaluate } from '../options/parsers.js';
 import type { Settings } from '../options/settings.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
-import { Snapshot } from './arguments.js';
-import { Call, type Target } from './call.js';
+import { Snapshot } from '../values/arguments.js';
+import { Call, type Target } from '../read/call.js';
 import type { ReadPath } from './read-path.js';
-import { findScope, type Scope } from './scopes.js';
-import type { Transactions } from './transactions.js';
+import { findScope, type Scope } from '../options/scopes.js';
+import type { Transactions } from '../validity/transactions.js';
 
 /** A miss holds some kilobytes until it is answered, so a longer list is answered in parts. */
 const MAX_IDS_AT_ONCE = 5_000;

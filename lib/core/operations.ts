@@ -1,14 +1,14 @@
-import type { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
+import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { evaluate } from '../options/parsers.js';
 import type { Settings } from '../options/settings.js';
 import type { Store } from '../store/store.interface.js';
-import type { Call, Target } from './call.js';
-import type { KeyOperation } from './eviction-set.js';
+import type { Call, Target } from '../read/call.js';
+import type { KeyOperation } from '../validity/eviction-set.js';
 import { answerEach, type Guard, resultOf } from './guard.js';
-import { type CacheInspection, inspect } from './inspect.js';
-import { inSets, type Invalidator } from './invalidator.js';
+import { type CacheInspection, inspect } from '../read/inspect.js';
+import { inSets, type Invalidator } from '../validity/invalidator.js';
 import type { ReadPath } from './read-path.js';
-import { requireScope, type Scope } from './scopes.js';
+import { requireScope, type Scope } from '../options/scopes.js';
 
 /** The entries that one call of a target would read: one, or one for each id of a batch. */
 export interface Address {

@@ -2,16 +2,16 @@ import { type HttpExceptionOptions, NotFoundException } from '@nestjs/common';
 import { CacheWaitTimeoutError } from '../errors.js';
 import type { Cancel } from '../runtime/runtime.js';
 import { NO_SPAN, type OpenTelemetry } from '../telemetry/open-telemetry.js';
-import { AbortListeners } from './abort-listeners.js';
-import type { Call } from './call.js';
-import type { Entry } from './entry.js';
-import type { Flights } from './flight/flights.js';
-import type { FlightParts } from './flight/parts.js';
-import type { Outcome, Purpose, Waiter } from './flight/waiter.js';
-import { type Freshness, isFresh, isServed } from './freshness.js';
-import type { Reading } from './reader.js';
-import type { Refresher } from './refresher.js';
-import type { Verifier } from './verifier.js';
+import { AbortListeners } from '../runtime/abort-listeners.js';
+import type { Call } from '../read/call.js';
+import type { Entry } from '../read/entry.js';
+import type { Flights } from '../flight/flights.js';
+import type { FlightParts } from '../flight/parts.js';
+import type { Outcome, Purpose, Waiter } from '../flight/waiter.js';
+import { type Freshness, isFresh, isServed } from '../read/freshness.js';
+import type { Reading } from '../read/reader.js';
+import type { Refresher } from '../flight/refresher.js';
+import type { Verifier } from '../extras/verifier.js';
 
 type Parts = Pick<FlightParts, 'local' | 'reader' | 'origin' | 'runtime' | 'telemetry'>;
 

@@ -6,7 +6,7 @@ import { CallContext } from '../runtime/call-context.js';
 import { isObject } from '../runtime/objects.js';
 import { Runtime } from '../runtime/runtime.js';
 import { createStore } from '../store/create-store.js';
-import { storeName } from '../store/store-name.js';
+import { storeName } from '../runtime/store-name.js';
 import { type LockRef, type LockStore, type Notice, Store } from '../store/store.interface.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { HeldLock } from './held-lock.js';
@@ -101,7 +101,7 @@ export class RedisLockService {
     lock.blocks++;
     lock.holdAtLeast = Math.max(lock.holdAtLeast, request.holdAtLeast ?? 0);
     try {
-      return await this.context.run(lock, () => work(lock));
+      return await this.context.run([lock], () => work(lock));
     } finally {
       if (--lock.blocks === 0) await lock.release();
     }

@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import type { Batch, Call } from '../core/call.js';
+import type { Batch, Call } from '../read/call.js';
 import { CacheConfigError } from '../errors.js';
 import * as parse from '../options/parsers.js';
 import { classNameOf, isObject } from '../runtime/objects.js';

@@ -1,7 +1,7 @@
 import { ConfigurableModuleBuilder, Global, Module } from '@nestjs/common';
 import type { ConfigurableModuleAsyncOptions, DynamicModule } from '@nestjs/common';
 import { Core } from '../core/core.js';
-import { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
+import { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { RedisLockService } from '../lock/redis-lock.service.js';
 import type { CacheGuardOptions } from '../options/module-options.interface.js';
 import { CacheGuardHealthIndicator } from './cache-guard.health.js';

@@ -1,9 +1,9 @@
 import { Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import { Core } from '../core/core.js';
-import type { CacheInspection } from '../core/inspect.js';
+import type { CacheInspection } from '../read/inspect.js';
 import type { Peeked } from '../core/operations.js';
-import { requireScope, scopeName } from '../core/scopes.js';
+import { requireScope, scopeName } from '../options/scopes.js';
 import type { BatchPolicy, CachePolicy, ScopeOptions } from '../options/cache-policy.interface.js';
 import type {
   ArgsOf,

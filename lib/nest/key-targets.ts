@@ -1,7 +1,7 @@
 import { Injectable } from '@nestjs/common';
-import type { Target } from '../core/call.js';
+import type { Target } from '../read/call.js';
 import type { Address } from '../core/operations.js';
-import { type Scope, scopeName } from '../core/scopes.js';
+import { type Scope, scopeName } from '../options/scopes.js';
 import * as parse from '../options/parsers.js';
 import { type PartialPolicy, policyWith } from '../options/policy.js';
 import { Settings } from '../options/settings.js';

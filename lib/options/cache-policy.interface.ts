@@ -1,5 +1,5 @@
 /* eslint-disable @typescript-eslint/no-explicit-any -- a policy for no method in particular fits all */
-import type { CacheType } from '../envelope/cache-type.interface.js';
+import type { CacheType } from '../values/cache-type.interface.js';
 import type { ArgsOf, AsyncMethodName, ClassOf, IsUnknown } from './method-types.js';
 import type { NoInfer } from './no-infer.js';
 
@@ -82,6 +82,8 @@ export interface CachePolicy<Args extends unknown[] = any[], Value = any, This =
   tags?: string | readonly string[] | ((this: This, ...args: Args) => readonly string[]);
   /** More tags, that only the value can name: one for each row of a list, say. */
   resultTags?: (this: This, value: NonNullable<Value>, ...args: Args) => readonly string[];
+  /** `false`: the entry does not follow the module's `postgres`, and has only its `ttl` and tags. */
+  postgres?: boolean;
   /** Names the value's shape. An entry of another version, or of none, is a miss. */
   version?: string | number;
   /** When it returns true, the method runs and nothing is read or stored: for transactions. */

@@ -1,7 +1,9 @@
 import type { Type } from '@nestjs/common';
-import type { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
+import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import type { RedisSource } from '../store/redis/redis-source.js';
 import type { CachePolicy, Duration } from './cache-policy.interface.js';
+import type { PostgresOptions } from './postgres.js';
+import type { RouteOptions } from './routes.js';
 
 /** The options of `CacheGuardModule.forRoot`. */
 export interface CacheGuardOptions {
@@ -22,6 +24,16 @@ export interface CacheGuardOptions {
    * context: reads run uncached, and operations on keys reject.
    */
   scope?: () => string | null | undefined;
+  /** Follows a PostgreSQL database: a committed write evicts the entries whose queries read it. */
+  postgres?: PostgresOptions;
+  /**
+   * A load that begins this soon after an eviction may still read the old row, from a replica that
+   * lags or an identity map. So its result is kept only this long.
+   * @default '1s'
+   */
+  settleTime?: Duration;
+  /** How `HotCacheInterceptor` keys GET routes. */
+  routes?: RouteOptions;
   /** Hands the work of `@HotCacheEvict` to an ORM's after-commit hook. */
   deferEvict?: (evict: () => Promise<void>) => void | Promise<void>;
   /**

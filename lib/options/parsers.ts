@@ -2,7 +2,7 @@ import ms, { type StringValue } from 'ms';
 import { inspect } from 'node:util';
 import { CacheConfigError } from '../errors.js';
 import { isAbortSignal, isObject } from '../runtime/objects.js';
-import { MAX_CHARACTERS, tooLong } from '../store/store-name.js';
+import { MAX_CHARACTERS, tooLong } from '../runtime/store-name.js';
 
 /** Where a value was given, for error messages. */
 export interface Place {

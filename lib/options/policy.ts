@@ -1,9 +1,9 @@
-import { HttpException } from '@nestjs/common';
-import type { TagTokens } from '../envelope/envelope.js';
-import type { CacheType } from '../envelope/cache-type.interface.js';
+import type { TagTokens } from '../values/envelope.js';
+import type { CacheType } from '../values/cache-type.interface.js';
 import { CacheConfigError } from '../errors.js';
 import { isObject } from '../runtime/objects.js';
-import { storeName } from '../store/store-name.js';
+import { storeName } from '../runtime/store-name.js';
+import { isAnswer } from './answers.js';
 import { knownIds, type KnownIdsPolicy, refuseMisplacedKnownIds } from './known-ids.js';
 import * as parse from './parsers.js';
 import type { Dynamic, Parsed, Parser, Place, UserFunction } from './parsers.js';
@@ -39,6 +39,7 @@ export interface Policy {
   readonly outageTtl: number;
   readonly immutable: boolean;
   readonly verify: number;
+  readonly postgres: boolean;
 }
 
 const finite = parse.duration();
@@ -94,6 +95,7 @@ export const POLICY_SCHEMA = {
   outageTtl: lifetime,
   immutable: parse.flag,
   verify: share,
+  postgres: parse.flag,
 };
 
 /** The options that a user gave, checked but not yet completed. */
@@ -141,7 +143,7 @@ export function completePolicy(
     breaker: given.breaker,
     knownIds: given.knownIds,
     fallback: given.fallback,
-    isAnswer: given.isAnswer ?? isClientError,
+    isAnswer: given.isAnswer ?? isAnswer,
     tags: given.tags ?? [],
     resultTags: given.resultTags,
     version: given.version,
@@ -151,6 +153,7 @@ export function completePolicy(
     outageTtl: given.outageTtl ?? 0,
     immutable: given.immutable ?? false,
     verify: given.verify ?? 0,
+    postgres: given.postgres ?? true,
   };
 }
 
@@ -174,9 +177,4 @@ function either(first?: UserFunction, second?: UserFunction): UserFunction | und
   return function (...args) {
     return first.apply(this, args) || second.apply(this, args);
   };
-}
-
-function isClientError(error: unknown): boolean {
-  const status = error instanceof HttpException ? error.getStatus() : 0;
-  return status >= 400 && status < 500 && status !== 408 && status !== 429;
 }

@@ -1,10 +1,12 @@
 import type { Type } from '@nestjs/common';
-import { EnvelopeSerializer } from '../envelope/envelope.serializer.js';
+import { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { isObject } from '../runtime/objects.js';
 import type { RedisSource } from '../store/redis/redis-source.js';
 import * as parse from './parsers.js';
 import type { Parser } from './parsers.js';
 import { completePolicy, type PartialPolicy, type Policy, policyWith } from './policy.js';
+import { postgres } from './postgres.js';
+import { routes } from './routes.js';
 import { redisSource } from './redis-source.js';
 
 const OWNER = 'CacheGuardModule';
@@ -51,6 +53,9 @@ const moduleOptions = parse.options(
     memory: parse.options({ maxBytes: parse.count }),
     serializer,
     enabled: parse.flag,
+    settleTime: parse.duration(),
+    routes,
+    postgres,
   },
   ['redis'],
 );
@@ -70,6 +75,9 @@ export class Settings {
   readonly maxBytes: number;
   readonly serializer: Type<EnvelopeSerializer>;
   readonly enabled: boolean;
+  readonly settleTime: number;
+  readonly routes: ReturnType<typeof routes> | undefined;
+  readonly postgres: ReturnType<typeof postgres> | undefined;
   /** About options that are valid, and likely not what was meant. */
   readonly warnings: string[] = [];
   /** Whether any policy so far has `resultTags`. */
@@ -93,6 +101,9 @@ export class Settings {
     this.maxBytes = given.memory?.maxBytes ?? 64 * 1024 * 1024;
     this.serializer = given.serializer ?? EnvelopeSerializer;
     this.enabled = given.enabled ?? true;
+    this.settleTime = given.settleTime ?? 1_000;
+    this.routes = given.routes;
+    this.postgres = given.postgres;
   }
 
   /** A policy with the module's `defaults`. Throws if that leaves it without a `ttl`. */

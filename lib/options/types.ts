@@ -1,6 +1,6 @@
-import { codecAdvice, libraryAdvice } from '../envelope/advice.js';
-import type { CacheType } from '../envelope/cache-type.interface.js';
-import { classOf, isCodec } from '../envelope/value-types.js';
+import { codecAdvice, libraryAdvice } from '../values/advice.js';
+import type { CacheType } from '../values/cache-type.interface.js';
+import { classOf, isCodec } from '../values/value-types.js';
 import { hidesState, isObject } from '../runtime/objects.js';
 import * as parse from './parsers.js';
 import type { Parser, Place } from './parsers.js';

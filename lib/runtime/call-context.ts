@@ -1,14 +1,28 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 
 interface Frame {
-  readonly subject: object;
+  /** The application's context. Another application does not see the frame. */
+  readonly owner: object;
+  readonly subjects: readonly object[];
   readonly parent: Frame | undefined;
   running: boolean;
 }
 
-/** Knows which loads and `withLock` blocks the running code is inside. */
+interface Frames {
+  readonly storage: AsyncLocalStorage<Frame>;
+  running: number;
+}
+
+// One for the process: `cacheTag` and `evictAfter` are plain functions that know no application,
+// and may come from the other of the ESM and CommonJS builds.
+const FRAMES = Symbol.for('nestjs-cache-guard:frames');
+const frames = ((globalThis as { [FRAMES]?: Frames })[FRAMES] ??= {
+  storage: new AsyncLocalStorage(),
+  running: 0,
+});
+
+/** Knows which loads, writes and `withLock` blocks the running code is inside. */
 export class CallContext {
-  private readonly storage = new AsyncLocalStorage<Frame>();
   private running = 0;
 
   /** Whether nothing is running, which is quicker to ask than `find`. */
@@ -16,20 +30,20 @@ export class CallContext {
     return this.running === 0;
   }
 
-  /** Runs `work` inside `subject`. When `detached`, it is inside nothing else. */
-  async run<T>(subject: object, work: () => T | Promise<T>, detached = false): Promise<T> {
-    const frame: Frame = {
-      subject,
-      parent: detached ? undefined : this.innermost(),
-      running: true,
-    };
+  /** Runs `work` inside the subjects. When `detached`, it is inside nothing else. */
+  async run<T>(subjects: object[], work: () => T | PromiseLike<T>, detached = false): Promise<T> {
+    const parent = detached ? undefined : innermost();
+    const frame: Frame = { owner: this, subjects, parent, running: true };
     this.running++;
+    frames.running++;
     try {
-      return await this.storage.run(frame, work);
+      // Some ORMs' queries start only when `then` is called, so that is done inside.
+      return await frames.storage.run(frame, () => Promise.resolve(work()));
     } finally {
       frame.running = false;
+      this.running--;
       // On Node 20 an enabled storage slows every promise in the process.
-      if (--this.running === 0) this.storage.disable();
+      if (--frames.running === 0) frames.storage.disable();
     }
   }
 
@@ -38,18 +52,26 @@ export class CallContext {
     type: abstract new (...args: never[]) => T,
     test?: (subject: T) => boolean,
   ): T | undefined {
-    for (let frame = this.innermost(); frame; frame = frame.parent) {
-      const { subject, running } = frame;
-      if (running && subject instanceof type && (test?.(subject) ?? true)) return subject;
-    }
-    return undefined;
+    const fits = (subject: object, owner: object): boolean =>
+      owner === this && subject instanceof type && (test?.(subject) ?? true);
+    return this.isIdle ? undefined : (findEnclosing(fits) as T | undefined);
   }
+}
 
-  private innermost(): Frame | undefined {
-    if (this.running === 0) return undefined;
-    let frame = this.storage.getStore();
-    // Work that was started and not awaited outlives its frame.
-    while (frame && !frame.running) frame = frame.parent;
-    return frame;
+/** The innermost enclosing subject that passes `test`, of any application. */
+export function findEnclosing(
+  test: (subject: object, owner: object) => boolean,
+): object | undefined {
+  for (let frame = innermost(); frame; frame = frame.parent) {
+    if (!frame.running) continue;
+    for (const subject of frame.subjects) if (test(subject, frame.owner)) return subject;
   }
+  return undefined;
+}
+
+function innermost(): Frame | undefined {
+  let frame = frames.running === 0 ? undefined : frames.storage.getStore();
+  // Work that was started and not awaited outlives its frame.
+  while (frame && !frame.running) frame = frame.parent;
+  return frame;
 }

@@ -45,6 +45,12 @@ export interface TagRequest {
   readonly keepFor: number;
 }
 
+export interface RecordChange {
+  readonly from: string;
+  readonly to: string;
+  readonly keepFor: number;
+}
+
 /** One process's whole use of load slots. It holds totals, so sending it twice does no harm. */
 export interface SlotDemand {
   readonly process: string;
@@ -141,6 +147,12 @@ export abstract class Store implements LockStore {
   abstract expire(ids: readonly string[]): Promise<void>;
   abstract evictTags(tags: readonly string[]): Promise<void>;
   abstract clear(): Promise<void>;
+
+  /**
+   * A small text that the fleet shares, or `''`. If it is `change.from`, it first becomes
+   * `change.to`. Redis may lose it at any time.
+   */
+  abstract record(name: string, change?: RecordChange): Promise<string>;
 
   /** Records a process's demand, and deals the free slots out. */
   abstract syncSlots(demand: SlotDemand): Promise<SlotGrant>;

@@ -1,7 +1,7 @@
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { type CacheType, EnvelopeSerializer } from 'nestjs-cache-guard';
-import { SharedValue } from '../../lib/envelope/shared-value.js';
+import { SharedValue } from '../../lib/values/shared-value.js';
 import { anyValue, Box, Review, SEEDED, show, TYPES } from './any-value.js';
 
 class Counting extends EnvelopeSerializer {

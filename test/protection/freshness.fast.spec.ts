@@ -1,7 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import type { CachePolicy, Envelope } from 'nestjs-cache-guard';
-import { isDueForRefresh, freshnessOf, renewalLimit } from '../../lib/core/freshness.js';
+import { isDueForRefresh, freshnessOf, renewalLimit } from '../../lib/read/freshness.js';
 import { completePolicy, policyWith } from '../../lib/options/policy.js';
 
 function policy(given: CachePolicy) {

@@ -1,5 +1,5 @@
 import { NotFoundException } from '@nestjs/common';
-import { Call, type Target } from '../../lib/core/call.js';
+import { Call, type Target } from '../../lib/read/call.js';
 import { checkAnswer, checkLock, checkLockEnd, checkWrite } from './checks/index.js';
 import { Database, RESULT_TAGS, rowOf } from './database.js';
 import type { MethodOptions, Process } from './harness/process.js';

@@ -1,5 +1,5 @@
 import { beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
-import { parseEnvelope, writeIdOf } from '../../lib/envelope/envelope-format.js';
+import { parseEnvelope, writeIdOf } from '../../lib/values/envelope-format.js';
 import { ANSWERED, FAILED, TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
 import type { ClaimRequest, Ending, Hold } from '../../lib/store/load-store.interface.js';
 import { readAll, TAG_LOG_LENGTH } from '../../lib/store/store.interface.js';

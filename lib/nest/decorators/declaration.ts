@@ -1,6 +1,6 @@
 import { Inject, Logger, Optional } from '@nestjs/common';
 import { defer } from 'rxjs';
-import { copyOf } from '../../core/arguments.js';
+import { copyOf } from '../../values/arguments.js';
 import { CacheConfigError } from '../../errors.js';
 import { isObject } from '../../runtime/objects.js';
 import { LOG_CONTEXT } from '../../telemetry/quiet-logger.js';

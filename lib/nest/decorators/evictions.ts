@@ -1,8 +1,8 @@
 import { Injectable } from '@nestjs/common';
-import { Snapshot } from '../../core/arguments.js';
+import { Snapshot } from '../../values/arguments.js';
 import { Core } from '../../core/core.js';
-import { EvictionSet } from '../../core/eviction-set.js';
-import { findScope, requireScope } from '../../core/scopes.js';
+import { EvictionSet } from '../../validity/eviction-set.js';
+import { findScope, requireScope } from '../../options/scopes.js';
 import * as parse from '../../options/parsers.js';
 import { Settings } from '../../options/settings.js';
 import { isObject } from '../../runtime/objects.js';

@@ -1,6 +1,6 @@
 import { Injectable } from '@nestjs/common';
 import { isObservable, lastValueFrom } from 'rxjs';
-import type { Target } from '../../core/call.js';
+import type { Target } from '../../read/call.js';
 import { CacheConfigError } from '../../errors.js';
 import * as parse from '../../options/parsers.js';
 import { policyWith } from '../../options/policy.js';
@@ -8,7 +8,7 @@ import { Settings } from '../../options/settings.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
 import { batchOf, idKey } from '../batches.js';
 import { cachedMethodsOf, type Declaration, labelOf } from './declaration.js';
-import { defaultKeys } from './default-key.js';
+import { defaultKeys } from '../../values/default-key.js';
 
 const hotCacheOptions = policyWith({ key: parse.dynamic(parse.text) });
 const manyOptions = policyWith({
@@ -86,7 +86,9 @@ export class Methods {
     if (declaration.decorator === 'HotCache') {
       const { key, ...own } = hotCacheOptions(declaration.options, place);
       const policy = this.settings.policyOf(own, owner);
-      return { policy, meter, key: key ?? this.defaultKeys(declaration, prototype, owner), load };
+      if (key) return { policy, meter, key, load };
+      const keyPrefix = this.keyPrefixOf(declaration, prototype, owner);
+      return { policy, meter, key: defaultKeys(keyPrefix), keyPrefix, load };
     }
     const { key, idOf, maxBatch, ...own } = manyOptions(declaration.options ?? {}, place);
     if (!key) {
@@ -98,7 +100,7 @@ export class Methods {
   }
 
   /** Names both classes where they differ: subclasses get their own entries, and `super` its own. */
-  private defaultKeys(declaration: Declaration, prototype: object, owner: string): Target['key'] {
+  private keyPrefixOf(declaration: Declaration, prototype: object, owner: string): string {
     const heir = prototype === declaration.prototype ? '' : `${prototype.constructor.name}<`;
     const prefix = heir + labelOf(declaration.prototype, declaration.name);
     if ((this.prefixOwners.get(prefix) ?? prototype) !== prototype) {
@@ -106,6 +108,6 @@ export class Methods {
       throw new CacheConfigError(`${owner}: two classes of this name would share keys. ${fix}`);
     }
     this.prefixOwners.set(prefix, prototype);
-    return defaultKeys(prefix);
+    return prefix;
   }
 }

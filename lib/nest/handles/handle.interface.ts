@@ -1,4 +1,4 @@
-import type { CacheInspection } from '../../core/inspect.js';
+import type { CacheInspection } from '../../read/inspect.js';
 
 /**
  * The entries of one cached method, under its own key, tags, types and policy. Each operation

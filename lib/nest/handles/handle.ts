@@ -1,7 +1,7 @@
-import type { Target } from '../../core/call.js';
-import type { CacheInspection } from '../../core/inspect.js';
+import type { Target } from '../../read/call.js';
+import type { CacheInspection } from '../../read/inspect.js';
 import type { Address, Operations, Peeked } from '../../core/operations.js';
-import type { Scope } from '../../core/scopes.js';
+import type { Scope } from '../../options/scopes.js';
 import { CacheConfigError } from '../../errors.js';
 import * as parse from '../../options/parsers.js';
 import { idsOf } from '../batches.js';

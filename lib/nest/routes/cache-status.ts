@@ -1,4 +1,4 @@
-import type { Call } from '../../core/call.js';
+import type { Call } from '../../read/call.js';
 
 const CACHE_NAME = 'CacheGuard';
 

@@ -1,8 +1,8 @@
 import { type CallHandler, type ExecutionContext, Injectable } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
 import { defer, lastValueFrom, type Observable } from 'rxjs';
-import type { Call, Target } from '../../core/call.js';
-import { isStream } from '../../core/read-once.js';
+import type { Call, Target } from '../../read/call.js';
+import { isStream } from '../../values/read-once.js';
 import { Core } from '../../core/core.js';
 import { evaluate } from '../../options/parsers.js';
 import { type Policy } from '../../options/policy.js';

@@ -1,7 +1,7 @@
 import type { Provider } from '@nestjs/common';
 import { ModuleRef } from '@nestjs/core';
 import { Core, type Environment } from '../../core/core.js';
-import { EnvelopeSerializer } from '../../envelope/envelope.serializer.js';
+import { EnvelopeSerializer } from '../../values/envelope.serializer.js';
 import { RedisLockService } from '../../lock/redis-lock.service.js';
 import { Settings } from '../../options/settings.js';
 import { CallContext } from '../../runtime/call-context.js';

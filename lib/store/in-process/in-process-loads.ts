@@ -1,5 +1,5 @@
 /* eslint-disable @typescript-eslint/require-await -- a store's methods are asynchronous */
-import { isMarkedExpired, PLACEHOLDER_END, writeIdOf } from '../../envelope/envelope-format.js';
+import { isMarkedExpired, PLACEHOLDER_END, writeIdOf } from '../../values/envelope-format.js';
 import type { Runtime } from '../../runtime/runtime.js';
 import { ANSWERED, FAILED, MAX_RUNNING, PAUSE } from '../load-store.interface.js';
 import type {

@@ -1,6 +1,6 @@
 /* eslint-disable @typescript-eslint/require-await -- a store's methods are asynchronous */
 import { Subject } from 'rxjs';
-import { formatEnvelope, parseEnvelope } from '../../envelope/envelope-format.js';
+import { formatEnvelope, parseEnvelope } from '../../values/envelope-format.js';
 import { CacheConfigError } from '../../errors.js';
 import type { Runtime } from '../../runtime/runtime.js';
 import { Store, TAG_LOG_LENGTH, WAITER_KEPT_FOR } from '../store.interface.js';
@@ -8,6 +8,7 @@ import type {
   LockRef,
   LockReply,
   Notice,
+  RecordChange,
   SlotDemand,
   SlotGrant,
   Stored,
@@ -37,6 +38,7 @@ export class InProcessStore extends Store {
   private readonly locks: Record<LockRef['kind'], LeaseTable<string>>;
   /** The processes that wait for each lock. */
   private readonly queues: LeaseTable<LeaseTable<true>>;
+  private readonly records: LeaseTable<string>;
   private readonly slots: SlotDealer;
   private tagLog: TagLog | undefined;
 
@@ -50,6 +52,7 @@ export class InProcessStore extends Store {
     this.loads = new InProcessLoads(runtime, this.texts, publish, () => this.pollDelay());
     this.locks = { load: this.loads.locks, lock: new LeaseTable(runtime) };
     this.queues = new LeaseTable(runtime);
+    this.records = new LeaseTable(runtime);
     this.slots = new SlotDealer(runtime, (name) => publish({ type: 'slots', name }));
   }
 
@@ -187,6 +190,11 @@ export class InProcessStore extends Store {
       this.notices$.next({ type: 'unlocked', name, to });
     }
     return holder !== undefined;
+  }
+
+  async record(name: string, change?: RecordChange): Promise<string> {
+    const text = this.records.get(name) ?? '';
+    return text === change?.from ? this.records.keep(name, change.to, change.keepFor) : text;
   }
 
   async syncSlots(demand: SlotDemand): Promise<SlotGrant> {

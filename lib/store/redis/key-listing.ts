@@ -1,7 +1,7 @@
-import type { Connection } from './connection.js';
+import type { Connection } from './link/connection.js';
 import type { Keyspace } from './keyspace.js';
-import { scan } from './sweep.js';
-import type { Transport } from './transport.js';
+import { scan } from './link/sweep.js';
+import type { Transport } from './link/transport.js';
 
 /** What PTTL answers for a key that does not exist. */
 const NO_KEY = -2;

@@ -1,6 +1,6 @@
-import type { Keys } from './connection.js';
+import type { Keys } from './link/connection.js';
 
-type Kind = 'entry' | 'load' | 'running' | 'tag' | 'lock' | 'fleet';
+type Kind = 'entry' | 'load' | 'running' | 'tag' | 'stamp' | 'ledger' | 'lock' | 'fleet';
 
 /**
  * Names a namespace's keys: `<namespace>:{<name>}:<kind>`.
@@ -45,4 +45,9 @@ export class Keyspace {
   pattern(kind: Kind): string {
     return `${this.start.replace(/[\\*?[\]]/g, '\\$&')}*}:${kind}`;
   }
+}
+
+/** The key under which this one's eviction is queued: a key's stamp goes with its entry. */
+export function evictedWith(key: string): string {
+  return key.replace(/:stamp$/, ':entry');
 }

@@ -10,8 +10,8 @@ import type {
 } from '../load-store.interface.js';
 import type { Keyspace } from './keyspace.js';
 import { CLAIM, COMMIT, IS_RUNNING, RENEW } from './scripts/loads.js';
-import { isFailure, type Member, type Reply, type SetSender } from './set-sender.js';
-import type { Transport } from './transport.js';
+import { isFailure, type Member, type Reply, type SetSender } from './link/set-sender.js';
+import type { Transport } from './link/transport.js';
 
 type ClaimReply =
   | ['won' | 'healed', token: string, base: string]

@@ -1,10 +1,10 @@
 import type { CacheUnavailableError } from '../../errors.js';
 import type { LockRef } from '../store.interface.js';
-import type { Keys } from './connection.js';
+import type { Keys } from './link/connection.js';
 import type { Keyspace } from './keyspace.js';
 import { EXTEND, LOCK, UNLOCK } from './scripts/locks.js';
-import type { SetSender } from './set-sender.js';
-import type { Transport } from './transport.js';
+import type { SetSender } from './link/set-sender.js';
+import type { Transport } from './link/transport.js';
 
 /** Users' locks, and a quorum's, on one Redis. */
 export class RedisLocks {

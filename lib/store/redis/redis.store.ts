@@ -6,6 +6,7 @@ import type {
   LockRef,
   LockReply,
   Notice,
+  RecordChange,
   SlotDemand,
   SlotGrant,
   Stored,
@@ -13,31 +14,21 @@ import type {
   TagRequest,
   Write,
 } from '../store.interface.js';
-import { Backlog } from './backlog.js';
-import { Connection, type Keys } from './connection.js';
-import { writeInTime } from './deadline.js';
+import type { Keys } from './link/connection.js';
+import { writeInTime } from './link/deadline.js';
 import { KeyListing } from './key-listing.js';
-import { Keyspace } from './keyspace.js';
-import { type OnReply, Reader } from './reader.js';
+import type { OnReply } from './link/reader.js';
+import { Link, type LinkOptions } from './link/link.js';
 import { RedisLoads } from './redis-loads.js';
 import { RedisLocks } from './redis-locks.js';
 import type { RedisSource } from './redis-source.js';
-import { EVICT, EXPIRE, SET } from './scripts/entries.js';
+import { EVICT, EXPIRE, RECORD, SET } from './scripts/entries.js';
 import { SLOTS } from './scripts/locks.js';
 import { randomPrefix } from './scripts/script.js';
 import { KEEP_TAGS } from './scripts/tags.js';
-import { evictionPending, isFailure, type Member, SetSender } from './set-sender.js';
-import { ShardSweep } from './shard-sweep.js';
-import { Subscriber } from './subscriber.js';
-import { sweep } from './sweep.js';
+import { evictionPending, isFailure, type Member } from './link/set-sender.js';
+import { sweep } from './link/sweep.js';
 import { TagLog } from './tag-log.js';
-import { Transport } from './transport.js';
-
-interface RedisStoreOptions {
-  readonly namespace: string;
-  readonly redisTimeout: number;
-  readonly subscribe: boolean;
-}
 
 type Eviction = 'evicted' | 'tag-evicted';
 
@@ -46,68 +37,47 @@ export class RedisStore extends Store {
   readonly notices$ = new Subject<Notice>();
   readonly loads: RedisLoads;
   readonly listing: KeyListing;
-  private readonly backlog: Backlog;
-  private readonly connection: Connection;
-  private readonly keys: Keyspace;
-  private readonly transport: Transport;
-  private readonly reader: Reader;
-  private readonly sender: SetSender;
+  private readonly link: Link;
   private readonly locks: RedisLocks;
   private readonly tagLog: TagLog;
-  private readonly subscriber: Subscriber;
   private opening: Promise<void> | undefined;
 
   constructor(
     source: RedisSource,
-    private readonly options: RedisStoreOptions,
+    private readonly options: LinkOptions,
     observer: StoreObserver,
   ) {
     super();
-    this.connection = new Connection(source);
-    this.keys = new Keyspace(this.connection.keyPrefix, options.namespace);
-    this.backlog = new Backlog(this.connection, {
-      clear: () => this.sendClear(),
-      sweep: (shard, droppedAt) => shardSweep.run(shard, droppedAt),
-    });
-    this.transport = new Transport(this.connection, this.backlog, observer, {
-      timeout: options.redisTimeout,
-      probeKey: this.keys.key('fleet', 'probe'),
-    });
-    const shardSweep = new ShardSweep(this.connection, this.transport, this.keys);
-    this.reader = new Reader(this.connection, this.transport, this.backlog);
-    this.sender = new SetSender(this.connection, this.transport, this.backlog);
-    this.loads = new RedisLoads(this.keys, this.sender, this.transport, () => this.pollDelay());
-    this.listing = new KeyListing(this.keys, this.connection, this.transport);
-    this.locks = new RedisLocks(this.keys, this.sender, this.transport);
-    this.tagLog = new TagLog(this.keys.key('fleet', 'evicted-tags'), this.transport);
-    this.subscriber = new Subscriber(this.connection, this.keys.channel, {
+    this.link = new Link(source, options, observer, {
       deliver: (notice) => this.notices$.next(notice),
-      fault: (error) => observer.fault(error),
-      isDegraded: () => this.transport.isDegraded,
+      clear: () => this.sendClear(),
     });
+    this.loads = new RedisLoads(this.link.keys, this.link.sender, this.link.transport, () =>
+      this.pollDelay(),
+    );
+    this.listing = new KeyListing(this.link.keys, this.link.connection, this.link.transport);
+    this.locks = new RedisLocks(this.link.keys, this.link.sender, this.link.transport);
+    this.tagLog = new TagLog(this.link.keys.key('fleet', 'evicted-tags'), this.link.transport);
   }
 
   get isListening(): boolean {
-    return this.subscriber.isListening;
+    return this.link.isListening;
   }
 
   get isDegraded(): boolean {
-    return this.transport.isDegraded;
+    return this.link.transport.isDegraded;
   }
 
   open(): Promise<void> {
-    return (this.opening ??= this.transport.open().then(async () => {
-      if (this.options.subscribe) await this.subscriber.start();
-    }));
+    return (this.opening ??= this.link.open());
   }
 
   close(): Promise<void> {
-    this.subscriber.close();
-    return this.transport.close();
+    return this.link.close();
   }
 
   now(): number {
-    return this.transport.clock.now();
+    return this.link.transport.clock.now();
   }
 
   pollDelay(): number {
@@ -116,17 +86,17 @@ export class RedisStore extends Store {
 
   read(ids: readonly string[], tags: readonly string[], onReply: OnReply): void {
     if (!this.opening) this.open().catch(() => {});
-    const keys = ids.map((id) => this.keys.key('entry', id));
-    for (const tag of tags) keys.push(this.keys.key('tag', tag));
-    this.reader.read(keys, onReply);
+    const keys = ids.map((id) => this.link.keys.key('entry', id));
+    for (const tag of tags) keys.push(this.link.keys.key('tag', tag));
+    this.link.reader.read(keys, onReply);
   }
 
   async keepTags(requests: readonly TagRequest[]): Promise<Stored[]> {
     const members = requests.map(({ tag, create, keepFor }): Member => ({
-      keys: [this.keys.key('tag', tag)],
+      keys: [this.link.keys.key('tag', tag)],
       args: [create ? randomPrefix() : '', keepFor],
     }));
-    const replies = await this.sender.send({ script: KEEP_TAGS, access: 'write' }, members);
+    const replies = await this.link.sender.send({ script: KEEP_TAGS, access: 'write' }, members);
     return replies.map((reply) => {
       if (isFailure(reply)) return undefined;
       return typeof reply === 'string' && reply !== '0' ? reply : null;
@@ -148,7 +118,7 @@ export class RedisStore extends Store {
       // A load that missed the note may store an old value, so the tag is evicted again after it.
       for (const tag of tags) {
         const again = (): Promise<void> => this.replayEviction('tag-evicted', tag);
-        this.sender.retryLater(
+        this.link.sender.retryLater(
           this.tagLog.key,
           `log ${tag}`,
           again,
@@ -160,14 +130,19 @@ export class RedisStore extends Store {
   }
 
   async set(id: string, { text, keepFor }: Write): Promise<void> {
-    const keys = this.keys.entryAndLock(id);
+    const keys = this.link.keys.entryAndLock(id);
     const send = (deadline: number): Promise<unknown> =>
-      this.transport.run(SET, keys, [this.keys.channel, id, deadline, keepFor, text], 'write');
+      this.link.transport.run(
+        SET,
+        keys,
+        [this.link.keys.channel, id, deadline, keepFor, text],
+        'write',
+      );
     const write = async (): Promise<unknown> => {
-      if (this.backlog.hasPendingEviction(keys[0])) throw evictionPending();
+      if (this.link.backlog.hasPendingEviction(keys[0])) throw evictionPending();
       // What is not sent cannot land late, so it rejects at once.
-      if (!this.transport.accepts(keys[0], 'write')) return send(0);
-      return writeInTime(this.transport.clock, this.options.redisTimeout, send);
+      if (!this.link.transport.accepts(keys[0], 'write')) return send(0);
+      return writeInTime(this.link.transport.clock, this.options.redisTimeout, send);
     };
     this.afterInvalidation('evicted', [id], [await write().catch((error: unknown) => error)]);
   }
@@ -177,10 +152,10 @@ export class RedisStore extends Store {
   }
 
   async expire(ids: readonly string[]): Promise<void> {
-    const shared = [this.keys.channel];
-    const replies = await this.sender.send(
+    const shared = [this.link.keys.channel];
+    const replies = await this.link.sender.send(
       { script: EXPIRE, access: 'write', shared, isEviction: true },
-      ids.map((id) => ({ keys: this.keys.entryAndLock(id), args: [id, randomPrefix()] })),
+      ids.map((id) => ({ keys: this.link.keys.entryAndLock(id), args: [id, randomPrefix()] })),
     );
     this.afterInvalidation('evicted', ids, replies);
   }
@@ -195,8 +170,8 @@ export class RedisStore extends Store {
     } catch (error) {
       // It could never succeed, and this process would go without Redis for good.
       if (error instanceof CacheConfigError) throw error;
-      this.backlog.addClear();
-      this.transport.startRecovery(error as CacheUnavailableError);
+      this.link.backlog.addClear();
+      this.link.transport.startRecovery(error as CacheUnavailableError);
       throw error;
     } finally {
       this.notices$.next({ type: 'cleared', name: '' });
@@ -217,16 +192,27 @@ export class RedisStore extends Store {
     return this.locks.unlock(ref, token);
   }
 
+  record(name: string, change?: RecordChange): Promise<string> {
+    const args = change ? [change.from, change.to, change.keepFor] : [];
+    const keys: Keys = [this.link.keys.key('fleet', name)];
+    return this.link.transport.run(RECORD, keys, args, change ? 'write' : 'read');
+  }
+
   async syncSlots({ process, limit, lease, using, urgent, lazy }: SlotDemand): Promise<SlotGrant> {
-    const args = [this.keys.channel, process, limit, lease, using, urgent, lazy];
-    const keys: Keys = [this.keys.key('fleet', 'slots')];
-    const [granted, processes] = await this.transport.run<unknown[]>(SLOTS, keys, args, 'write');
+    const args = [this.link.keys.channel, process, limit, lease, using, urgent, lazy];
+    const keys: Keys = [this.link.keys.key('fleet', 'slots')];
+    const [granted, processes] = await this.link.transport.run<unknown[]>(
+      SLOTS,
+      keys,
+      args,
+      'write',
+    );
     return { granted: Number(granted), processes: Number(processes) };
   }
 
   private sendEvictions(type: Eviction, names: readonly string[]): Promise<unknown[]> {
-    return this.sender.send(
-      { script: EVICT, access: 'read', shared: [this.keys.channel, type], isEviction: true },
+    return this.link.sender.send(
+      { script: EVICT, access: 'read', shared: [this.link.keys.channel, type], isEviction: true },
       names.map((name) => ({ keys: this.keysOf(type, name), args: [name] })),
     );
   }
@@ -235,32 +221,41 @@ export class RedisStore extends Store {
   private afterInvalidation(type: Eviction, names: readonly string[], replies: unknown[]): void {
     names.forEach((name, index) => {
       if (!isFailure(replies[index])) return;
-      this.backlog.addEviction(this.keysOf(type, name)[0], () => this.replayEviction(type, name));
+      this.link.backlog.addEviction(this.keysOf(type, name)[0], () =>
+        this.replayEviction(type, name),
+      );
     });
     const failure = replies.find(isFailure);
-    if (failure) this.transport.startRecovery(failure);
+    if (failure) this.link.transport.startRecovery(failure);
     for (const name of names) this.notices$.next({ type, name });
     if (failure) throw failure;
   }
 
   private async replayEviction(type: Eviction, name: string): Promise<void> {
     // If the log is still away, `logTags` has queued this tag for when it is back.
-    const isLogged = type === 'tag-evicted' && this.transport.accepts(this.tagLog.key, 'read');
+    const isLogged = type === 'tag-evicted' && this.link.transport.accepts(this.tagLog.key, 'read');
     if (isLogged) await this.tagLog.add([name]);
     const [reply] = await this.sendEvictions(type, [name]);
     if (isFailure(reply)) throw reply;
   }
 
   private keysOf(type: Eviction, name: string): Keys {
-    return type === 'evicted' ? this.keys.entryAndLock(name) : [this.keys.key('tag', name)];
+    return type === 'evicted'
+      ? this.link.keys.entryAndLock(name)
+      : [this.link.keys.key('tag', name)];
   }
 
   /** Locks go first. A load then either commits before the pass over entries, or not at all. */
   private async sendClear(): Promise<void> {
     await this.open();
-    const patterns = [this.keys.pattern('load'), this.keys.pattern('entry')];
-    await sweep(patterns, this.connection, this.transport);
-    const scratch = this.keys.key('fleet', 'probe');
-    await this.transport.run(EVICT, [scratch], [this.keys.channel, 'cleared', ''], 'read');
+    const patterns = [this.link.keys.pattern('load'), this.link.keys.pattern('entry')];
+    await sweep(patterns, this.link.connection, this.link.transport);
+    const scratch = this.link.keys.key('fleet', 'probe');
+    await this.link.transport.run(
+      EVICT,
+      [scratch],
+      [this.link.keys.channel, 'cleared', ''],
+      'read',
+    );
   }
 }

@@ -1,7 +1,7 @@
-import { digest } from '../store-name.js';
+import { digest } from '../../runtime/store-name.js';
 import { randomPrefix } from './scripts/script.js';
 import { LOG_END, LOG_SINCE, LOG_TAGS, NOTE_LENGTH } from './scripts/tags.js';
-import type { Transport } from './transport.js';
+import type { Transport } from './link/transport.js';
 
 /** The log of evicted tags, for loads that learn their tags only from their result. */
 export class TagLog {

@@ -1,6 +1,6 @@
-import type { Target } from '../../../lib/core/call.js';
+import type { Target } from '../../../lib/read/call.js';
 import { Core } from '../../../lib/core/core.js';
-import { EnvelopeSerializer } from '../../../lib/envelope/envelope.serializer.js';
+import { EnvelopeSerializer } from '../../../lib/values/envelope.serializer.js';
 import { RedisLockService } from '../../../lib/lock/redis-lock.service.js';
 import { batchOf } from '../../../lib/nest/batches.js';
 import type { CacheGuardOptions } from '../../../lib/options/module-options.interface.js';
@@ -109,6 +109,8 @@ export class Process {
 
   /** A load that never ended would leave its storage enabled, and slow every later promise. */
   dispose() {
-    this.context['storage'].disable();
+    const frames = Reflect.get(globalThis, Symbol.for('nestjs-cache-guard:frames'));
+    frames.running = 0;
+    frames.storage.disable();
   }
 }

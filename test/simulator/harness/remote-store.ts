@@ -151,6 +151,10 @@ export class RemoteStore extends Store {
     });
   }
 
+  record(...args: Parameters<Store['record']>) {
+    return this.transport.send(`record ${args[0]}`, (server) => server.record(...args));
+  }
+
   syncSlots(demand: SlotDemand) {
     const name = `slots using ${demand.using}, wanting ${demand.urgent}+${demand.lazy}`;
     return this.transport.send(name, (server) => server.syncSlots(demand));

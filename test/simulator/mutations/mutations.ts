@@ -34,7 +34,7 @@ const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
     'the renewal of leases': ['this.stopWatchdog ??= this.renewLater();', ''],
     "the end of the watchdog's timer": ['this.stopWatchdog?.();', ''],
   },
-  'core/flight/load.ts': {
+  'flight/load.ts': {
     'the rule for calls that join a load late': ['call.began < confirmed.moment', 'true'],
     "the check of a late call's tags": ['call.tags.every((tag) => checked.has(tag))', 'true'],
     'the ban on keeping a fenced result': [
@@ -45,7 +45,7 @@ const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
     "the retry after another caller's abort": ['if (this.wasAborted) {', 'if (false) {'],
     'the news of a failure': [', text: FAILED }', ' }'],
   },
-  'core/flight/claimant.ts': {
+  'flight/claimant.ts': {
     "the rule for another process's result": ['call.began >= cutoff'],
     'the rule for calls that join a read late': [
       'waiter.call.began < reading.asked.moment',
@@ -54,28 +54,28 @@ const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
     'the loads side by side after two failures': ['this.others.keepFailing'],
     'the loads side by side of an unstored result': ["this.reading.found === 'pass' ||", ''],
   },
-  'core/flight/flight.ts': {
+  'flight/flight.ts': {
     "the flight's clean-up": ['this.place?.leave();', ''],
     'the poll behind a notice': ['hasNewcomer(), claimant.retryIn)', 'hasNewcomer())'],
   },
-  'core/flight/flights.ts': {
+  'flight/flights.ts': {
     'one flight for each key': ['const current = flights.get(id);', 'const current = undefined;'],
   },
-  'core/flight/waiter.ts': {
+  'flight/waiter.ts': {
     'the ban on waiting inside a batch': ['this.parent?.mayBlock(this.call.id) ?? false'],
   },
-  'core/flight/fence.ts': {
+  'flight/fence.ts': {
     "the commit's check of tags": ['if (this.tags.length === 0) return commit;', 'return commit;'],
   },
-  'core/tags.ts': {
+  'validity/stamps.ts': {
     'the log of evicted tags': ['evicted.length > 0'],
   },
-  'core/reader.ts': {
+  'read/reader.ts': {
     "a hit's check of its tokens": ['current !== token'],
     "a hit's check for missing tags": ['!entry.hasTags(call.tags)'],
     "a hit's check of its version": ['entry.version !== version'],
   },
-  'core/local-cache.ts': {
+  'read/local-cache.ts': {
     'the check for an eviction during a read': [
       '!this.isEvictedSince(asked.moment, id, entry)',
       'true',
@@ -97,24 +97,24 @@ const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
       'stale',
     ],
   },
-  'core/origin/loader.ts': {
+  'origin/loader.ts': {
     loadTimeout: ["resolve({ status: 'failure', error });", ''],
   },
-  'core/origin/origin.ts': {
+  'origin/origin.ts': {
     'the slot that nested loads share': ['parent?.slot?.share()', 'undefined'],
     maxBatch: ['open.size < batch.size', 'true'],
   },
-  'core/origin/slots.ts': {
+  'origin/slots.ts': {
     "the fleet's limit on loads": ['return grant?.granted;', 'return undefined;'],
     maxLoadsInOutage: ['(isAway ? maxLoadsInOutage : undefined)', 'undefined'],
   },
-  'core/origin/slot-queue.ts': {
+  'origin/slot-queue.ts': {
     'newest first in overload': ['this.isOverloaded ? this.newest : this.oldest', 'this.oldest'],
   },
-  'core/origin/breaker.ts': {
+  'extras/breaker.ts': {
     'the breaker': ['this.runtime.now() < this.openUntil'],
   },
-  'core/origin/known-ids/known-ids.ts': {
+  'extras/known-ids/known-ids.ts': {
     'the ration of unknown ids': ['ration.left-- > 0', 'true'],
     'the filter of known ids': ['ids.has(hash) || this.learnt.has(hash)'],
   },

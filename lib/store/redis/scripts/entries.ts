@@ -38,6 +38,15 @@ return each(function()
 end)
 `);
 
+/** KEYS: a record. With no ARGV it only reads. */
+export const RECORD = script(`
+local from, to, keepFor = unpack(ARGV)
+local text = get(KEYS[1]) or ''
+if text ~= from then return text end
+put(KEYS[1], to, keepFor)
+return to
+`);
+
 /** KEYS: a scratch key. Returns the time and, if asked to write, why that failed. */
 export const PROBE = script(`
 local reply = ARGV[1] == 'write' and redis.pcall('SET', KEYS[1], '', 'PX', 1) or {}

@@ -1,4 +1,4 @@
-import { PLACEHOLDER_END } from '../../../envelope/envelope-format.js';
+import { PLACEHOLDER_END } from '../../../values/envelope-format.js';
 import { ANSWERED, FAILED, MAX_RUNNING, PAUSE } from '../../load-store.interface.js';
 import { WAITER_KEPT_FOR } from '../../store.interface.js';
 import { LEASE_HELPERS, script } from './script.js';

@@ -1,0 +1,121 @@
+import { NotFoundException } from '@nestjs/common';
+import { formatEnvelope } from '../values/envelope-format.js';
+import type { Envelope, EnvelopeKind, TagTokens } from '../values/envelope.js';
+import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
+import { evaluate } from '../options/parsers.js';
+import { isObject, prototypeOf } from '../runtime/objects.js';
+import type { Runtime } from '../runtime/runtime.js';
+import type { Store, Write } from '../store/store.interface.js';
+import type { Call } from '../read/call.js';
+import { Entry, VERSION_TAG } from '../read/entry.js';
+import { staleTtl } from '../read/freshness.js';
+
+/** A pass marker lasts this much longer than the load did, so that the next load can renew it. */
+const PASS_MARGIN = 2_000;
+
+/** A result, ready for the store. */
+export interface Built {
+  /** The entry, or a pass marker if it is not to be stored. */
+  readonly write: Write;
+  readonly isStored: boolean;
+  /** What callers take their copies from. There is none if the value cannot be encoded. */
+  readonly entry?: Entry;
+  /** Why it is not stored, unless its `ttl` is 0. */
+  readonly error?: unknown;
+}
+
+/** What an envelope says of the load that it came from. */
+export interface LoadFacts {
+  readonly writeId: string;
+  readonly tags: TagTokens;
+  readonly loadDuration: number;
+  /** The write id of the pass marker that the load ran under. */
+  readonly passId?: string;
+  /** A reason not to store the result, found before it was built. */
+  readonly error?: unknown;
+}
+
+/** A subclass would come back as its base class, so only the class itself counts. */
+export function isNotFound(error: unknown): error is NotFoundException {
+  return isObject(error) && prototypeOf(error) === NotFoundException.prototype;
+}
+
+export function kindOf(value: unknown): EnvelopeKind {
+  return value === null || value === undefined ? 'empty' : 'value';
+}
+
+/** Puts results in envelopes, and decides how long each lives. */
+export class EntryBuilder {
+  constructor(
+    private readonly store: Store,
+    private readonly serializer: EnvelopeSerializer,
+    private readonly runtime: Runtime,
+  ) {}
+
+  /** Never throws. Callers get a copy each even if only the `ttl` function fails. */
+  build({ policy, self }: Call, kind: EnvelopeKind, value: unknown, facts: LoadFacts): Built {
+    let unstored: Envelope | undefined;
+    let { error } = facts;
+    try {
+      const payload = this.serializer.encode(value, policy.types);
+      const tags: TagTokens =
+        policy.version === undefined ? facts.tags : [[VERSION_TAG, policy.version], ...facts.tags];
+      unstored = this.envelope(kind, payload, { ...facts, tags });
+      const ttl = kind === 'value' ? evaluate(policy.ttl, self, [value]) : policy.emptyTtl;
+      if (ttl > 0 && error === undefined) {
+        const expiresAt = unstored.loadedAt + this.runtime.jittered(ttl, policy.jitter);
+        const envelope = { ...unstored, expiresAt };
+        const write = this.pack(envelope, kind === 'value' ? staleTtl(policy, ttl) : 0);
+        const entry = new Entry(envelope, this.serializer);
+        // What cannot be decoded must not be left for the fleet to trip over.
+        entry.open(policy.types);
+        return { write, isStored: true, entry };
+      }
+    } catch (thrown) {
+      error = thrown;
+    }
+    let entry = unstored && new Entry(unstored, this.serializer);
+    try {
+      entry?.open(policy.types);
+    } catch (thrown) {
+      [entry, error] = [undefined, thrown];
+    }
+    return { ...this.passMarker(facts), entry, error };
+  }
+
+  /** It keeps its write id, which is the fence of every load that runs under it. */
+  passMarker({ loadDuration, passId, writeId, error }: LoadFacts): Built {
+    const keepFor = Math.ceil(loadDuration) + PASS_MARGIN;
+    const marker = this.envelope('pass', '', {
+      tags: [],
+      loadDuration,
+      writeId: passId ?? writeId,
+    });
+    // Not through the serializer: its failure may be the reason for the marker.
+    const text = formatEnvelope({ ...marker, expiresAt: marker.loadedAt + keepFor });
+    return { write: { text, keepFor }, isStored: false, error };
+  }
+
+  /** The entry with one more `ttl`, unless that is 0, up to `limit`. Throws if `ttl()` does. */
+  extend({ policy, self }: Call, entry: Entry, limit: number): Write | undefined {
+    const ttl = evaluate(policy.ttl, self, [entry.open(policy.types).take(false)]);
+    if (ttl === 0) return undefined;
+    const later = entry.envelope.expiresAt + this.runtime.jittered(ttl, policy.jitter);
+    const renewed = { writeId: this.runtime.randomId(), expiresAt: Math.min(later, limit) };
+    return this.pack({ ...entry.envelope, ...renewed }, staleTtl(policy, ttl));
+  }
+
+  private envelope(kind: EnvelopeKind, payload: string, facts: LoadFacts): Envelope {
+    const { writeId, tags, loadDuration } = facts;
+    const loadedAt = Math.floor(this.store.now());
+    const expiresAt = loadedAt;
+    return { writeId, expired: false, expiresAt, loadedAt, loadDuration, kind, tags, payload };
+  }
+
+  private pack(envelope: Envelope, grace: number): Write {
+    const keepFor = Math.max(1, Math.ceil(envelope.expiresAt - this.store.now()) + grace);
+    const text = this.serializer.pack(envelope);
+    this.store.checkSize?.(text);
+    return { text, keepFor };
+  }
+}

@@ -1,0 +1,264 @@
+import { CacheConfigError } from '../errors.js';
+import type { Lease } from '../lock/lease.js';
+import { resultTagsOf } from '../options/policy.js';
+import { isObject } from '../runtime/objects.js';
+import { ANSWERED, FAILED } from '../store/load-store.interface.js';
+import type { Ending, HoldStatus } from '../store/load-store.interface.js';
+import type { Call } from '../read/call.js';
+import { type Built, isNotFound, kindOf } from './entry-builder.js';
+import { isFresh } from '../read/freshness.js';
+import type { Asked } from '../read/local-cache.js';
+import type { LoadResult, Place } from '../origin/run.js';
+import { isReadOnce, readOnceError } from '../values/read-once.js';
+import { withoutTokens } from '../validity/stamps.js';
+import type { Fence } from './fence.js';
+import type { FlightParts } from './parts.js';
+import type { Outcome, Waiter } from './waiter.js';
+import { Waiters } from './waiters.js';
+
+const CHANGED_KEY =
+  'An argument was changed while its load ran, so the result may not be that of its key. ' +
+  'Give each call an object of its own, and do not change it.';
+
+/** Permission to run the method. The result is stored only if there is a fence. */
+export interface Permit {
+  readonly fence?: Fence;
+  /** The load is counted, but another has the lock, so it stores nothing. */
+  readonly isUnlocked?: boolean;
+  /** The write id of the pass marker that the load runs under. */
+  readonly passId?: string;
+  /** A quorum lock, held while the entry's own server is unreachable. */
+  readonly standIn?: Lease;
+}
+
+/** What came of the tags that only the result could name. */
+interface Tagging {
+  readonly status: HoldStatus;
+  readonly names: readonly string[];
+  readonly error?: unknown;
+}
+
+const NO_TAGGING: Tagging = { status: 'held', names: [] };
+
+/** One load in this process, from the start of the method until its waiters have the result. */
+export class Load {
+  /** `overtaken`: an eviction came after it began, so calls that began since need another. */
+  private state: 'loading' | 'overtaken' | 'committing' | 'ended' = 'loading';
+  /** Whether it failed because its leader's caller had aborted. */
+  wasAborted = false;
+  private readonly call: Call;
+  private readonly began: Asked;
+  /** Those that began before it. They may take its result, whatever the fence says. */
+  private readonly early: Waiters;
+  private check: 'none' | 'sent' | 'outdated' = 'none';
+
+  /** `late` is the flight's own group: calls that come while the load runs wait there. */
+  constructor(
+    private readonly parts: FlightParts,
+    private readonly leader: Waiter,
+    private readonly late: Waiters,
+    readonly permit: Permit,
+    private readonly onChange: () => void,
+  ) {
+    this.call = leader.call;
+    this.began = this.ask();
+    this.early = new Waiters(parts.telemetry, () => {});
+    this.early.leader = leader;
+    for (const waiter of late) this.early.add(waiter);
+    permit.fence?.keep(() => this.overtake());
+  }
+
+  /** Whether its result may still answer calls that come now. */
+  get isCurrent(): boolean {
+    return this.state === 'loading' || this.state === 'committing';
+  }
+
+  /** `mayRetry`: whether an `AbortError` of unknown cause is taken for the leader's own. */
+  async run(place: Place, mayRetry: boolean, onEnd: () => void): Promise<void> {
+    const { fence, standIn, isUnlocked } = this.permit;
+    try {
+      const result = await place.load();
+      const { isCurrent } = this;
+      if (isCurrent) this.state = 'committing';
+      if (result.status === 'failure') {
+        const isAbort = isObject(result.error) && result.error.name === 'AbortError';
+        this.wasAborted = this.call.mayHaveAborted(result.error) || (isAbort && mayRetry);
+      }
+
+      const tagging = this.call.policy.resultTags ? await this.addResultTags(result) : NO_TAGGING;
+      const built = this.build(result, tagging);
+      const mayStore = isCurrent && tagging.status === 'held' && !isUnlocked;
+      const asked = this.ask();
+      const commit = await fence?.commit(this.endingOf(result, built, mayStore));
+      if (standIn) await standIn.release();
+
+      const isFenced = !isCurrent || tagging.status === 'fenced' || commit === 'fenced';
+      // If the result's tags are not known, nothing has shown that none of them was evicted.
+      const isConfirmed = mayStore && commit === 'held' && !('error' in tagging);
+      this.keep(result, built, isConfirmed ? asked : undefined, isFenced);
+      this.deliver(result, built, isConfirmed ? asked : undefined, isFenced);
+    } catch (error) {
+      // Whatever went wrong, no lock is kept and no call hangs.
+      void fence?.commit({ action: 'release' });
+      void standIn?.release();
+      this.early.settle(() => ({ status: 'failure', error }));
+    } finally {
+      this.state = 'ended';
+      onEnd();
+    }
+  }
+
+  /** A notice is only a hint: its eviction may have come before the claim. */
+  async checkFence(): Promise<void> {
+    if (this.state !== 'loading' || !this.permit.fence) return;
+    if (this.check !== 'none') return void (this.check = 'outdated');
+    do {
+      this.check = 'sent';
+      if (await this.permit.fence.isBroken()) this.overtake();
+    } while (this.check !== 'sent' && this.state === 'loading');
+    this.check = 'none';
+  }
+
+  private overtake(): void {
+    if (this.state !== 'loading') return;
+    this.state = 'overtaken';
+    this.permit.fence?.unlock();
+    this.onChange();
+  }
+
+  private async addResultTags(result: LoadResult): Promise<Tagging> {
+    const { call } = this;
+    const { fence } = this.permit;
+    if (result.status !== 'value') return NO_TAGGING;
+    try {
+      const names = resultTagsOf(call, result.value, fence?.tags ?? withoutTokens(call.tags));
+      if (!fence || names.length === 0) return { status: 'held', names };
+      return { status: await fence.addTags(names, call.policy.loadTimeout), names };
+    } catch (error) {
+      return { ...NO_TAGGING, error };
+    }
+  }
+
+  /** Of errors, only a single load's `NotFoundException` is stored. */
+  private build(result: LoadResult, { names, error }: Tagging): Built | undefined {
+    const { call } = this;
+    const { builder, runtime, telemetry } = this.parts;
+    const { fence, passId } = this.permit;
+    if (result.status === 'failure') return undefined;
+    const writeId = fence?.hold.token ?? runtime.randomId();
+    const tags = fence?.tags ?? withoutTokens([...call.tags, ...names]);
+    const facts = { writeId, tags, loadDuration: result.duration, passId, error };
+
+    let built: Built | undefined;
+    if (result.hasChangedKey) {
+      built = builder.passMarker({ ...facts, error: new CacheConfigError(CHANGED_KEY) });
+    } else if (result.status === 'value') {
+      built = builder.build(call, kindOf(result.value), result.value, facts);
+      if (!built.entry && isReadOnce(result.value)) built = { ...built, error: readOnceError() };
+    } else if (isNotFound(result.error) && !call.target.batch) {
+      built = builder.build(call, 'not-found', result.error.getResponse(), facts);
+    }
+    if (built?.error !== undefined) telemetry.error('encode', built.error, call);
+    return built;
+  }
+
+  private endingOf(result: LoadResult, built: Built | undefined, mayStore: boolean): Ending {
+    if (built) {
+      const { text, keepFor } = built.write;
+      return { action: mayStore ? 'write' : 'release', text, keepFor };
+    }
+    if (result.status === 'answer') return { action: 'drop', text: ANSWERED };
+    if (this.wasAborted || result.refusal) return { action: 'release' };
+    return { action: this.leader.isBackground ? 'pause' : 'release', text: FAILED };
+  }
+
+  private keep(result: LoadResult, built?: Built, confirmed?: Asked, isFenced = false): void {
+    const { call } = this;
+    const { local, store, telemetry } = this.parts;
+    if (!built?.isStored) {
+      if (result.status !== 'failure') local.drop(call.id);
+    } else if (confirmed) {
+      local.keep(call, built.entry!, confirmed);
+    } else if (isFenced) {
+      telemetry.record('fenced', call);
+    } else if (call.policy.outageTtl > 0 && store.isDegraded) {
+      local.keep(call, built.entry!, this.began, false);
+    }
+  }
+
+  /**
+   * A call that began after the load may have begun after an eviction too. It takes the result
+   * only if the store confirmed the fence, for all of that call's tags, after it began:
+   *
+   *     this process: load reads the old row ............ call begins ... load ends
+   *     another:                  update, evict resolves
+   */
+  private deliver(result: LoadResult, built?: Built, confirmed?: Asked, isFenced = false): void {
+    const { early, late } = this;
+    const outcomeOf = this.outcomesOf(result, built);
+    if (result.status === 'failure' && !result.refusal) this.logIfUnheard(result.error);
+    early.settle(outcomeOf);
+    if (result.status === 'failure') {
+      // A failure holds no data, and to send calls round would hit a failing database again.
+      if (this.isCurrent) late.settle(outcomeOf);
+    } else if (confirmed && late.size > 0) {
+      const checked = new Set(this.permit.fence!.tags.map(([tag]) => tag));
+      const mayTake = ({ call, purpose }: Waiter): boolean =>
+        call.began < confirmed.moment &&
+        purpose !== 'reload' &&
+        call.tags.every((tag) => checked.has(tag));
+      late.settle((waiter) => mayTake(waiter) && outcomeOf(waiter));
+    } else if (!isFenced) {
+      late.settle((waiter) => this.servesInOutage(waiter, built) && outcomeOf(waiter));
+      // Without Redis nothing can confirm the result, and that must not use up a call's time.
+      for (const waiter of late) waiter.resetClock();
+    }
+    for (const waiter of early) late.add(waiter);
+  }
+
+  /** Whether `outageTtl` would have given the result to this call, had it been there sooner. */
+  private servesInOutage({ call, purpose, isInOutage }: Waiter, built: Built | undefined): boolean {
+    const { local, store } = this.parts;
+    const kept = isInOutage && purpose !== 'reload' ? local.inOutage(call) : undefined;
+    if (kept === undefined || kept !== built?.entry) return false;
+    return kept.hasTags(call.tags) && isFresh(kept.envelope, store.now());
+  }
+
+  /** A failed load is not logged, as its callers get the error. But they may all have left. */
+  private logIfUnheard(error: unknown): void {
+    if (this.wasAborted || this.leader.isBackground || !this.leader.isSettled) return;
+    const isHeard = [...this.early, ...this.late].some(({ isBackground }) => !isBackground);
+    if (!isHeard) this.parts.telemetry.failedUnheard(this.call.meter, error);
+  }
+
+  /** What each waiter gets of the result. One that gets nothing needs another load. */
+  private outcomesOf(result: LoadResult, built?: Built): (waiter: Waiter) => Outcome | undefined {
+    const { target, policy } = this.call;
+    const entry = built?.entry;
+    const isUnshareable =
+      result.hasChangedKey || (result.status === 'value' && !entry && isReadOnce(result.value));
+    const own: Outcome = entry && result.status === 'value' ? { status: 'entry', entry } : result;
+
+    return (waiter) => {
+      const { call } = waiter;
+      if (result.refusal) return { status: 'failure', error: result.refusal(waiter) };
+      if (waiter === this.leader) return ((call.source = 'own-load'), own);
+      if (this.wasAborted) {
+        const signal = call.abortedSignal;
+        return signal && { status: 'answer', error: signal.reason as unknown };
+      }
+      if (result.status !== 'failure') {
+        if (isUnshareable) return { status: 'alone' };
+        // What a run of many ids threw is about that method's ids, and not about this key.
+        const isOfBatch = result.status === 'answer' && target.batch && call.target !== target;
+        if (isOfBatch || call.policy.version !== policy.version) return undefined;
+      }
+      call.source = 'shared-load';
+      return entry && call.target.batch ? { status: 'entry', entry } : own;
+    };
+  }
+
+  private ask(): Asked {
+    return { moment: this.parts.runtime.moment(), time: this.parts.runtime.now() };
+  }
+}

@@ -1,0 +1,178 @@
+import { CacheConfigError, CacheLoadRefusedError, CacheWaitTimeoutError } from '../errors.js';
+import type { CallContext } from '../runtime/call-context.js';
+import type { Runtime } from '../runtime/runtime.js';
+import type { Meter } from '../telemetry/meter.js';
+import type { Telemetry } from '../telemetry/telemetry.js';
+import { Fingerprints, type Snapshot } from '../values/arguments.js';
+import type { Call } from '../read/call.js';
+import { kindOf } from '../flight/entry-builder.js';
+import { Breaker } from '../extras/breaker.js';
+import type { Admission, KnownIds } from '../extras/known-ids/known-ids.js';
+import type { Loader } from './loader.js';
+import { QueuedRuns } from './queued-runs.js';
+import { type Applicant, type LoadResult, type Place, type Refusal, Run } from './run.js';
+import { Slot, type Slots } from './slots.js';
+
+/** All that stands between a flight and the user's method: known ids, batches, the breaker and slots. */
+export class Origin {
+  /** The runs of this tick that more ids may join. */
+  private readonly openRuns = new Map<string, Run>();
+  private readonly queuedRuns = new QueuedRuns();
+  private readonly fingerprints = new Fingerprints();
+  private readonly argumentTexts = new WeakMap<Snapshot, string>();
+  private readonly breakers = new Map<Meter, Breaker>();
+
+  constructor(
+    private readonly slots: Slots,
+    private readonly loader: Loader,
+    private readonly knownIds: KnownIds,
+    private readonly context: CallContext,
+    private readonly runtime: Runtime,
+    private readonly telemetry: Telemetry,
+  ) {}
+
+  /** The innermost run that the running code is inside. */
+  enclosing(): Run | undefined {
+    return this.context.isIdle ? undefined : this.context.find(Run);
+  }
+
+  /** A load that asked for its own key would wait for itself. A batch may load its ids one by one. */
+  refuseReentry({ id, meter, target }: Call): void {
+    if (this.context.isIdle || target.batch) return;
+    if (!this.context.find(Run, (run) => run.ids.has(id) && !run.first.call.target.batch)) return;
+    const fix = 'Call the uncached code, or give the two different keys.';
+    throw new CacheConfigError(`${meter.method}: a load asked for its own key. ${fix}`);
+  }
+
+  /** Gives a key a place in a run. One that `isReturning` has had its wait in the queue. */
+  join(applicant: Applicant, isReturning: boolean, onChange: () => void): Place {
+    const { batch } = applicant.call.target;
+    const admission = this.knownIds.admit(applicant);
+    if (admission === 'refused') {
+      const refused = new Run(applicant, this.start).add(applicant, onChange);
+      refused.become('refused', this.byUnknownId);
+      return refused;
+    }
+    // Unknown ids have runs of their own, so that no known id waits at the back with them.
+    const group = batch ? `${admission} ${this.groupOf(applicant)}` : '';
+    const open = batch && this.openRuns.get(group);
+    if (open && open.size > 0 && open.size < batch.size) return open.add(applicant, onChange);
+
+    const run = new Run(applicant, this.start);
+    const place = run.add(applicant, onChange);
+    if (!batch) {
+      this.enqueue(run, admission, isReturning);
+      return place;
+    }
+    this.openRuns.set(group, run);
+    this.runtime.soon(() => {
+      if (this.openRuns.get(group) === run) this.openRuns.delete(group);
+      if (run.size === 0) return;
+      this.queuedRuns.add(run, group);
+      this.enqueue(run, admission, isReturning);
+    });
+    return place;
+  }
+
+  private groupOf({ call, parent, isBackground }: Applicant): string {
+    const { fingerprints } = this;
+    const others = call.others!;
+    let text = this.argumentTexts.get(others);
+    if (text === undefined) {
+      const owners = [call.target, call.self ?? call.target].map((o) => fingerprints.identityOf(o));
+      // An optional argument that is left out is the same as `undefined`.
+      const args = others.args.slice(0, others.args.findLastIndex((it) => it !== undefined) + 1);
+      text = `${owners.join()} ${fingerprints.of(call.scope)} ${fingerprints.of(args)}`;
+      this.argumentTexts.set(others, text);
+    }
+    return parent || isBackground ? `${parent && fingerprints.identityOf(parent)} ${text}` : text;
+  }
+
+  private enqueue(run: Run, admission: Admission, isReturning: boolean): void {
+    const { call, parent, isBackground } = run.first;
+    if (this.breakerOf(call)?.isOpen) return run.tell('refused', this.byBreaker);
+    // A nested load runs on its parent's slot, so even one slot cannot deadlock.
+    const shared = parent?.slot?.share();
+    if (shared) return this.admit(run, shared);
+    // A filter must neither queue behind the flood that it would stop, nor hold up callers.
+    if (call.target.isFilter) return this.admit(run, new Slot(() => {}));
+    const priority = isBackground ? 'refresh' : admission === 'rationed' ? 'unknownId' : 'caller';
+    run.ticket = this.slots.request(priority, {
+      isReturning,
+      granted: (slot) => this.admit(run, slot),
+      delayed: () => run.tell('delayed'),
+      dropped: () => run.tell('refused', this.byFullQueue),
+    });
+  }
+
+  /** The breaker may have opened while the run queued, or the first filter may have come. */
+  private admit(run: Run, slot: Slot): void {
+    const { batch } = run.first.call.target;
+    if (batch) this.queuedRuns.fill(run, batch.size, this.slots.isOverloaded);
+    run.slot = slot;
+    if (run.first.call.policy.knownIds) run.refuseIf(this.isUnknown, this.byUnknownId);
+    if (this.breakerOf(run.first.call)?.isOpen) run.tell('refused', this.byBreaker);
+    else run.tell('ready');
+  }
+
+  private readonly start = (run: Run): void => {
+    const { call, context } = run.places[0]!.applicant;
+    const breaker = this.breakerOf(call);
+    const report = breaker?.begin();
+    const finish = (results: LoadResult[]): void => {
+      report?.(saysNothing(results[0]!, call) ? 'unknown' : results[0]!.status);
+      run.slot!.release();
+      run.places.forEach((place, index) => {
+        const result = results[index]!;
+        if (call.policy.knownIds && hasRow(result)) this.knownIds.found(place.applicant.call);
+        place.resolve!(result);
+      });
+    };
+    if (!breaker || report)
+      return void context.runInAsyncScope(() => this.loader.run(run)).then(finish);
+    // The breaker opened, or another run became its trial, while this one claimed its keys.
+    const result = { error: undefined, duration: 0, hasChangedKey: false, refusal: this.byBreaker };
+    finish(run.places.map(() => ({ status: 'failure', ...result })));
+  };
+
+  private breakerOf({ policy, meter }: Call): Breaker | undefined {
+    if (!policy.breaker) return undefined;
+    let breaker = this.breakers.get(meter);
+    if (!breaker) {
+      const onChange = (isOpen: boolean): void => this.telemetry.breakerChanged(meter, isOpen);
+      this.breakers.set(meter, (breaker = new Breaker(policy.breaker, this.runtime, onChange)));
+    }
+    return breaker;
+  }
+
+  private readonly byBreaker: Refusal = ({ call }) => {
+    this.telemetry.refused(call, 'breaker');
+    return new CacheLoadRefusedError(call.key, 'breaker');
+  };
+
+  private readonly isUnknown = (applicant: Applicant): boolean =>
+    this.knownIds.admit(applicant) === 'refused';
+
+  private readonly byUnknownId: Refusal = ({ call }) => {
+    this.telemetry.refused(call, 'unknown-id');
+    return new CacheLoadRefusedError(call.key, 'unknown-id');
+  };
+
+  private readonly byFullQueue: Refusal = ({ call, isBackground }) => {
+    const error = new CacheWaitTimeoutError(call.key, 'The queue for load slots is full.');
+    this.telemetry.error(isBackground ? 'refresh' : 'wait', error, call);
+    return error;
+  };
+}
+
+function hasRow(result: LoadResult): boolean {
+  return result.status === 'value' && kindOf(result.value) === 'value';
+}
+
+/** Failures that are no sign of the database's health. A flood must not open an outer breaker. */
+function saysNothing(result: LoadResult, call: Call): boolean {
+  if (result.status !== 'failure') return false;
+  const isRationed =
+    result.error instanceof CacheLoadRefusedError && result.error.reason === 'unknown-id';
+  return isRationed || call.mayHaveAborted(result.error);
+}

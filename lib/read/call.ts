@@ -1,0 +1,113 @@
+import { CacheLoadTimeoutError } from '../errors.js';
+import { type Dynamic, evaluate } from '../options/parsers.js';
+import type { Policy } from '../options/policy.js';
+import { isObject } from '../runtime/objects.js';
+import type { Moment } from '../runtime/runtime.js';
+import { storeName } from '../runtime/store-name.js';
+import type { Meter } from '../telemetry/meter.js';
+import { abortedSignalIn, Snapshot } from '../values/arguments.js';
+import type { Entry } from './entry.js';
+
+/** What is guarded: a decorated method, a route, or the function given to `getOrLoad`. */
+export interface Target {
+  readonly policy: Policy;
+  readonly meter: Meter;
+  readonly key: Dynamic<string>;
+  /** Set if its keys are made from its arguments: what each of them begins with. */
+  readonly keyPrefix?: string;
+  /** Set if the method loads many ids at once. Each id then has a call of its own. */
+  readonly batch?: Batch;
+  /** Set if it builds the filter for another target's `knownIds`. */
+  readonly isFilter?: boolean;
+  /** What `load` gives in place of a result that belongs to one caller. */
+  readonly unshared?: string;
+  load(self: unknown, args: readonly unknown[], signal: () => AbortSignal): unknown;
+}
+
+export interface Batch {
+  /** The most ids for one run. */
+  readonly size: number;
+  /** Whether the caller gets an array of rows, and not a `Map`. */
+  readonly givesRows: boolean;
+  /** The value for each call in a run's result, or `null`. Throws if its shape is wrong. */
+  split(result: unknown, calls: readonly Call[]): unknown[];
+}
+
+/** One call of a target for one key, from its start to its answer. */
+export class Call {
+  readonly policy: Policy;
+  readonly meter: Meter;
+  readonly key: string;
+  /** The name of its entry in the store: the key within its scope. */
+  readonly id: string;
+  readonly tags: readonly string[];
+  /** In a batch, the id as its caller gave it. `args` may come to hold a copy. */
+  readonly givenId: unknown;
+
+  hasWaited = false;
+  /** What answered it: an entry that was there, a load, or its fallback. */
+  source: Entry | 'own-load' | 'shared-load' | 'fallback' | undefined;
+  /** What `signalOf` gave. It is asked only when the call needs a load. */
+  signal: AbortSignal | undefined;
+  /** `'shared'`: some argument is an object that the caller can still change. */
+  private argsAre: 'given' | 'own' | 'shared' = 'given';
+
+  /** In a batch, `args` are the id and then those of `others`, which all its ids share. */
+  constructor(
+    readonly target: Target,
+    readonly self: unknown,
+    public args: readonly unknown[],
+    readonly scope: string | null,
+    readonly began: Moment,
+    readonly others?: Snapshot,
+  ) {
+    this.givenId = args[0];
+    this.policy = target.policy;
+    this.meter = target.meter;
+    this.key = evaluate(target.key, self, args);
+    this.id = storeName(this.key, scope);
+    this.tags = evaluate(target.policy.tags, self, args);
+  }
+
+  /** The caller's own signal, if it has aborted. */
+  get abortedSignal(): AbortSignal | undefined {
+    return this.signal?.aborted ? this.signal : abortedSignalIn(this.args);
+  }
+
+  /** A batch has asked once for all its ids. */
+  askForSignal(): void {
+    if (!this.target.batch) this.signal ??= evaluate(this.policy.signalOf, this.self, this.args);
+  }
+
+  /** Whether its caller's abort may be why its load failed. A load that hung was not aborted. */
+  mayHaveAborted(error: unknown): boolean {
+    return !(error instanceof CacheLoadTimeoutError) && this.abortedSignal !== undefined;
+  }
+
+  /** Takes a copy of the arguments. Call it before the caller can run again. */
+  keepArguments(): void {
+    if (this.argsAre !== 'given') return;
+    const { args, others } = this;
+    const own = others ? args.slice(0, 1) : args;
+    const snapshot = own.some(isObject) ? new Snapshot(own) : undefined;
+    if (snapshot) this.args = [...snapshot.args, ...(others?.args ?? [])];
+    this.argsAre =
+      snapshot?.isComplete === false || others?.isComplete === false ? 'shared' : 'own';
+  }
+
+  /** The same call for a background load, which must not change what answered this one. */
+  forRefresh(): Call {
+    this.keepArguments();
+    return Object.assign(Object.create(Call.prototype) as Call, this);
+  }
+
+  /** The key that the arguments make now, or `''` if they make none. */
+  currentKey(): string {
+    if (this.argsAre === 'own') return this.key;
+    try {
+      return evaluate(this.target.key, this.self, this.args);
+    } catch {
+      return '';
+    }
+  }
+}

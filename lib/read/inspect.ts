@@ -1,0 +1,87 @@
+import { parseEnvelope, PLACEHOLDER_END } from '../values/envelope-format.js';
+import type { Envelope } from '../values/envelope.js';
+import { CacheUnavailableError } from '../errors.js';
+import { readAll, type Store } from '../store/store.interface.js';
+import { splitTags } from './entry.js';
+import { isFresh } from './freshness.js';
+
+/** What the cache holds under a key, but never the value. Times are in milliseconds. */
+export interface CacheInspection {
+  /**
+   * - `fresh`: a value within its `ttl`.
+   * - `stale`: a value past its `ttl`, or marked by `expire`.
+   * - `empty`: `null`, `undefined` or a `NotFoundException`, within its `emptyTtl`.
+   * - `evicted`: an entry of which a tag has been evicted.
+   * - `missing`: nothing that a call could use.
+   */
+  state: 'fresh' | 'stale' | 'empty' | 'evicted' | 'missing';
+  /** Whether a load of the key is running, in any process. */
+  loading: boolean;
+  /** The time since the entry was loaded or set. */
+  age?: number;
+  /** How much longer it is fresh, or `0`. */
+  freshFor?: number;
+  /** Its size in the store, with its header. */
+  bytes?: number;
+  /** How long its load took. */
+  loadDuration?: number;
+  tags?: string[];
+  /** The `version` of the policy that stored it, if that has one. */
+  version?: string;
+}
+
+/**
+ * Describes the entry that has this store name. It only reads, and rejects if the store cannot say.
+ * `unpack` is that of a serializer that writes its own envelopes.
+ */
+export async function inspect(
+  store: Store,
+  name: string,
+  unpack: (text: string) => Envelope = parseEnvelope,
+): Promise<CacheInspection> {
+  await store.open();
+  // In this order, a load that ends in between shows as running or as its entry, never as neither.
+  const loading = await store.loads.isRunning(name);
+  const [text] = await read(store, [name], []);
+  const envelope = text ? envelopeIn(text, unpack) : undefined;
+  if (!text || !envelope) return { state: 'missing', loading };
+
+  const { tags, version } = splitTags(envelope.tags);
+  const names = tags.map(([tag]) => tag);
+  const tokens = await read(store, [], names);
+  const isEvicted = tags.some(([, token], index) => tokens[index] !== token);
+  const now = store.now();
+  return {
+    state: isEvicted ? 'evicted' : stateOf(envelope, now),
+    loading,
+    age: Math.max(0, Math.round(now - envelope.loadedAt)),
+    freshFor: !isEvicted && isFresh(envelope, now) ? Math.ceil(envelope.expiresAt - now) : 0,
+    bytes: Buffer.byteLength(text),
+    loadDuration: envelope.loadDuration,
+    tags: names,
+    ...(version !== undefined && { version }),
+  };
+}
+
+/** An empty result is never served past its time. */
+function stateOf(envelope: Envelope, now: number): CacheInspection['state'] {
+  if (envelope.kind === 'value') return isFresh(envelope, now) ? 'fresh' : 'stale';
+  return isFresh(envelope, now) ? 'empty' : 'missing';
+}
+
+/** A placeholder, a pass marker and a text that is no envelope are misses for every call. */
+function envelopeIn(text: string, unpack: (text: string) => Envelope): Envelope | undefined {
+  if (text.endsWith(PLACEHOLDER_END)) return undefined;
+  try {
+    const envelope = unpack(text);
+    return envelope.kind === 'pass' ? undefined : envelope;
+  } catch {
+    return undefined;
+  }
+}
+
+async function read(store: Store, ids: string[], tags: string[]): Promise<(string | null)[]> {
+  const texts = await readAll(store, ids, tags);
+  if (texts.every((text) => text !== undefined)) return texts;
+  throw new CacheUnavailableError('Redis did not say what it holds for the key.');
+}

@@ -1,0 +1,111 @@
+import { CacheUnavailableError } from '../../../errors.js';
+
+// What the errors of Redis and ioredis mean. They differ by version, and carry no codes.
+
+/** The reason of a command that stayed unanswered while its server answered later ones. */
+export const OVERTAKEN = 'A command was lost or redirected, and got no answer in time.';
+
+/** The reason of a command that lost its connection too often to be sent once more. */
+export const CUT =
+  'The connection closed each time that a command was sent. A value may be too large: check `client-output-buffer-limit` and `client-query-buffer-limit`.';
+
+/** The reason of a read that waited too long behind commands that are being answered. */
+export const SATURATED =
+  'The link to Redis is saturated, so reads go without it. Look for large or very many values, and give the hot ones a `memoryTtl`.';
+
+/** Starts the reason of a command that would have run on the wrong database. */
+export const NOT_SELECTED = 'Redis has not selected database';
+
+/** The replies of a server that cannot serve anyone now, or is no longer the right one to ask. */
+const OUTAGE =
+  /\b(LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|READONLY|MOVED|NOAUTH|WRONGPASS|DENIED)\b|max number of clients/;
+const DENIED = /\bNOPERM\b|can't (run|access|publish)|\bACL failure|unknown (redis )?command/i;
+const NO_WRITES = /\b(OOM|MISCONF|NOREPLICAS)\b/;
+
+/** The mistake of a plain client on a Cluster. */
+export const ONE_OF_SEVERAL =
+  'This Redis is one of several nodes of a Cluster. Give an ioredis `Cluster` as `redis`.';
+
+const MISTAKES: readonly (readonly [RegExp, string])[] = [
+  [
+    /\b(WRONGPASS|NOAUTH)\b|invalid password/,
+    'Redis refused the credentials. Check the user name and password.',
+  ],
+  [
+    /DB index is out of range|SELECT is not allowed/,
+    'Redis has no database of that number. Check `db`, or the path of the URL.',
+  ],
+  [/^MOVED /, ONE_OF_SEVERAL],
+  [
+    /cluster support disabled/,
+    'This Redis is no Cluster. Give its URL, or an ioredis `Redis`, as `redis`.',
+  ],
+];
+
+/** Redis quotes the arguments of a command that it does not know, and one may be a password. */
+export function reasonOf(error: unknown): string {
+  const { lastNodeError } = error as { lastNodeError?: Error };
+  const source = error instanceof CacheUnavailableError ? error.cause : (lastNodeError ?? error);
+  return (source as Error).message.replace(/,? with args beginning with.*/s, '');
+}
+
+/** Redis begins its errors with a word in capitals. The rest are the client's, or ours. */
+export function isFromServer(reason: string): boolean {
+  return /^[A-Z]{3,} /.test(reason);
+}
+
+/** Whether the server, or a proxy in front of it, answered with this error. */
+export function isReply(error: unknown): boolean {
+  return (error as Error).name === 'ReplyError';
+}
+
+/** An error reply that says nothing known about the server as a whole. */
+export function isUnknownReply(error: unknown): boolean {
+  const reason = reasonOf(error);
+  return isReply(error) && !OUTAGE.test(reason) && !isRefusal(reason) && !mistakeIn(reason);
+}
+
+export function isCut(reason: string): boolean {
+  return reason.endsWith(CUT);
+}
+
+export function isWrongDatabase(reason: string): boolean {
+  return reason.startsWith(NOT_SELECTED);
+}
+
+/** A Cluster client that has no retries left puts its own words before the server's. */
+export function isUnknownScript(reason: string): boolean {
+  return /(^|Last error: ReplyError: )NOSCRIPT /.test(reason);
+}
+
+export function isCrossSlot(reason: string): boolean {
+  return /\bCROSSSLOT\b/.test(reason);
+}
+
+/** The user's ACL does not allow the command, or the server has it switched off. */
+export function isDenied(reason: string): boolean {
+  return DENIED.test(reason);
+}
+
+/**
+ * The server's reads can still be believed. Not so after READONLY: a primary that has become a
+ * replica may never hear of the evictions that the new one takes.
+ */
+export function isRefusal(reason: string): boolean {
+  return !isWrongDatabase(reason) && (NO_WRITES.test(reason) || isDenied(reason));
+}
+
+/**
+ * It concerns one command, or one slot that is being moved. The rest of the server is well.
+ * ioredis retries at a random node, so it can give up on a MOVED after a move or a death alike.
+ */
+export function isIsolated(reason: string, isConnected: boolean): boolean {
+  if (/^Too many Cluster redirections.*\bMOVED\b/.test(reason)) return isConnected;
+  if (reason === OVERTAKEN || reason === SATURATED || isCut(reason)) return true;
+  return /\b(TRYAGAIN|ASK|CROSSSLOT)\b/.test(reason);
+}
+
+/** The fix, if waiting will not help. */
+export function mistakeIn(reason: string): string | undefined {
+  return MISTAKES.find(([pattern]) => pattern.test(reason))?.[1];
+}

@@ -1,0 +1,133 @@
+import type { Redis } from 'ioredis';
+import type { Notice } from '../../store.interface.js';
+import type { Connection } from './connection.js';
+import { isDenied, isFromServer, reasonOf } from './reasons.js';
+import { ADDRESSED } from '../scripts/locks.js';
+
+const RETRY_AFTER = 250;
+const RETRY_AFTER_REFUSAL = 30_000;
+const HEARTBEAT = 2_000;
+/** Two, as one may be this process's own blocked event loop. */
+const SILENT_BEATS = 2;
+/** Fewer are a connection that was cut, and came back. */
+const FAILURES_TO_REPORT = 4;
+/** A notice that concerns no one: no process has an empty name. */
+const TRIAL_NOTICE = 'slots ';
+
+interface Listener {
+  deliver(notice: Notice): void;
+  fault(error: Error): void;
+  /** An outage is reported already, and explains a lost subscription. */
+  isDegraded(): boolean;
+}
+
+/**
+ * Keeps one subscription to the namespace's channel. It makes each connection itself, where
+ * ioredis would resubscribe in silence, because a gap in the notices has to be known.
+ */
+export class Subscriber {
+  /** Subscribed, and the fleet may publish. */
+  isListening = false;
+  private isSubscribed = false;
+  private client: Redis | undefined;
+  private timer: NodeJS.Timeout | undefined;
+  private silentBeats = 0;
+  private failures = 0;
+  private hasComplained = false;
+  private closed = false;
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly channel: string,
+    private readonly listener: Listener,
+  ) {}
+
+  /** Resolves when the first attempt has ended, or has had a beat. It then keeps trying. */
+  start(): Promise<void> {
+    const client =
+      !this.closed && this.connection.isReady ? this.connection.duplicate() : undefined;
+    if (!client) return Promise.resolve(this.retry(RETRY_AFTER));
+    this.client = client;
+
+    let reason = 'The connection was closed.';
+    client.on('error', (error) => (reason = reasonOf(error)));
+    client.on('end', () => this.fail(client, reason));
+    client.on('message', (_channel: string, message: string) => {
+      this.silentBeats = 0;
+      this.listener.deliver(parse(message));
+    });
+    this.silentBeats = 0;
+    return new Promise((resolve) => {
+      this.timer = setInterval(() => (resolve(), this.beat(client)), HEARTBEAT);
+      const attempt = this.subscribe(client).catch((error) => this.fail(client, reasonOf(error)));
+      void attempt.then(resolve);
+    });
+  }
+
+  close(): void {
+    this.closed = true;
+    this.drop();
+  }
+
+  private async subscribe(client: Redis): Promise<void> {
+    await client.connect();
+    // Scripts ignore a refusal to publish, so this is the one place where it shows.
+    const trial = client.publish(this.channel, TRIAL_NOTICE).then(() => '', reasonOf);
+    const [refusal] = await Promise.all([trial, client.subscribe(this.channel)]);
+    if (client !== this.client) return;
+    this.isSubscribed = true;
+    this.isListening = !isDenied(refusal);
+    this.silentBeats = this.failures = 0;
+    if (this.isListening) this.hasComplained = false;
+    else this.complain(refusal);
+    this.listener.deliver({ type: 'gap', name: '' });
+  }
+
+  /** A subscriber sends nothing, so without a ping it would never notice a dead server. */
+  private beat(client: Redis): void {
+    if (this.silentBeats++ === SILENT_BEATS) return this.fail(client, 'Redis was silent.');
+    if (!this.isSubscribed) return;
+    const heard = (): void => void (this.silentBeats = 0);
+    // A borrowed client's `commandTimeout` is no answer.
+    client.ping().then(heard, (error) => isFromServer(reasonOf(error)) && heard());
+  }
+
+  private fail(client: Redis, reason: string): void {
+    if (client !== this.client) return;
+    this.failures = this.listener.isDegraded() ? 0 : this.failures + 1;
+    if (isDenied(reason) || this.failures >= FAILURES_TO_REPORT) this.complain(reason);
+    this.retry(isDenied(reason) ? RETRY_AFTER_REFUSAL : RETRY_AFTER);
+  }
+
+  private complain(reason: string): void {
+    if (this.hasComplained) return;
+    this.hasComplained = true;
+    const effect = 'waiters poll, and the memory tier lags by up to `memoryTtl`';
+    this.listener.fault(new Error(`No pub/sub, so ${effect}: ${reason}`));
+  }
+
+  private retry(delay: number): void {
+    this.drop();
+    if (!this.closed) this.timer = setTimeout(() => void this.start(), delay);
+  }
+
+  private drop(): void {
+    const { client } = this;
+    this.client = undefined;
+    this.isListening = this.isSubscribed = false;
+    clearTimeout(this.timer);
+    client?.disconnect();
+  }
+}
+
+function parse(message: string): Notice {
+  const [type, name] = splitAtSpace(message) as [Notice['type'], string];
+  if (!name.startsWith(ADDRESSED)) return { type, name };
+  const [to, lock] = splitAtSpace(name.slice(ADDRESSED.length));
+  return { type, name: lock, to };
+}
+
+function splitAtSpace(text: string): [string, string] {
+  const space = text.indexOf(' ');
+  return [text.slice(0, space), text.slice(space + 1)];
+}

@@ -1,0 +1,55 @@
+import type { Policy } from '../options/policy.js';
+import type { Moment } from '../runtime/runtime.js';
+
+/** The most names that an entry may depend on. */
+export const MAX_NAMES = 10_000;
+
+/** The run of a method that sources belong to. */
+export interface Subject {
+  /** Such as `ProductService.findOne`. */
+  readonly method: string;
+  readonly policy: Policy;
+  readonly args: readonly unknown[];
+  /** How many entries it loads. Each of them depends on all that the run reads. */
+  readonly size: number;
+}
+
+/** What one run of a method has read. Its result is valid only while all of that is unchanged. */
+export class Sources {
+  readonly names = new Set<string>();
+  /** The earliest expiry among the entries that it read, on the fleet's clock. */
+  expiresAt = Infinity;
+  /** How many cached calls it has made. */
+  cachedCalls = 0;
+  /** Why its result must not be stored. */
+  refusal: Error | undefined;
+  /** Whether its result is for its own caller alone. */
+  isPrivate = false;
+
+  constructor(
+    readonly subject: Subject,
+    readonly began: Moment,
+  ) {}
+
+  /** One name past the limit is kept, which is enough to refuse the result. */
+  add(names: Iterable<string>): void {
+    for (const name of names) if (this.names.size <= MAX_NAMES) this.names.add(name);
+  }
+
+  expireBy(time: number): void {
+    this.expiresAt = Math.min(this.expiresAt, time);
+  }
+
+  /** The result is returned unstored, and `reason` is logged. So is any result built from it. */
+  refuse(reason: Error, isPrivate = false): void {
+    this.refusal ??= reason;
+    this.isPrivate ||= isPrivate;
+  }
+
+  /** Takes over all that a run inside this one has read. */
+  inherit(inner: Sources): void {
+    this.add(inner.names);
+    this.expireBy(inner.expiresAt);
+    if (inner.refusal) this.refuse(inner.refusal, inner.isPrivate);
+  }
+}

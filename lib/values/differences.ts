@@ -1,0 +1,108 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { CacheType } from './cache-type.interface.js';
+import { TypeIndex } from './type-index.js';
+import { builtInOf, type Fields, hidesState, isObject, prototypeOf } from '../runtime/objects.js';
+
+/** The path of the value as a whole. */
+export const WHOLE = 'result';
+
+const MAX_PATHS = 10;
+const LONGEST_PATH = 200;
+/** An object with more keys than a table has columns is taken for a dictionary. */
+const MAX_FIELDS = 100;
+/** Passes `unit_price` and `addressLine2`, and no id, token, address or date. */
+const FIELD_NAME = /^[A-Za-z_$]{1,40}\d{0,2}$/;
+
+/**
+ * Where two decoded values differ, such as `result.items[].price`. Paths are logged, so a key that
+ * may be data is written as `*`.
+ */
+export function differences(one: unknown, other: unknown, types: readonly CacheType[]): string[] {
+  const comparison = new Comparison(TypeIndex.of(types));
+  comparison.compare(one, other, WHOLE);
+  return [...comparison.paths];
+}
+
+class Comparison {
+  readonly paths = new Set<string>();
+  /** A custom serializer may restore cycles. */
+  private readonly compared = new Map<object, object>();
+
+  constructor(private readonly types: TypeIndex) {}
+
+  compare(one: unknown, other: unknown, path: string): void {
+    if (Object.is(one, other) || this.paths.size >= MAX_PATHS) return;
+    if (!isObject(one) || !isObject(other) || prototypeOf(one) !== prototypeOf(other)) {
+      return this.add(path);
+    }
+    if (this.compared.get(one) === other) return;
+    this.compared.set(one, other);
+
+    const codec = this.types.ofInstance(one)?.codec;
+    if (codec) return this.asWhole(codec.encode(one), codec.encode(other), path);
+    const kind = builtInOf(one);
+    if (kind === 'Array') return this.lists(one as never, other as never, path);
+    if (kind === 'Map' || kind === 'Set')
+      return this.collections(one as never, other as never, path);
+    if (kind === 'Date') return this.compare(Number(one), Number(other), path);
+    const hasFields = kind ? kind === 'Object' : !hidesState(prototypeOf(one));
+    if (hasFields) this.fields(one, other, path);
+    else if (!isDeepStrictEqual(one, other)) this.add(path);
+  }
+
+  /** One row more would shift the rest, and every field would seem to differ. */
+  private lists(one: unknown[], other: unknown[], path: string): void {
+    if (one.length !== other.length) return this.add(`${path}.length`);
+    one.forEach((item, index) => this.compare(item, other[index], `${path}[]`));
+  }
+
+  /** Their order counts only where the keys are objects, which cannot be looked up. */
+  private collections<T extends Map<unknown, unknown> | Set<unknown>>(
+    one: T,
+    other: T,
+    path: string,
+  ): void {
+    const keys = [...one.keys()];
+    if (one.size !== other.size) return this.add(`${path}.size`);
+    if (keys.some(isObject)) return this.asWhole([...one], [...other], `${path}.*`);
+    for (const key of keys) {
+      if (!other.has(key)) this.add(`${path}.*`);
+      else if ('get' in one && 'get' in other)
+        this.compare(one.get(key), other.get(key), `${path}.*`);
+    }
+  }
+
+  private fields(one: Fields, other: Fields, path: string): void {
+    const keys = [...new Set([...Object.keys(one), ...Object.keys(other)])];
+    const isDictionary = builtInOf(one) === 'Object' && mayBeDictionary(one, other, keys);
+    for (const key of keys) {
+      const name = !isDictionary && FIELD_NAME.test(key) ? key : '*';
+      this.compare(one[key], other[key], `${path}.${name}`);
+    }
+  }
+
+  private asWhole(one: unknown, other: unknown, path: string): void {
+    const inner = new Comparison(this.types);
+    inner.compare(one, other, path);
+    if (inner.paths.size > 0) this.add(path);
+  }
+
+  private add(path: string): void {
+    if (this.paths.size < MAX_PATHS) this.paths.add(path.slice(0, LONGEST_PATH));
+  }
+}
+
+/** Nothing marks a plain object as a dictionary, so any sign of one is enough. */
+function mayBeDictionary(one: Fields, other: Fields, keys: string[]): boolean {
+  if (prototypeOf(one) === null || keys.length > MAX_FIELDS) return true;
+  const isField = (key: string): boolean =>
+    FIELD_NAME.test(key) && Object.hasOwn(one, key) && Object.hasOwn(other, key);
+  if (!keys.every(isField)) return true;
+  const shapes = new Set(keys.map((key) => shapeOf(one[key])));
+  return keys.length > 1 && shapes.size === 1 && !shapes.has(undefined);
+}
+
+function shapeOf(value: unknown): string | undefined {
+  if (Array.isArray(value)) return '[]';
+  return isObject(value) ? Object.keys(value).join() || undefined : undefined;
+}
