@@ -1,6 +1,6 @@
 import { EntryBuilder } from '../flight/entry-builder.js';
 import { inspect } from '../read/inspect.js';
-import { Invalidator } from '../validity/invalidator.js';
+import { inSets, Invalidator } from '../validity/invalidator.js';
 import { Tags } from '../validity/stamps.js';
 import { Transactions } from '../validity/transactions.js';
 import { EnvelopeSerializer } from '../values/envelope.serializer.js';
@@ -8,15 +8,22 @@ import { Settings } from '../options/settings.js';
 import { CallContext } from '../runtime/call-context.js';
 import { NodeRuntime } from '../runtime/node-runtime.js';
 import type { RedisStore } from '../store/redis/redis.store.js';
-import { originalOf, storeName } from '../runtime/store-name.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import type { Invocation } from './arguments.js';
 import { EXIT, Failure } from './failure.js';
-import { formatHash, formatInspection, formatKey, tagOf } from './format.js';
+import { formatInspection, tagOf } from './format.js';
+import { formatName, meaningsOf, type Name, nameOf, storedAs } from './names.js';
 import { quoted, type Terminal } from './terminal.js';
+
+const GIVE_A_LINE = 'Each argument is a key in --scope, or a whole line of `keys`.';
 
 /** One result, as `--json` gives it and as a person reads it. */
 type Row = readonly [data: object, ...lines: string[]];
+
+interface Match {
+  readonly name: Name;
+  readonly found: boolean;
+}
 
 /** Each command is the method of its name. */
 export class Commands {
@@ -35,14 +42,13 @@ export class Commands {
   async keys(): Promise<void> {
     const [prefix = ''] = this.given.names;
     const count = { entries: 0, shown: 0, hidden: 0 };
-    const rowsOf = (name: string): Row[] => {
-      const original = originalOf(name);
-      if (original) {
-        const { text: key, scope } = original;
-        const isWanted = key.startsWith(prefix) && (this.scope === null || scope === this.scope);
-        return isWanted ? [[{ key, scope }, formatKey(key, scope)]] : [];
+    const rowsOf = (stored: string): Row[] => {
+      const name = nameOf(stored);
+      if ('key' in name) {
+        const isInScope = this.scope === null || name.scope === this.scope;
+        return name.key.startsWith(prefix) && isInScope ? [[name, formatName(name)]] : [];
       }
-      if (prefix === '' && this.scope === null) return [[{ hash: name }, formatHash(name)]];
+      if (prefix === '' && this.scope === null) return [[name, formatName(name)]];
       count.hidden++;
       return [];
     };
@@ -66,18 +72,14 @@ export class Commands {
   }
 
   async inspect(): Promise<void> {
-    const { scope } = this;
+    const { shown } = await this.match('entry');
     const rows: Row[] = [];
-    let isFound = false;
-    for (const key of this.given.names) {
-      const stored = await inspect(this.store, storeName(key, scope));
+    for (const { name } of shown) {
+      const stored = await inspect(this.store, storedAs(name));
       const inspection = { ...stored, tags: stored.tags?.map(tagOf) };
-      isFound ||= stored.state !== 'missing';
-      const lines = [formatKey(key, scope), ...formatInspection(inspection)];
-      rows.push([{ key, scope, ...inspection }, ...lines]);
+      rows.push([{ ...name, ...inspection }, formatName(name), ...formatInspection(inspection)]);
     }
-    if (!isFound) await this.requireEntries();
-    await this.print(rows);
+    await this.report(shown, rows);
   }
 
   evict(): Promise<void> {
@@ -89,18 +91,19 @@ export class Commands {
   }
 
   async 'evict-tag'(): Promise<void> {
-    const tags = this.given.names;
-    const found = await Promise.all(
-      tags.map((tag) => this.store.listing.has('tag', storeName(tag))),
-    );
-    await this.invalidator.tags(tags);
-    if (!found.includes(true)) await this.requireEntries();
-    await this.print(
-      tags.map((tag, at) => [
-        { tag, found: found[at] },
-        `${found[at] ? 'Evicted the tag' : 'No live entry had the tag'} ${quoted(tag)}`,
-      ]),
-    );
+    const { all, shown } = await this.match('tag');
+    await this.invalidator.tags(all.flatMap((name) => ('key' in name ? name.key : [])));
+    const hashes = all.flatMap((name) => ('hash' in name ? name.hash : []));
+    if (hashes.length > 0) {
+      await this.store.logTags(hashes);
+      await this.store.evictTags(hashes);
+    }
+    const rows = shown.map(({ name, found }): Row => {
+      const tag = 'key' in name ? name.key : name.hash;
+      const outcome = found ? 'Evicted the tag' : 'No live entry had the tag';
+      return [{ tag, found }, `${outcome} ${quoted(tag)}`];
+    });
+    await this.report(shown, rows);
   }
 
   async clear(): Promise<void> {
@@ -116,25 +119,42 @@ export class Commands {
 
   /** A key with no entry is evicted too: a process may be loading it, or have it in memory. */
   private async invalidate(operation: 'evict' | 'expire', done: string): Promise<void> {
-    const { scope } = this;
-    const keys = this.given.names;
-    const found = await Promise.all(
-      keys.map((key) => this.store.listing.has('entry', storeName(key, scope))),
-    );
-    await this.invalidator.keys(operation, keys, scope);
-    if (!found.includes(true)) await this.requireEntries();
-    await this.print(
-      keys.map((key, at) => [
-        { key, scope, found: found[at] },
-        `${found[at] ? done : 'No entry for'} ${formatKey(key, scope)}`,
-      ]),
-    );
+    const { all, shown } = await this.match('entry');
+    await inSets(all.map(storedAs), (ids) => this.store[operation](ids));
+    const rows = shown.map(({ name, found }): Row => [
+      { ...name, found },
+      `${found ? done : 'No entry for'} ${formatName(name)}`,
+    ]);
+    await this.report(shown, rows);
   }
 
-  /** In a mistyped namespace every command would succeed, and do nothing. */
-  private async requireEntries(): Promise<void> {
+  /** All that the arguments may mean. Of each are shown the meanings that exist, or else the first. */
+  private async match(kind: 'entry' | 'tag'): Promise<{ all: Name[]; shown: Match[] }> {
+    const look = async (name: Name): Promise<Match> => ({
+      name,
+      found: await this.store.listing.has(kind, storedAs(name)),
+    });
+    const fits = (name: Name): boolean => kind === 'entry' || 'hash' in name || name.scope === null;
+    const meanings = this.given.names.map((text) => meaningsOf(text, this.scope).filter(fits));
+    const matches = await Promise.all(meanings.map((names) => Promise.all(names.map(look))));
+    const shown = matches.flatMap((each) => {
+      const existing = each.filter(({ found }) => found);
+      return existing.length > 0 ? existing : each.slice(0, 1);
+    });
+    return { all: meanings.flat(), shown };
+  }
+
+  /** With a mistyped name or namespace every command would succeed, and do nothing. */
+  private async report(matches: Match[], rows: Row[]): Promise<void> {
+    const missed = matches.filter(({ found }) => !found).length;
     // The command itself has worked, even where SCAN is not allowed.
-    if (await this.store.listing.isEmpty().catch(() => false)) throw this.emptyNamespace();
+    if (missed === matches.length && (await this.store.listing.isEmpty().catch(() => false))) {
+      throw this.emptyNamespace();
+    }
+    await this.print(rows);
+    if (missed === 0) return;
+    const hint = this.given.command === 'evict-tag' ? '' : ` ${GIVE_A_LINE}`;
+    await this.terminal.note(`${missed} of ${matches.length} matched nothing.${hint}`);
   }
 
   private emptyNamespace(): Failure {

@@ -2,15 +2,7 @@ import type { CacheInspection } from '../read/inspect.js';
 import { originalOf } from '../runtime/store-name.js';
 import { quoted } from './terminal.js';
 
-export function formatKey(key: string, scope: string | null): string {
-  return scope === null ? quoted(key) : `${quoted(key)}  (scope ${quoted(scope)})`;
-}
-
-export function formatHash(name: string): string {
-  return `(a long key, stored as ${name})`;
-}
-
-/** A tag as `evict-tag` takes it, unless only its hash is stored. */
+/** A tag as `evict-tag` takes it: its text, or its hash if only that is stored. */
 export function tagOf(name: string): string {
   return originalOf(name)?.text ?? name;
 }

@@ -26,6 +26,8 @@ Options:
                        Its own password, if it has one: REDIS_SENTINEL_PASSWORD
   --help               Show this text
 
+A <key> may also be a whole line of keys, with its quotes, scope or hash:
+  cache-guard keys product: | xargs -r -d '\\n' cache-guard evict
 Put -- before a key that starts with a dash.
 
 Exit codes: 0 done, 1 failed, 2 bad argument, 3 the namespace holds no entries.`;

@@ -37,9 +37,9 @@ export class Terminal {
   }
 }
 
-/** A name as it is, or as a JSON string if it could be misread. */
+/** A name as it is, or as a JSON string if it could be misread, as by this command. */
 export function quoted(name: string): string {
-  const isPlain = /^[^\s"(]\S*$/.test(name) && printable(name) === name;
+  const isPlain = /^(?!["(-]|rediss?:\/\/)\S+$/i.test(name) && printable(name) === name;
   return isPlain ? name : JSON.stringify(name);
 }
 

@@ -83,8 +83,66 @@ describe('on one server, as the user in the manual', () => {
     const read = () => cache.getOrLoad('a', async () => 'new', { memoryTtl: '1h' });
     expect(await read()).toBe('the value');
     const out = ['Evicted a', 'No entry for b'];
-    expect(await shop('evict', 'a', 'b')).toEqual({ out, err: '', code: 0 });
+    const err = expect.stringContaining('1 of 2 matched nothing.');
+    expect(await shop('evict', 'a', 'b')).toEqual({ out, err, code: 0 });
     await until(async () => (await read()) === 'new');
+  });
+
+  describe('given what it has printed', () => {
+    const LONG = 'long'.repeat(99);
+    const KEYS = ['plain', 'a b', '"a b"', 'f("x")', '--yes', 'redis://a', 'x\n\u202e', '~a', LONG];
+    const ENTRIES = [null, 'acme', 'north "east"'].flatMap((scope) =>
+      KEYS.map((key) => ({ key, scope })),
+    );
+
+    async function fill() {
+      const { cache } = await open();
+      for (const { key, scope } of ENTRIES) await cache.set(key, 1, { scope, staleIfError: true });
+      const states = () =>
+        Promise.all(
+          ENTRIES.map(async ({ key, scope }) => (await cache.inspect(key, { scope })).state),
+        );
+      return { cache, states };
+    }
+
+    it.each([[[]], [['--json']]])('takes each line of keys %j', async (flags) => {
+      const { states } = await fill();
+      const lines = (await shop('keys', ...flags)).out;
+      expect(lines).toHaveLength(ENTRIES.length);
+
+      const inspected = await shop('inspect', '--json', ...lines);
+      expect(new Set(inspected.out.map((row) => JSON.parse(row).state))).toEqual(
+        new Set(['fresh']),
+      );
+      expect(await shop('expire', ...lines)).toMatchObject({ err: '', code: 0 });
+      expect(await states()).toEqual(ENTRIES.map(() => 'stale'));
+      expect(await shop('evict', ...lines)).toMatchObject({ err: '', code: 0 });
+      expect(await states()).toEqual(ENTRIES.map(() => 'missing'));
+    });
+
+    it('still takes a key that looks like such a line, and leaves other scopes alone', async () => {
+      const { states } = await fill();
+      await shop('evict', '"a b"', LONG, '--scope', 'acme');
+      const after = await states();
+      expect(ENTRIES.filter((_, at) => after[at] === 'missing')).toEqual(
+        ['a b', '"a b"', LONG].map((key) => ({ key, scope: 'acme' })),
+      );
+    });
+
+    it('takes the tags that inspect shows', async () => {
+      const { cache } = await open(['other']);
+      await cache.set('a', 1, { tags: 'a b' });
+      await cache.set('b', 1, { tags: LONG });
+      const { out } = await shop('inspect', 'a', 'b');
+      const tags = out.flatMap((line) => /^ +tags +(.*)/.exec(line)?.[1] ?? []);
+      expect(await shop('evict-tag', ...tags)).toMatchObject({ err: '', code: 0 });
+      expect([await cache.peek('a'), await cache.peek('b')]).toEqual([undefined, undefined]);
+    });
+  });
+
+  it.each(['expire', 'inspect', 'evict-tag'])('says that %s matched nothing', async (command) => {
+    await open(['a']);
+    expect((await shop(command, 'b')).err).toContain('1 of 1 matched nothing.');
   });
 
   it('evicts a tag that a running load learns only from its result', async () => {
