@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
-import { redisBinary } from '../../test/support/redis-binary.js';
+import { redisBinary } from '../../sample-app/servers/redis-binary.js';
 import { Redis } from './library.js';
 
 const HOST = '127.0.0.1';

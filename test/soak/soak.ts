@@ -5,7 +5,7 @@ import { parseArgs } from 'node:util';
 import { sleep, times, until } from '../support/async.js';
 import { cleanUp } from '../support/cleanup.js';
 import { startWorker } from '../support/fleet.js';
-import { redisBinary } from '../support/redis-binary.js';
+import { redisBinary } from '../../sample-app/servers/redis-binary.js';
 import { type Faults, startServers } from './faults.js';
 import { seeded } from './random.js';
 import type { Commands } from './worker.js';

@@ -1,5 +1,5 @@
-import { postgresBinary } from './postgres-binary.js';
-import { redisBinary } from './redis-binary.js';
+import { postgresBinary } from '../../sample-app/servers/postgres-binary.js';
+import { redisBinary } from '../../sample-app/servers/redis-binary.js';
 
 export default function globalSetup() {
   process.env.REDIS_SERVER = redisBinary();

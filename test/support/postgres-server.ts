@@ -6,7 +6,7 @@ import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import pg from 'pg';
 import { onCleanUp } from './cleanup.js';
-import { postgresBinary } from './postgres-binary.js';
+import { postgresBinary } from '../../sample-app/servers/postgres-binary.js';
 import { freePort, HOST } from './redis-server.js';
 
 const SETTINGS = [

@@ -6,7 +6,7 @@ import { type AddressInfo, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { onCleanUp } from './cleanup.js';
-import { redisBinary } from './redis-binary.js';
+import { redisBinary } from '../../sample-app/servers/redis-binary.js';
 
 export const HOST = '127.0.0.1';
 

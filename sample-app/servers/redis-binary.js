@@ -1,6 +1,6 @@
 import { runs, serverBinary } from './system-package.js';
 
-/** The server that the tests run. If the machine has none, its package manager is asked for one. */
+/** A Redis or Valkey server. If the machine has none, its package manager is asked for one. */
 export function redisBinary() {
   return serverBinary({
     name: 'Redis',
