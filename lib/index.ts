@@ -37,3 +37,5 @@ export type {
 export type { CacheEvent } from './telemetry/cache-event.interface.js';
 export { type CacheGuardHealth, CacheGuardHealthIndicator } from './nest/cache-guard.health.js';
 export type { CacheStats, MethodStats } from './telemetry/cache-stats.interface.js';
+export { evictAfter, type EvictAfterNames } from './validity/evict-after.js';
+export { cacheTag } from './validity/sources.js';

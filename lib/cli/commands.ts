@@ -1,9 +1,5 @@
-import { EntryBuilder } from '../flight/entry-builder.js';
 import { inspect } from '../read/inspect.js';
 import { inSets, Invalidator } from '../validity/invalidator.js';
-import { Tags } from '../validity/stamps.js';
-import { Transactions } from '../validity/transactions.js';
-import { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { Settings } from '../options/settings.js';
 import { CallContext } from '../runtime/call-context.js';
 import { NodeRuntime } from '../runtime/node-runtime.js';
@@ -173,10 +169,6 @@ export class Commands {
 function invalidatorOn(store: RedisStore, { server, namespace }: Invocation): Invalidator {
   const runtime = new NodeRuntime();
   const settings = new Settings({ redis: server.url, namespace });
-  // The application may use them, so a tag's eviction that is not logged has failed.
-  settings.usesResultTags = true;
-  const builder = new EntryBuilder(store, new EnvelopeSerializer(), runtime);
-  const tagStore = new Tags(store, runtime);
-  const parts = { store, runtime, builder, tagStore, telemetry: new Telemetry() };
-  return new Invalidator(parts, settings, new Transactions(new CallContext()));
+  const [context, telemetry] = [new CallContext(), new Telemetry()];
+  return new Invalidator({ settings, store, context, runtime, telemetry });
 }

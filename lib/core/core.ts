@@ -20,8 +20,8 @@ import { Slots } from '../origin/slots.js';
 import { ReadPath } from './read-path.js';
 import { Reader } from '../read/reader.js';
 import { Refresher } from '../flight/refresher.js';
-import { Tags } from '../validity/stamps.js';
-import { Transactions } from '../validity/transactions.js';
+import { Setter } from './setter.js';
+import { Stamps } from '../validity/stamps.js';
 import { Verifier } from '../extras/verifier.js';
 import { Validity } from '../validity/validity.js';
 
@@ -55,8 +55,8 @@ export class Core {
     const { lease, maxConcurrentLoads, maxLoadsInOutage } = settings;
     const slotOptions = { process: locks.process, lease, maxConcurrentLoads, maxLoadsInOutage };
     this.slots = new Slots(slotOptions, store, runtime);
-    const tagStore = new Tags(store, runtime);
-    this.validity = new Validity(store, tagStore, context, runtime);
+    const stamps = new Stamps(store, runtime);
+    this.validity = new Validity(store, stamps, context, runtime);
     const loader = new Loader(this.validity, context, runtime, telemetry, otel);
     const answer = (call: Call): Promise<unknown> => this.reads.answer(call);
     this.knownIds = new KnownIds({ runtime, context, store, telemetry, answer }, settings);
@@ -69,22 +69,30 @@ export class Core {
       store,
       local,
       lease,
-      reader: new Reader(store, local, serializer, runtime, telemetry),
+      reader: new Reader(store, local, this.validity, serializer, runtime, telemetry),
       builder: new EntryBuilder(store, serializer, runtime),
       origin: this.origin,
       locks: locks.loads,
-      tagStore,
+      stamps,
+      settleTime: settings.settleTime,
       standIn: (id: string) => locks.standIn(id),
     };
     this.flights = new Flights(parts);
     this.verifier = new Verifier(parts, serializer);
     const refresher = new Refresher(parts, this.flights);
-    this.reads = new ReadPath(parts, this.flights, refresher, this.verifier, otel);
-    const transactions = new Transactions(context);
-    this.guard = new Guard(settings, this.reads, transactions, runtime, telemetry);
-    this.invalidator = new Invalidator(parts, settings, transactions);
-    const { guard, reads, invalidator } = this;
-    this.operations = new Operations({ settings, store, serializer, guard, reads, invalidator });
+    this.reads = new ReadPath(parts, this.validity, this.flights, refresher, this.verifier, otel);
+    const { validity, reads } = this;
+    const invalidator = (this.invalidator = new Invalidator(environment));
+    const guard = (this.guard = new Guard(
+      settings,
+      reads,
+      validity,
+      invalidator,
+      runtime,
+      telemetry,
+    ));
+    const setter = new Setter(parts, validity);
+    this.operations = new Operations({ ...environment, guard, reads, invalidator, setter });
   }
 
   /** Frees this process's locks and slots, and closes the store. Calls that wait go on without it. */
@@ -93,7 +101,7 @@ export class Core {
     this.knownIds.close();
     this.verifier.close();
     this.flights.dropQueuedRefreshes();
-    await Promise.all([locks.close(), this.slots.close()]);
+    await Promise.all([locks.close(), this.slots.close(), this.invalidator.close()]);
     await store.close();
     this.flights.close();
   }

@@ -6,7 +6,8 @@ import { Snapshot } from '../values/arguments.js';
 import { Call, type Target } from '../read/call.js';
 import type { ReadPath } from './read-path.js';
 import { findScope, type Scope } from '../options/scopes.js';
-import type { Transactions } from '../validity/transactions.js';
+import type { Invalidator } from '../validity/invalidator.js';
+import type { Validity } from '../validity/validity.js';
 
 /** A miss holds some kilobytes until it is answered, so a longer list is answered in parts. */
 const MAX_IDS_AT_ONCE = 5_000;
@@ -18,7 +19,8 @@ export class Guard {
   constructor(
     private readonly settings: Settings,
     private readonly reads: ReadPath,
-    private readonly transactions: Transactions,
+    private readonly validity: Validity,
+    private readonly invalidator: Invalidator,
     private readonly runtime: Runtime,
     private readonly telemetry: Telemetry,
   ) {}
@@ -33,7 +35,7 @@ export class Guard {
   ): Promise<unknown> {
     const scope = this.scopeOf(target, self, args, givenScope);
     if (scope === undefined) return Promise.resolve(target.load(self, args, neverAborts));
-    const call = new Call(target, self, args, scope, this.runtime.moment());
+    const call = new Call(target, self, args, scope, this.runtime.moment(), this.validity);
     onCall?.(call);
     return this.reads.answer(call);
   }
@@ -66,13 +68,14 @@ export class Guard {
 
   /** The one call of a target; for a batch, one for each different key among the ids. */
   callsOf(target: Target, self: unknown, args: readonly unknown[], scope: Scope): Call[] {
-    if (!target.batch) return [new Call(target, self, args, scope, this.runtime.moment())];
+    const { validity } = this;
+    const began = this.runtime.moment();
+    if (!target.batch) return [new Call(target, self, args, scope, began, validity)];
     const others = new Snapshot(args.slice(1));
     const signal = evaluate(target.policy.signalOf, self, args);
-    const began = this.runtime.moment();
     const calls = new Map<string, Call>();
     for (const id of args[0] as readonly unknown[]) {
-      const call = new Call(target, self, [id, ...others.args], scope, began, others);
+      const call = new Call(target, self, [id, ...others.args], scope, began, validity, others);
       call.signal = signal;
       if (!calls.has(call.key)) calls.set(call.key, call);
     }
@@ -80,7 +83,7 @@ export class Guard {
   }
 
   isBypassed({ policy }: Target, self: unknown, args: readonly unknown[]): boolean {
-    if (this.transactions.current) return true;
+    if (this.invalidator.transaction) return true;
     return policy.bypass !== undefined && Boolean(Reflect.apply(policy.bypass, self, args));
   }
 
@@ -94,9 +97,20 @@ export class Guard {
     if (!this.settings.enabled) return undefined;
     const isBypassed = this.isBypassed(target, self, args);
     const scope = isBypassed ? undefined : findScope(this.settings, given);
-    if (scope === undefined)
-      this.telemetry.bypassed(target.meter, isBypassed ? 'bypass' : 'lost-scope');
-    return scope;
+    if (scope !== undefined) return scope;
+    this.telemetry.bypassed(target.meter, isBypassed ? 'bypass' : 'lost-scope');
+    if (isBypassed && this.validity.sources) this.tellOuter(target, self, args, given);
+    return undefined;
+  }
+
+  /** A load that makes an uncached call is still evicted with that call's entry. */
+  private tellOuter(target: Target, self: unknown, args: readonly unknown[], given?: Scope): void {
+    try {
+      const scope = findScope(this.settings, given) ?? null;
+      for (const call of this.callsOf(target, self, args, scope)) call.tellOuter();
+    } catch {
+      // Its arguments make no key, as a transaction's manager does not, so it has no entry.
+    }
   }
 }
 

@@ -3,7 +3,11 @@ import { evaluate } from '../options/parsers.js';
 import type { Settings } from '../options/settings.js';
 import type { Store } from '../store/store.interface.js';
 import type { Call, Target } from '../read/call.js';
-import type { KeyOperation } from '../validity/eviction-set.js';
+import { nameOfKey, storeName } from '../runtime/store-name.js';
+import type { Telemetry } from '../telemetry/telemetry.js';
+import { EvictionSet, type KeyOperation } from '../validity/eviction-set.js';
+import { callsBeginningWith } from '../validity/leading-arguments.js';
+import type { Setter } from './setter.js';
 import { answerEach, type Guard, resultOf } from './guard.js';
 import { type CacheInspection, inspect } from '../read/inspect.js';
 import { inSets, type Invalidator } from '../validity/invalidator.js';
@@ -33,6 +37,8 @@ interface Parts {
   readonly guard: Guard;
   readonly reads: ReadPath;
   readonly invalidator: Invalidator;
+  readonly setter: Setter;
+  readonly telemetry: Telemetry;
 }
 
 /** All that can be done with a target's entries, other than to call it. */
@@ -49,7 +55,26 @@ export class Operations {
   async invalidate(operation: KeyOperation, address: Address): Promise<void> {
     const { settings, invalidator } = this.parts;
     if (!settings.enabled) return;
-    await invalidator.keys(operation, this.keys(address), this.scopeOf(address));
+    await invalidator.now(this.evictionsOf(operation, address));
+  }
+
+  /** With default keys, those of every call that begins with the arguments. */
+  evictionsOf(operation: KeyOperation, address: Address): EvictionSet {
+    const { target, self, args } = address;
+    const keys = this.keys(address);
+    const evictions = new EvictionSet();
+    if (keys.length === 0) return evictions;
+    const scope = this.scopeOf(address);
+    evictions.addKeys(operation, keys, scope);
+    if (target.keyPrefix === undefined) {
+      if (keys[0]!.includes('undefined') && !args.includes(undefined)) this.warnOfKey(address);
+      return evictions;
+    }
+    const { name, exact } = callsBeginningWith(target.keyPrefix, args, scope);
+    for (const list of exact) {
+      evictions.add(operation, nameOfKey(storeName(evaluate(target.key, self, list), scope)));
+    }
+    return evictions.add(operation, name);
   }
 
   /** Of a batch, nothing unless every id has an entry. */
@@ -66,14 +91,14 @@ export class Operations {
   }
 
   async set(address: Address, value: unknown): Promise<void> {
-    const { settings, invalidator } = this.parts;
+    const { settings, setter } = this.parts;
     if (!settings.enabled) return;
     // Inside a transaction the value may be rolled back, and the old one may not be kept either.
     if (this.isBypassed(address)) return this.invalidate('evict', address);
     const calls = this.callsOf(address);
     if (calls.length === 0) return;
     const values = address.target.batch?.split(value, calls) ?? [value];
-    const writes = calls.map((call, index) => () => invalidator.set(call, values[index]));
+    const writes = calls.map((call, index) => () => setter.set(call, values[index]));
     await inSets(writes, (set) => Promise.all(set.map((write) => write())));
   }
 
@@ -86,17 +111,40 @@ export class Operations {
       return guard.runUncached(target, self, args);
     }
     const calls = this.callsOf(address);
-    return resultOf(target, calls, await answerEach(calls, (call) => reads.reload(call)));
+    try {
+      return resultOf(target, calls, await answerEach(calls, (call) => reads.reload(call)));
+    } finally {
+      await this.evictDependents(calls);
+    }
   }
 
   /** Of the first id, in a batch. With `asCalled`, an entry that the call could not use is missing. */
   async inspect(address: Address, asCalled: boolean): Promise<CacheInspection> {
     const { settings, store, serializer } = this.parts;
     if (!settings.enabled) return { state: 'missing', loading: false };
-    const { id, tags, policy } = this.callsOf(address)[0]!;
-    const found = await inspect(store, id, (text) => serializer.unpack(text));
-    const fits = found.version === policy.version && tags.every((tag) => found.tags?.includes(tag));
+    const { id, required, policy } = this.callsOf(address)[0]!;
+    const found = await inspect(store, id, (text) => serializer.unpack(text), policy);
+    const has = (name: string): unknown =>
+      found.tags?.includes(name) || found.dependsOn?.includes(name.slice(1));
+    const fits = found.version === policy.version && required.every(has);
     return fits || !asCalled ? found : { ...found, state: 'missing' };
+  }
+
+  /** What was built from the old values. If Redis is away, the evictions wait for it. */
+  private async evictDependents(calls: Call[]): Promise<void> {
+    const { store, telemetry } = this.parts;
+    const names = calls.map(({ id }) => nameOfKey(id));
+    await inSets(names, (set) => store.evict(set, 'keep')).catch((error) =>
+      telemetry.error('evict', error, calls[0]),
+    );
+  }
+
+  private warnOfKey({ owner }: Address): void {
+    const advice = 'A method with a `key` is evicted by that key, so give all its arguments.';
+    this.parts.telemetry.warn(
+      `key ${owner}`,
+      () => `${owner}: the key has "undefined" in it. ${advice}`,
+    );
   }
 
   private callsOf(address: Address): Call[] {

@@ -8,9 +8,10 @@ import type { Entry } from '../read/entry.js';
 import type { Flights } from '../flight/flights.js';
 import type { FlightParts } from '../flight/parts.js';
 import type { Outcome, Purpose, Waiter } from '../flight/waiter.js';
-import { type Freshness, isFresh, isServed } from '../read/freshness.js';
+import { expiryOf, type Freshness, isFresh, isServed } from '../read/freshness.js';
 import type { Reading } from '../read/reader.js';
 import type { Refresher } from '../flight/refresher.js';
+import type { Validity } from '../validity/validity.js';
 import type { Verifier } from '../extras/verifier.js';
 
 type Parts = Pick<FlightParts, 'local' | 'reader' | 'origin' | 'runtime' | 'telemetry'>;
@@ -21,6 +22,7 @@ export class ReadPath {
 
   constructor(
     private readonly parts: Parts,
+    private readonly validity: Validity,
     private readonly flights: Flights,
     private readonly refresher: Refresher,
     private readonly verifier: Verifier,
@@ -31,8 +33,9 @@ export class ReadPath {
   answer(call: Call): Promise<unknown> {
     const { local, reader, origin, telemetry } = this.parts;
     origin.refuseReentry(call);
+    if (call.outer) begin(call);
     const kept = local.fresh(call);
-    if (kept && kept.hasTags(call.tags) && reader.opens(call, kept)) {
+    if (kept && reader.fits(call, kept)) {
       telemetry.hit(call, 'memory');
       return Promise.resolve(this.serve(call, kept, 'fresh'));
     }
@@ -45,7 +48,10 @@ export class ReadPath {
         telemetry.record('miss', call);
         return this.load(call, 'miss', reading, freshness === 'stale-if-error');
       }
-      if (reading !== read) telemetry.record('outage-hit', call);
+      if (reading !== read) {
+        telemetry.record('outage-hit', call);
+        call.outer?.degrade();
+      }
       if (freshness === 'stale') telemetry.record('stale', call);
       else telemetry.hit(call, reading === read ? 'store' : 'memory');
       return this.serve(call, reading.entry!, freshness);
@@ -55,19 +61,23 @@ export class ReadPath {
   /** Loads now, whatever is stored. Readers keep the old value meanwhile. */
   async reload(call: Call): Promise<unknown> {
     this.parts.origin.refuseReentry(call);
+    if (call.outer) begin(call);
     call.keepArguments();
     return this.load(call, 'reload', await this.parts.reader.read(call), false);
   }
 
   async peek(call: Call): Promise<{ value: unknown; stale: boolean } | undefined> {
+    if (call.outer) begin(call);
     const { entry, found, at } = await this.parts.reader.read(call);
     if (!entry || found !== 'entry') return undefined;
     const isNotFound = entry.envelope.kind === 'not-found';
-    // A batch reads a 404 as a missing row. One that is not fresh may be a load's placeholder.
-    if (isNotFound && !(call.target.batch && isFresh(entry.envelope, at))) return undefined;
-    if (!entry.hasTags(call.tags) || !this.parts.reader.opens(call, entry)) return undefined;
+    const stale = !isFresh(entry.envelope, at, call.policy);
+    // A batch reads a 404 as a missing row.
+    if (isNotFound && (stale || !call.target.batch)) return undefined;
+    if (!this.parts.reader.fits(call, entry)) return undefined;
+    if (call.outer) inherit(call, entry, stale ? 'stale' : 'fresh');
     const value = isNotFound ? null : entry.open(call.policy.types).take(call.policy.immutable);
-    return { value, stale: !isFresh(entry.envelope, at) };
+    return { value, stale };
   }
 
   private orKeptForOutage(call: Call, reading: Reading): Reading {
@@ -87,17 +97,25 @@ export class ReadPath {
     const stale = hasStale ? reading : undefined;
     try {
       call.askForSignal();
-      let outcome = await this.wait(
-        span.within(() => flights.join(call, purpose, reading)),
-        stale,
-      );
+      let outcome: Outcome = this.mustLoadAlone(reading.entry)
+        ? { status: 'alone' }
+        : await this.wait(
+            span.within(() => flights.join(call, purpose, reading)),
+            stale,
+          );
+      const shared = outcome.status === 'entry' ? outcome.entry : outcome.sources;
+      if (call.source !== 'own-load' && this.mustLoadAlone(shared)) outcome = { status: 'alone' };
       while (outcome.status === 'busy' || outcome.status === 'alone') {
-        const isShared = outcome.status === 'busy';
+        const isShared: boolean = outcome.status === 'busy';
         outcome = await this.wait(
           span.within(() => flights.joinUnguarded(call, reading, isShared)),
           stale,
         );
       }
+      // The outer load may catch an error and go on.
+      if (outcome.sources) call.outer?.inherit(outcome.sources);
+      if (outcome.status === 'failure' || ('error' in outcome && !outcome.sources))
+        call.outer?.degrade();
       if (outcome.status === 'failure' && purpose === 'miss') {
         span.fail(outcome.error);
         const masked =
@@ -111,6 +129,10 @@ export class ReadPath {
     } finally {
       span.end();
     }
+  }
+
+  private mustLoadAlone(dependent: { names: Iterable<string> } | undefined): boolean {
+    return dependent !== undefined && this.validity.objectionTo(dependent) === 'alone';
   }
 
   /** Lets a waiter leave its flight early: when its caller aborts, or with its stale value. */
@@ -169,6 +191,7 @@ export class ReadPath {
 
   /** With no `freshness`, the entry is the result of a load. */
   private serve(call: Call, entry: Entry, freshness: Freshness | undefined): unknown {
+    if (call.outer) inherit(call, entry, freshness);
     if (freshness) call.source = entry;
     if (freshness === 'fresh') this.refresher.keepFresh(call, entry);
     else if (freshness === 'stale') this.refresher.refresh(call, entry);
@@ -179,6 +202,23 @@ export class ReadPath {
     if (call.target.batch) return null;
     throw notFound(value.take(false));
   }
+}
+
+/** A call inside a load is one of that load's sources, whatever its answer will be. */
+function begin(call: Call): void {
+  call.outer!.cachedCalls++;
+  call.tellOuter();
+}
+
+/**
+ * The outer load takes the names and not their stamps. The entry was valid at some time after that
+ * load began, so the ledger will show any eviction that the entry does not reflect.
+ */
+function inherit({ outer, policy }: Call, entry: Entry, freshness: Freshness | undefined): void {
+  const { envelope } = entry;
+  outer!.add(entry.names);
+  if (envelope.expired || (freshness && freshness !== 'fresh')) outer!.degrade();
+  else outer!.expireBy(freshness ? expiryOf(envelope, policy) : envelope.expiresAt);
 }
 
 /** Nest 12 keeps an `errorCode` on the exception as well as in its response. */

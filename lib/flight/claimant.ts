@@ -1,4 +1,3 @@
-import { MAX_TAGS } from '../options/policy.js';
 import type { Moment } from '../runtime/runtime.js';
 import { ANSWERED, FAILED, PAUSE } from '../store/load-store.interface.js';
 import type { Claim, ClaimMode, Occupancy } from '../store/load-store.interface.js';
@@ -6,14 +5,13 @@ import type { LoadClaim } from '../lock/load-locks.js';
 import type { Call } from '../read/call.js';
 import { isServed } from '../read/freshness.js';
 import type { Reading } from '../read/reader.js';
-import { Fence } from './fence.js';
+import { isTagName } from '../runtime/store-name.js';
+import { Fence } from '../validity/fence.js';
 import type { Permit } from './load.js';
 import { OtherLoads } from './other-loads.js';
 import type { FlightParts } from './parts.js';
 import type { Outcome, Waiter } from './waiter.js';
 import type { Cause, Waiters } from './waiters.js';
-
-const FOREIGN = 'The key held another type of Redis value, which was replaced.';
 
 /** What a flight does next when it may not load. */
 export type Next = 'queued' | 'waiting' | 'looking';
@@ -42,14 +40,12 @@ export class Claimant {
     return !this.isBlind && !this.others.isEmpty && this.mode(this.waiters.leader!) !== 'uncounted';
   }
 
-  /** The tags that a load must store. It keeps those of the entry that it replaces. */
-  tagsFor({ tags, policy }: Call): readonly string[] {
+  /** The names to stamp before a load. */
+  namesFor({ names, required }: Call): readonly string[] {
     const { entry, found } = this.reading;
-    // The tags of an earlier result say nothing about the next.
-    if (!entry || found !== 'entry' || (policy.resultTags && entry.hasTags(tags))) return tags;
+    if (!entry || found !== 'entry' || entry.has(required)) return names;
     // Two policies that share a key would otherwise take each other's entries for misses for ever.
-    const all = new Set([...tags, ...entry.tags.map(([tag]) => tag)]);
-    return all.size <= MAX_TAGS ? [...all] : tags;
+    return [...new Set([...names, ...[...entry.names].filter(isTagName)])];
   }
 
   /** Goes by what a call that joins has read. If that is old, the next claim says so. */
@@ -80,23 +76,21 @@ export class Claimant {
     return isQueued && 'retryIn' in claim ? 'queued' : this.learn(claim, asked);
   }
 
-  async claim(leader: Waiter, tags: readonly string[]): Promise<Permit | Next> {
+  async claim(leader: Waiter, names: readonly string[]): Promise<Permit | Next> {
     if (this.isBlind) return this.claimWithoutStore(leader);
     const { runtime, telemetry, lease } = this.parts;
     const { call } = leader;
     const { found, writeId } = this.reading;
     const request = this.request(call, this.mode(leader), call.policy.loadTimeout + lease);
     const asked = runtime.moment();
-    const needsLog = call.policy.resultTags !== undefined;
-    const [claim, fence] = await Fence.claim(this.parts, request, tags, needsLog);
+    const [claim, fence] = await Fence.claim(this.parts, request, names);
     if (claim.status === 'unreachable') return this.claimWithoutStore(leader);
     if (claim.status !== 'won') return this.learn(claim, asked);
 
     const isUnlocked = request.mode === 'unlocked';
     if (isUnlocked) telemetry.bypassed(call.meter, 'starving');
-    if (claim.healed) telemetry.error('decode', new Error(FOREIGN), call);
     const passId = found === 'pass' && claim.hold.base === writeId ? writeId : undefined;
-    return { fence, passId, isUnlocked };
+    return { fence, passId, isUnlocked, replacesEntry: found === 'entry' };
   }
 
   skipRefreshes(retryIn: number): void {

@@ -1,13 +1,13 @@
 import { NotFoundException } from '@nestjs/common';
 import { formatEnvelope } from '../values/envelope-format.js';
-import type { Envelope, EnvelopeKind, TagTokens } from '../values/envelope.js';
+import type { Envelope, EnvelopeKind, StampedNames } from '../values/envelope.js';
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { evaluate } from '../options/parsers.js';
 import { isObject, prototypeOf } from '../runtime/objects.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { Store, Write } from '../store/store.interface.js';
 import type { Call } from '../read/call.js';
-import { Entry, VERSION_TAG } from '../read/entry.js';
+import { Entry, toList } from '../read/entry.js';
 import { staleTtl } from '../read/freshness.js';
 
 /** A pass marker lasts this much longer than the load did, so that the next load can renew it. */
@@ -27,10 +27,14 @@ export interface Built {
 /** What an envelope says of the load that it came from. */
 export interface LoadFacts {
   readonly writeId: string;
-  readonly tags: TagTokens;
+  readonly stamps: StampedNames;
   readonly loadDuration: number;
   /** The write id of the pass marker that the load ran under. */
   readonly passId?: string;
+  /** When it expires at the latest, whatever its `ttl`. With 0, it is never fresh. */
+  readonly expiresBy?: number;
+  /** How long it is kept at most, fresh or stale. */
+  readonly keepAtMost?: number;
   /** A reason not to store the result, found before it was built. */
   readonly error?: unknown;
 }
@@ -56,16 +60,22 @@ export class EntryBuilder {
   build({ policy, self }: Call, kind: EnvelopeKind, value: unknown, facts: LoadFacts): Built {
     let unstored: Envelope | undefined;
     let { error } = facts;
+    const { expiresBy = Infinity, keepAtMost = Infinity, stamps } = facts;
     try {
       const payload = this.serializer.encode(value, policy.types);
-      const tags: TagTokens =
-        policy.version === undefined ? facts.tags : [[VERSION_TAG, policy.version], ...facts.tags];
-      unstored = this.envelope(kind, payload, { ...facts, tags });
+      const renewUntil = policy.renew && expiresBy < Infinity ? expiresBy : undefined;
+      const tags = toList({ stamps, version: policy.version, renewUntil });
+      unstored = this.envelope(kind, payload, tags, facts);
       const ttl = kind === 'value' ? evaluate(policy.ttl, self, [value]) : policy.emptyTtl;
       if (ttl > 0 && error === undefined) {
-        const expiresAt = unstored.loadedAt + this.runtime.jittered(ttl, policy.jitter);
-        const envelope = { ...unstored, expiresAt };
-        const write = this.pack(envelope, kind === 'value' ? staleTtl(policy, ttl) : 0);
+        const { loadedAt } = unstored;
+        const life = Math.min(this.runtime.jittered(ttl, policy.jitter), expiresBy - loadedAt);
+        const envelope = {
+          ...unstored,
+          expiresAt: loadedAt + Math.max(0, life),
+          expired: life <= 0,
+        };
+        const write = this.pack(envelope, kind === 'value' ? staleTtl(policy, ttl) : 0, keepAtMost);
         const entry = new Entry(envelope, this.serializer);
         // What cannot be decoded must not be left for the fleet to trip over.
         entry.open(policy.types);
@@ -86,11 +96,7 @@ export class EntryBuilder {
   /** It keeps its write id, which is the fence of every load that runs under it. */
   passMarker({ loadDuration, passId, writeId, error }: LoadFacts): Built {
     const keepFor = Math.ceil(loadDuration) + PASS_MARGIN;
-    const marker = this.envelope('pass', '', {
-      tags: [],
-      loadDuration,
-      writeId: passId ?? writeId,
-    });
+    const marker = this.envelope('pass', '', [], { loadDuration, writeId: passId ?? writeId });
     // Not through the serializer: its failure may be the reason for the marker.
     const text = formatEnvelope({ ...marker, expiresAt: marker.loadedAt + keepFor });
     return { write: { text, keepFor }, isStored: false, error };
@@ -105,15 +111,21 @@ export class EntryBuilder {
     return this.pack({ ...entry.envelope, ...renewed }, staleTtl(policy, ttl));
   }
 
-  private envelope(kind: EnvelopeKind, payload: string, facts: LoadFacts): Envelope {
-    const { writeId, tags, loadDuration } = facts;
+  /** It has no expiry yet: a result that is not stored passes none on to the loads around it. */
+  private envelope(
+    kind: EnvelopeKind,
+    payload: string,
+    tags: StampedNames,
+    { writeId, loadDuration }: Pick<LoadFacts, 'writeId' | 'loadDuration'>,
+  ): Envelope {
     const loadedAt = Math.floor(this.store.now());
-    const expiresAt = loadedAt;
+    const expiresAt = Infinity;
     return { writeId, expired: false, expiresAt, loadedAt, loadDuration, kind, tags, payload };
   }
 
-  private pack(envelope: Envelope, grace: number): Write {
-    const keepFor = Math.max(1, Math.ceil(envelope.expiresAt - this.store.now()) + grace);
+  private pack(envelope: Envelope, grace: number, atMost = Infinity): Write {
+    const left = Math.ceil(envelope.expiresAt - this.store.now());
+    const keepFor = Math.max(1, Math.min(left + grace, atMost));
     const text = this.serializer.pack(envelope);
     this.store.checkSize?.(text);
     return { text, keepFor };

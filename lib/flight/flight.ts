@@ -13,8 +13,8 @@ import { Waiters } from './waiters.js';
 
 type State = 'queued' | 'claiming' | 'waiting' | 'looking' | 'loading';
 
-/** Has a flight told of these tags' evictions, until the result is called. */
-export type HearTags = (flight: Flight, tags: readonly string[]) => Cancel;
+/** Has a flight told of these names' evictions, until the result is called. */
+export type HearNames = (flight: Flight, names: readonly string[]) => Cancel;
 
 /** How soon the store is asked again when a call joins, so that it can take the next load. */
 const ASK_AGAIN_AFTER = 50;
@@ -42,15 +42,15 @@ export class Flight {
   private load: Load | undefined;
   private running = 0;
   private place: Place | undefined;
-  private stopHearingTags: Cancel | undefined;
+  private stopHearing: Cancel | undefined;
   private newest: Moment = 0;
   private aborts = 0;
 
-  /** Without `hearTags` the flight is unguarded: it takes no lock and stores nothing. */
+  /** Without `hearNames` the flight is unguarded: it takes no lock and stores nothing. */
   constructor(
     private readonly parts: FlightParts,
     reading: Reading,
-    private readonly hearTags: HearTags | undefined,
+    private readonly hearNames: HearNames | undefined,
   ) {
     this.change = new Condition(parts.runtime);
     this.waiters = new Waiters(parts.telemetry, this.wake);
@@ -68,7 +68,7 @@ export class Flight {
       this.waiters.settle(() => ({ status: 'failure', error }));
     } finally {
       this.place?.leave();
-      this.stopHearingTags?.();
+      this.stopHearing?.();
       onDone();
     }
   }
@@ -76,7 +76,7 @@ export class Flight {
   join(waiter: Waiter, reading: Reading): void {
     const { state, waiters, place } = this;
     const canLead = state === 'queued' || (state === 'claiming' && waiters.leader!.mustNotWait);
-    if (!canLead && this.hearTags && waiter.mustNotWait) return waiter.settle({ status: 'busy' });
+    if (!canLead && this.hearNames && waiter.mustNotWait) return waiter.settle({ status: 'busy' });
     this.claimant.adopt(reading);
     this.newest = Math.max(this.newest, waiter.call.began);
     waiter.isInOutage = reading.found === 'unknown';
@@ -115,18 +115,18 @@ export class Flight {
 
   /** Has a slot, and asks for the right to load. */
   private async claiming(): Promise<State> {
-    const { waiters, claimant, hearTags } = this;
+    const { waiters, claimant, hearNames } = this;
     const [leader, place] = [waiters.leader!, this.place!];
-    if (!hearTags) return this.begin(leader, place, {});
+    if (!hearNames) return this.begin(leader, place, {});
     if (waiters.cause !== 'stand-in') waiters.waitFor('own-load');
     if (claimant.isBlind && place.wasDelayed) await claimant.read();
 
-    const tags = claimant.tagsFor(leader.call);
-    if (tags.length > 0) this.stopHearingTags = hearTags(this, tags);
-    const next = waiters.size > 0 ? await claimant.claim(leader, tags) : 'queued';
+    const names = claimant.namesFor(leader.call);
+    if (names.length > 0) this.stopHearing = hearNames(this, names);
+    const next = waiters.size > 0 ? await claimant.claim(leader, names) : 'queued';
     if (typeof next !== 'string') return this.begin(leader, place, next);
     place.leave();
-    this.stopHearingTags?.();
+    this.stopHearing?.();
     return next;
   }
 
@@ -155,7 +155,7 @@ export class Flight {
   private async loading(): Promise<State> {
     const { waiters, claimant, load } = this;
     await this.change.until(() => !load?.isCurrent && (waiters.size > 0 || this.running === 0));
-    this.stopHearingTags?.();
+    this.stopHearing?.();
     if (!waiters.elect()) return 'loading';
     waiters.waitFor('own-load');
     // Those who poll for a quorum lock would never get it from a process that takes it again at once.
@@ -188,7 +188,7 @@ export class Flight {
     while (!isOver()) {
       if (claimant.hasNews) await claimant.read();
       // Another process may load the key first. The mark makes it say so.
-      if (this.waiters.size > 0 && this.hearTags && !isBackground && !claimant.isBlind) {
+      if (this.waiters.size > 0 && this.hearNames && !isBackground && !claimant.isBlind) {
         const keepFor = Math.min(Math.max(call.policy.waitTimeout, WAITER_KEPT_FOR), LONGEST_MARK);
         await claimant.watch(call, keepFor, true);
       }

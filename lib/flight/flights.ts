@@ -11,7 +11,7 @@ import { type Purpose, Waiter } from './waiter.js';
 export class Flights {
   private readonly byId = new Map<string, Flight>();
   /** Only flights that claim or load are here, so a tag's eviction costs nothing for a long queue. */
-  private readonly byTag = new Map<string, Set<Flight>>();
+  private readonly byName = new Map<string, Set<Flight>>();
   private readonly unguarded = new WeakMap<Run, Map<string, Flight>>();
 
   constructor(private readonly parts: FlightParts) {
@@ -45,7 +45,8 @@ export class Flights {
     const { id } = waiter.call;
     const current = flights.get(id);
     const flight =
-      current ?? new Flight(this.parts, reading, flights === this.byId ? this.hearTags : undefined);
+      current ??
+      new Flight(this.parts, reading, flights === this.byId ? this.hearNames : undefined);
     flight.join(waiter, reading);
     if (current) return waiter;
     flights.set(id, flight);
@@ -58,19 +59,20 @@ export class Flights {
     return new Waiter(call, purpose, writeId, parent, this.parts.runtime);
   }
 
-  private readonly hearTags = (flight: Flight, tags: readonly string[]): Cancel => {
-    for (const tag of tags) this.byTag.set(tag, (this.byTag.get(tag) ?? new Set()).add(flight));
+  private readonly hearNames = (flight: Flight, names: readonly string[]): Cancel => {
+    const { byName } = this;
+    for (const name of names) byName.set(name, (byName.get(name) ?? new Set()).add(flight));
     return () => {
-      for (const tag of tags) {
-        const flights = this.byTag.get(tag);
-        if (flights?.delete(flight) && flights.size === 0) this.byTag.delete(tag);
+      for (const name of names) {
+        const flights = byName.get(name);
+        if (flights?.delete(flight) && flights.size === 0) byName.delete(name);
       }
     };
   };
 
   private hear({ type, name }: Notice): void {
     if (type === 'released' || type === 'evicted') this.byId.get(name)?.hear(type === 'evicted');
-    else if (type === 'tag-evicted') this.byTag.get(name)?.forEach((flight) => flight.hear(true));
+    else if (type === 'tag-evicted') this.byName.get(name)?.forEach((flight) => flight.hear(true));
     else if (type === 'cleared' || type === 'gap') this.byId.forEach((flight) => flight.hear(true));
   }
 }

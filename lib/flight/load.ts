@@ -1,24 +1,18 @@
-import { CacheConfigError } from '../errors.js';
 import type { Lease } from '../lock/lease.js';
-import { resultTagsOf } from '../options/policy.js';
 import { isObject } from '../runtime/objects.js';
 import { ANSWERED, FAILED } from '../store/load-store.interface.js';
-import type { Ending, HoldStatus } from '../store/load-store.interface.js';
+import type { Ending } from '../store/load-store.interface.js';
 import type { Call } from '../read/call.js';
-import { type Built, isNotFound, kindOf } from './entry-builder.js';
+import type { Built } from './entry-builder.js';
 import { isFresh } from '../read/freshness.js';
 import type { Asked } from '../read/local-cache.js';
 import type { LoadResult, Place } from '../origin/run.js';
-import { isReadOnce, readOnceError } from '../values/read-once.js';
-import { withoutTokens } from '../validity/stamps.js';
-import type { Fence } from './fence.js';
+import { isReadOnce } from '../values/read-once.js';
+import type { Fence } from '../validity/fence.js';
 import type { FlightParts } from './parts.js';
+import { buildResult, namesFound } from './result.js';
 import type { Outcome, Waiter } from './waiter.js';
 import { Waiters } from './waiters.js';
-
-const CHANGED_KEY =
-  'An argument was changed while its load ran, so the result may not be that of its key. ' +
-  'Give each call an object of its own, and do not change it.';
 
 /** Permission to run the method. The result is stored only if there is a fence. */
 export interface Permit {
@@ -27,18 +21,11 @@ export interface Permit {
   readonly isUnlocked?: boolean;
   /** The write id of the pass marker that the load runs under. */
   readonly passId?: string;
+  /** Whether it replaces a valid entry, fresh or not. */
+  readonly replacesEntry?: boolean;
   /** A quorum lock, held while the entry's own server is unreachable. */
   readonly standIn?: Lease;
 }
-
-/** What came of the tags that only the result could name. */
-interface Tagging {
-  readonly status: HoldStatus;
-  readonly names: readonly string[];
-  readonly error?: unknown;
-}
-
-const NO_TAGGING: Tagging = { status: 'held', names: [] };
 
 /** One load in this process, from the start of the method until its waiters have the result. */
 export class Load {
@@ -85,16 +72,21 @@ export class Load {
         this.wasAborted = this.call.mayHaveAborted(result.error) || (isAbort && mayRetry);
       }
 
-      const tagging = this.call.policy.resultTags ? await this.addResultTags(result) : NO_TAGGING;
-      const built = this.build(result, tagging);
-      const mayStore = isCurrent && tagging.status === 'held' && !isUnlocked;
+      const found = namesFound(this.call, result, fence?.names ?? []);
+      const isKnown = found.error === undefined;
+      if (!isKnown) for (const { call } of this.early) call.outer?.refuse(found.error as Error);
+      const mustStamp = fence && isKnown && found.names.length > 0;
+      const stamping = mustStamp ? await fence.add(found.names, this.parts.lease) : 'held';
+      const built = buildResult(this.parts, this.call, this.permit, result, found);
+      const ending = this.endingOf(result, built, isCurrent && stamping === 'held' && !isUnlocked);
       const asked = this.ask();
-      const commit = await fence?.commit(this.endingOf(result, built, mayStore));
+      const commit = await fence?.commit(ending);
       if (standIn) await standIn.release();
 
-      const isFenced = !isCurrent || tagging.status === 'fenced' || commit === 'fenced';
-      // If the result's tags are not known, nothing has shown that none of them was evicted.
-      const isConfirmed = mayStore && commit === 'held' && !('error' in tagging);
+      const isFenced = !isCurrent || stamping === 'fenced' || commit === 'fenced';
+      // If some of its names are not known, nothing has shown that none of them was evicted.
+      const isConfirmed =
+        commit === 'held' && !isFenced && stamping === 'held' && !isUnlocked && isKnown;
       this.keep(result, built, isConfirmed ? asked : undefined, isFenced);
       this.deliver(result, built, isConfirmed ? asked : undefined, isFenced);
     } catch (error) {
@@ -126,43 +118,12 @@ export class Load {
     this.onChange();
   }
 
-  private async addResultTags(result: LoadResult): Promise<Tagging> {
-    const { call } = this;
-    const { fence } = this.permit;
-    if (result.status !== 'value') return NO_TAGGING;
-    try {
-      const names = resultTagsOf(call, result.value, fence?.tags ?? withoutTokens(call.tags));
-      if (!fence || names.length === 0) return { status: 'held', names };
-      return { status: await fence.addTags(names, call.policy.loadTimeout), names };
-    } catch (error) {
-      return { ...NO_TAGGING, error };
-    }
-  }
-
-  /** Of errors, only a single load's `NotFoundException` is stored. */
-  private build(result: LoadResult, { names, error }: Tagging): Built | undefined {
-    const { call } = this;
-    const { builder, runtime, telemetry } = this.parts;
-    const { fence, passId } = this.permit;
-    if (result.status === 'failure') return undefined;
-    const writeId = fence?.hold.token ?? runtime.randomId();
-    const tags = fence?.tags ?? withoutTokens([...call.tags, ...names]);
-    const facts = { writeId, tags, loadDuration: result.duration, passId, error };
-
-    let built: Built | undefined;
-    if (result.hasChangedKey) {
-      built = builder.passMarker({ ...facts, error: new CacheConfigError(CHANGED_KEY) });
-    } else if (result.status === 'value') {
-      built = builder.build(call, kindOf(result.value), result.value, facts);
-      if (!built.entry && isReadOnce(result.value)) built = { ...built, error: readOnceError() };
-    } else if (isNotFound(result.error) && !call.target.batch) {
-      built = builder.build(call, 'not-found', result.error.getResponse(), facts);
-    }
-    if (built?.error !== undefined) telemetry.error('encode', built.error, call);
-    return built;
-  }
-
   private endingOf(result: LoadResult, built: Built | undefined, mayStore: boolean): Ending {
+    if (result.sources?.isPrivate) return { action: 'release' };
+    // A stale value that was built from fresh ones is the better of the two.
+    if (built && result.sources?.isDegraded && this.leader.isBackground) {
+      return { action: 'pause', text: built.write.text };
+    }
     if (built) {
       const { text, keepFor } = built.write;
       return { action: mayStore ? 'write' : 'release', text, keepFor };
@@ -188,7 +149,7 @@ export class Load {
 
   /**
    * A call that began after the load may have begun after an eviction too. It takes the result
-   * only if the store confirmed the fence, for all of that call's tags, after it began:
+   * only if the store confirmed the fence, for all of that call's names, after it began:
    *
    *     this process: load reads the old row ............ call begins ... load ends
    *     another:                  update, evict resolves
@@ -202,11 +163,11 @@ export class Load {
       // A failure holds no data, and to send calls round would hit a failing database again.
       if (this.isCurrent) late.settle(outcomeOf);
     } else if (confirmed && late.size > 0) {
-      const checked = new Set(this.permit.fence!.tags.map(([tag]) => tag));
+      const checked = new Set(this.permit.fence!.names.map(([name]) => name));
       const mayTake = ({ call, purpose }: Waiter): boolean =>
         call.began < confirmed.moment &&
         purpose !== 'reload' &&
-        call.tags.every((tag) => checked.has(tag));
+        call.required.every((name) => checked.has(name));
       late.settle((waiter) => mayTake(waiter) && outcomeOf(waiter));
     } else if (!isFenced) {
       late.settle((waiter) => this.servesInOutage(waiter, built) && outcomeOf(waiter));
@@ -221,7 +182,7 @@ export class Load {
     const { local, store } = this.parts;
     const kept = isInOutage && purpose !== 'reload' ? local.inOutage(call) : undefined;
     if (kept === undefined || kept !== built?.entry) return false;
-    return kept.hasTags(call.tags) && isFresh(kept.envelope, store.now());
+    return kept.has(call.required) && isFresh(kept.envelope, store.now(), call.policy);
   }
 
   /** A failed load is not logged, as its callers get the error. But they may all have left. */
@@ -235,9 +196,13 @@ export class Load {
   private outcomesOf(result: LoadResult, built?: Built): (waiter: Waiter) => Outcome | undefined {
     const { target, policy } = this.call;
     const entry = built?.entry;
+    const { sources } = result;
     const isUnshareable =
-      result.hasChangedKey || (result.status === 'value' && !entry && isReadOnce(result.value));
-    const own: Outcome = entry && result.status === 'value' ? { status: 'entry', entry } : result;
+      result.hasChangedKey ||
+      sources?.isPrivate ||
+      (result.status === 'value' && !entry && isReadOnce(result.value));
+    const ofEntry = entry && ({ status: 'entry', entry, sources } as const);
+    const own: Outcome = ofEntry && result.status === 'value' ? ofEntry : result;
 
     return (waiter) => {
       const { call } = waiter;
@@ -254,7 +219,7 @@ export class Load {
         if (isOfBatch || call.policy.version !== policy.version) return undefined;
       }
       call.source = 'shared-load';
-      return entry && call.target.batch ? { status: 'entry', entry } : own;
+      return ofEntry && call.target.batch ? ofEntry : own;
     };
   }
 

@@ -7,7 +7,7 @@ import type { EntryBuilder } from './entry-builder.js';
 import type { LocalCache } from '../read/local-cache.js';
 import type { Origin } from '../origin/origin.js';
 import type { Reader } from '../read/reader.js';
-import type { Tags } from '../validity/stamps.js';
+import type { Stamps } from '../validity/stamps.js';
 
 /** What every flight of a process works with. */
 export interface FlightParts {
@@ -19,7 +19,8 @@ export interface FlightParts {
   readonly builder: EntryBuilder;
   readonly origin: Origin;
   readonly locks: LoadLocks;
-  readonly tagStore: Tags;
+  readonly stamps: Stamps;
   readonly lease: number;
+  readonly settleTime: number;
   standIn(id: string): Promise<Lease | { retryIn: number } | undefined>;
 }

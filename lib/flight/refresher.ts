@@ -3,7 +3,7 @@ import { detach } from '../runtime/objects.js';
 import { PAUSE } from '../store/load-store.interface.js';
 import type { Call } from '../read/call.js';
 import type { Entry } from '../read/entry.js';
-import { Fence } from './fence.js';
+import { Fence } from '../validity/fence.js';
 import type { Flights } from './flights.js';
 import type { FlightParts } from './parts.js';
 import { isDueForRefresh, renewalLimit } from '../read/freshness.js';
@@ -26,7 +26,7 @@ export class Refresher {
     const { policy } = call;
     if (!policy.renew && !policy.refreshAhead) return;
     const now = this.parts.store.now();
-    const limit = renewalLimit(entry.envelope, policy, now);
+    const limit = renewalLimit(entry.envelope, policy, now, entry.renewUntil);
     if (limit !== undefined) this.start(call, entry, () => this.renew(call, entry, limit));
     else if (isDueForRefresh(entry.envelope, policy, now, 1 - this.parts.runtime.random())) {
       this.refresh(call, entry);
@@ -58,11 +58,11 @@ export class Refresher {
 
   /** A compare-and-set on the write id, which `evict`, `expire` and `set` all change. */
   private async renew(call: Call, entry: Entry, limit: number): Promise<number> {
-    const { builder, locks, tagStore, local, telemetry } = this.parts;
+    const { builder, local, telemetry } = this.parts;
     const write = builder.extend(call, entry, limit);
     if (!write) return PAUSE;
     const hold = { id: call.id, token: '', base: entry.envelope.writeId };
-    const fence = new Fence(locks, tagStore, hold, entry.tags);
+    const fence = new Fence(this.parts, hold, entry.stamps);
     const commit = await fence.commit({ action: 'write', ...write });
     if (commit === 'held') telemetry.record('renew', call);
     if (commit !== 'unreachable') local.drop(call.id);

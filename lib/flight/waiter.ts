@@ -3,10 +3,13 @@ import type { Cancel, Runtime } from '../runtime/runtime.js';
 import type { Call } from '../read/call.js';
 import type { Entry } from '../read/entry.js';
 import type { Freshness } from '../read/freshness.js';
+import type { Sources } from '../validity/sources.js';
 import type { Applicant, Run } from '../origin/run.js';
 
-/** What a waiter gets. */
-export type Outcome =
+/** What a waiter gets. It has `sources` if it is the result of a load in this process. */
+export type Outcome = Answer & { readonly sources?: Sources };
+
+type Answer =
   /** `freshness` is set if the entry was read from the store, and not taken from a load. */
   | { readonly status: 'entry'; readonly entry: Entry; readonly freshness?: Freshness }
   /** A result of which no copy can be made. */

@@ -1,3 +1,4 @@
+import { Renewer } from '../runtime/renewer.js';
 import type { Cancel, Runtime } from '../runtime/runtime.js';
 import type { LockRef, LockStore } from '../store/store.interface.js';
 
@@ -25,7 +26,7 @@ export class Lease {
   onLost: (() => void) | undefined;
   private state: 'held' | 'lost' | 'stopped' = 'held';
   private readonly takenAt: number;
-  private cancelRenewal: Cancel | undefined;
+  private readonly renewer: Renewer<Lease>;
   private cancelExpiry: Cancel | undefined;
 
   constructor(
@@ -35,7 +36,9 @@ export class Lease {
   ) {
     this.takenAt = runtime.now();
     if (terms.askedAt !== undefined) this.expireFrom(terms.askedAt);
-    if (terms.autoRenew) this.renewFrom(terms.askedAt ?? this.runtime.now());
+    this.renewer = new Renewer(runtime, terms.duration / 3, () => this.renew());
+    // The lease counts from the request: a slow reply has used some of it up.
+    if (terms.autoRenew) this.renewer.add(this, this.takenAt - (terms.askedAt ?? this.takenAt));
   }
 
   get token(): string {
@@ -79,15 +82,8 @@ export class Lease {
     return this.state === 'held';
   }
 
-  /** Counts from the request, as the lease does: a slow reply has used some of it up. */
-  private renewFrom(askedAt: number): void {
-    const timeLeft = askedAt + this.terms.duration / 3 - this.runtime.now();
-    this.cancelRenewal = this.runtime.after(timeLeft, () => void this.renew());
-  }
-
   private async renew(): Promise<void> {
     const askedAt = this.runtime.now();
-    this.renewFrom(askedAt);
     try {
       const held = await this.extend(this.terms.duration);
       if (held && this.cancelExpiry) this.expireFrom(askedAt);
@@ -105,7 +101,7 @@ export class Lease {
   private end(state: 'lost' | 'stopped'): boolean {
     if (this.state !== 'held') return false;
     this.state = state;
-    this.cancelRenewal?.();
+    this.renewer.delete(this);
     this.cancelExpiry?.();
     this.observer.ended(this);
     return true;

@@ -1,6 +1,7 @@
 import { CacheUnavailableError } from '../errors.js';
 import { Batcher } from '../runtime/batcher.js';
-import type { Cancel, Runtime } from '../runtime/runtime.js';
+import { Renewer } from '../runtime/renewer.js';
+import type { Runtime } from '../runtime/runtime.js';
 import { TOKEN_PREFIX_LENGTH } from '../store/load-store.interface.js';
 import type {
   Claim,
@@ -27,20 +28,21 @@ interface LoadLockOptions {
   fault(error: Error): void;
 }
 
-/** The locks of entries. One tick's requests go as one set, and one watchdog renews every lease. */
+/** The locks of entries. One tick's requests go as one set. */
 export class LoadLocks {
   /** Each with what to call if a renewal finds it fenced. */
   private readonly held = new Map<Hold, () => void>();
   private readonly claims: Batcher<ClaimRequest, Claim>;
   private readonly checks: Batcher<Hold, HoldStatus>;
   private readonly commits: Batcher<CommitRequest, HoldStatus>;
-  private stopWatchdog: Cancel | undefined;
+  private readonly renewer: Renewer<Hold>;
 
   constructor(
     private readonly store: LoadStore,
     private readonly runtime: Runtime,
     private readonly options: LoadLockOptions,
   ) {
+    this.renewer = new Renewer(runtime, options.lease / 3, (holds) => this.renew(holds));
     this.claims = new Batcher(runtime, (requests) => store.claim(requests));
     this.checks = new Batcher(runtime, (holds) => store.renew(holds, options.lease));
     this.commits = new Batcher(runtime, (requests) => store.commit(requests), COMMITS_PER_PART);
@@ -55,7 +57,7 @@ export class LoadLocks {
 
   keep(hold: Hold, onFenced: () => void): void {
     this.held.set(hold, onFenced);
-    this.stopWatchdog ??= this.renewLater();
+    this.renewer.add(hold);
   }
 
   check(hold: Hold): Promise<HoldStatus> {
@@ -75,16 +77,8 @@ export class LoadLocks {
   }
 
   private forget(hold: Hold): void {
-    if (!this.held.delete(hold) || this.held.size > 0) return;
-    this.stopWatchdog?.();
-    this.stopWatchdog = undefined;
-  }
-
-  private renewLater(): Cancel {
-    return this.runtime.after(this.options.lease / 3, () => {
-      this.stopWatchdog = this.renewLater();
-      void this.renew([...this.held.keys()]);
-    });
+    this.held.delete(hold);
+    this.renewer.delete(hold);
   }
 
   private async renew(holds: Hold[]): Promise<void> {

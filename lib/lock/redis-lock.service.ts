@@ -139,10 +139,10 @@ export class RedisLockService {
     this.lines.wakeAll();
   }
 
-  private hear({ type, name, to = '' }: Notice): void {
+  private hear({ type, name, to }: Notice): void {
     if (type === 'gap') this.lines.wakeAll();
-    if (type !== 'unlocked' || (to !== '' && to !== this.process)) return;
-    if (this.lines.wake(name) || to === '') return;
+    if (type !== 'unlocked' || to !== this.process) return;
+    if (this.lines.wake(name)) return;
     // Its waiters here have given up, so the turn passes to the next process.
     this.store.unlock({ kind: 'lock', name }, this.runtime.randomId()).catch(() => {});
   }

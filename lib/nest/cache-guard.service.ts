@@ -27,8 +27,8 @@ import { KeyTargets } from './key-targets.js';
 type KeyPolicy<T> = CachePolicy<[key: string], T> & ScopeOptions;
 
 const scopeOptions = parse.options({ scope: scopeName });
-/** What stores nothing needs no `ttl`. */
-const READ_ONLY = { base: { ttl: 0 } };
+/** What stores nothing needs no `ttl`, and takes an entry's own expiry unless it is given one. */
+const READ_ONLY = { base: { ttl: () => 0, emptyTtl: Infinity } };
 
 /** The cache, for code that a decorator does not fit, and for evictions. */
 @Injectable()

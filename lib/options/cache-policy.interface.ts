@@ -1,6 +1,6 @@
 /* eslint-disable @typescript-eslint/no-explicit-any -- a policy for no method in particular fits all */
 import type { CacheType } from '../values/cache-type.interface.js';
-import type { ArgsOf, AsyncMethodName, ClassOf, IsUnknown } from './method-types.js';
+import type { ArgsOf, AsyncMethodName, ClassOf, IsUnknown, Leading } from './method-types.js';
 import type { NoInfer } from './no-infer.js';
 
 /** Milliseconds as a number, or text such as `'500ms'`, `'30s'`, `'5 min'`, `'1H'` or `'60000'`. */
@@ -202,15 +202,20 @@ type Tuple = readonly [] | readonly unknown[];
 type CallsOf<Of> =
   IsUnknown<Of> extends true
     ? Record<string, Tuple | undefined>
-    : { [Name in AsyncMethodName<Of>]?: Readonly<ArgsOf<Of[Name]>> };
+    : { [Name in AsyncMethodName<Of>]?: Readonly<Leading<ArgsOf<Of[Name]>>> };
 
 /** For some methods of `Of`, a function from `Args` to the arguments of one call. */
 type CallsFrom<Args extends unknown[], This, Of> =
   IsUnknown<Of> extends true
     ? Record<string, ((this: This, ...args: Args) => readonly unknown[]) | undefined>
-    : { [Name in AsyncMethodName<Of>]?: (this: This, ...args: Args) => Readonly<ArgsOf<Of[Name]>> };
+    : {
+        [Name in AsyncMethodName<Of>]?: (
+          this: This,
+          ...args: Args
+        ) => Readonly<Leading<ArgsOf<Of[Name]>>>;
+      };
 
-/** The options of `@HotCacheEvict`. It must name at least one thing to evict. */
+/** The options of `@HotCacheEvict`. Without any, the method calls `evictAfter`. */
 export interface HotCacheEvictOptions<
   Args extends unknown[] = any[],
   Result = any,
@@ -219,7 +224,8 @@ export interface HotCacheEvictOptions<
 > {
   /**
    * The calls of cached methods to evict. Each function turns this method's arguments into that
-   * method's: `{ findOne: (id) => [id] }`.
+   * method's: `{ findOne: (id) => [id] }`. With default keys the first arguments are enough, and
+   * `[]` evicts the whole method.
    */
   methods?: CallsFrom<Args, This, NoInfer<Of>>;
   /**

@@ -5,6 +5,13 @@ export type AsyncMethod = (...args: any[]) => PromiseLike<any> | Observable<any>
 
 export type ArgsOf<Method> = [Method] extends [(...args: infer Args) => unknown] ? Args : any[];
 
+/** A method's arguments, or only the first of them. */
+export type Leading<Args extends unknown[]> = number extends Args['length']
+  ? Args | []
+  : Args extends [...infer Start, unknown?]
+    ? Args | (Args['length'] extends 0 ? [] : Leading<Start>)
+    : Args;
+
 type ValueOf<Result> = Result extends Observable<infer Value> ? Value : Awaited<Result>;
 
 export type ResultOf<Method> = Method extends (...args: any[]) => infer Result

@@ -1,6 +1,4 @@
-import type { TagTokens } from '../values/envelope.js';
 import type { CacheType } from '../values/cache-type.interface.js';
-import { CacheConfigError } from '../errors.js';
 import { isObject } from '../runtime/objects.js';
 import { storeName } from '../runtime/store-name.js';
 import { isAnswer } from './answers.js';
@@ -9,7 +7,7 @@ import * as parse from './parsers.js';
 import type { Dynamic, Parsed, Parser, Place, UserFunction } from './parsers.js';
 import { mergeTypes, types } from './types.js';
 
-export const MAX_TAGS = 1_000;
+const MAX_TAGS = 1_000;
 
 /** A policy as the read and rebuild paths use it: checked, complete, and in milliseconds. */
 export interface Policy {
@@ -157,18 +155,13 @@ export function completePolicy(
   };
 }
 
-/** The tags that a value adds to those that its entry has. An empty result adds none. */
+/** The tags that a value gives its entry. An empty result gives none. */
 export function resultTagsOf(
   { policy, self, args }: { policy: Policy; self: unknown; args: readonly unknown[] },
   value: unknown,
-  known: TagTokens,
-): string[] {
+): readonly string[] {
   if (!policy.resultTags || value === null || value === undefined) return [];
-  const added = new Set(policy.resultTags(self, [value, ...args]));
-  for (const [tag] of known) added.delete(tag);
-  if (known.length + added.size <= MAX_TAGS) return [...added];
-  const problem = `With its result tags it has over ${MAX_TAGS} tags. Use broader tags.`;
-  throw new CacheConfigError(problem);
+  return policy.resultTags(self, [value, ...args]);
 }
 
 /** A method's own condition must not cancel the module's, which may stand for a transaction. */

@@ -80,8 +80,6 @@ export class Settings {
   readonly postgres: ReturnType<typeof postgres> | undefined;
   /** About options that are valid, and likely not what was meant. */
   readonly warnings: string[] = [];
-  /** Whether any policy so far has `resultTags`. */
-  usesResultTags = false;
   /** Whether any policy so far has `knownIds`. */
   usesKnownIds = false;
 
@@ -109,7 +107,6 @@ export class Settings {
   /** A policy with the module's `defaults`. Throws if that leaves it without a `ttl`. */
   policyOf(own: PartialPolicy, owner: string): Policy {
     const policy = completePolicy(own, this, owner);
-    this.usesResultTags ||= policy.resultTags !== undefined;
     this.usesKnownIds ||= policy.knownIds !== undefined;
     return policy;
   }

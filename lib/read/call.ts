@@ -3,8 +3,11 @@ import { type Dynamic, evaluate } from '../options/parsers.js';
 import type { Policy } from '../options/policy.js';
 import { isObject } from '../runtime/objects.js';
 import type { Moment } from '../runtime/runtime.js';
-import { storeName } from '../runtime/store-name.js';
+import { nameOfKey, storeName } from '../runtime/store-name.js';
 import type { Meter } from '../telemetry/meter.js';
+import { leadingNames } from '../validity/leading-arguments.js';
+import type { Sources } from '../validity/sources.js';
+import type { Validity } from '../validity/validity.js';
 import { abortedSignalIn, Snapshot } from '../values/arguments.js';
 import type { Entry } from './entry.js';
 
@@ -40,7 +43,10 @@ export class Call {
   readonly key: string;
   /** The name of its entry in the store: the key within its scope. */
   readonly id: string;
-  readonly tags: readonly string[];
+  /** The names that an entry must have to answer it, such as its tags. */
+  readonly required: readonly string[];
+  /** Of the load that it was called in, which depends on its answer. */
+  outer: Sources | undefined;
   /** In a batch, the id as its caller gave it. `args` may come to hold a copy. */
   readonly givenId: unknown;
 
@@ -51,6 +57,7 @@ export class Call {
   signal: AbortSignal | undefined;
   /** `'shared'`: some argument is an object that the caller can still change. */
   private argsAre: 'given' | 'own' | 'shared' = 'given';
+  private allNames: readonly string[] | undefined;
 
   /** In a batch, `args` are the id and then those of `others`, which all its ids share. */
   constructor(
@@ -59,6 +66,7 @@ export class Call {
     public args: readonly unknown[],
     readonly scope: string | null,
     readonly began: Moment,
+    validity?: Validity,
     readonly others?: Snapshot,
   ) {
     this.givenId = args[0];
@@ -66,7 +74,24 @@ export class Call {
     this.meter = target.meter;
     this.key = evaluate(target.key, self, args);
     this.id = storeName(this.key, scope);
-    this.tags = evaluate(target.policy.tags, self, args);
+    const tags = evaluate(target.policy.tags, self, args);
+    this.required = validity?.required(target.policy, tags) ?? tags;
+    this.outer = validity?.sources;
+  }
+
+  /** The names of its entry that are known before the load. */
+  get names(): readonly string[] {
+    const { keyPrefix } = this.target;
+    if (keyPrefix === undefined) return this.required;
+    return (this.allNames ??= [
+      ...this.required,
+      ...leadingNames(keyPrefix, this.args, this.scope),
+    ]);
+  }
+
+  /** Makes the load that it was called in depend on its key and its names. */
+  tellOuter(): void {
+    this.outer?.add([nameOfKey(this.id), ...this.names]);
   }
 
   /** The caller's own signal, if it has aborted. */
@@ -98,7 +123,7 @@ export class Call {
   /** The same call for a background load, which must not change what answered this one. */
   forRefresh(): Call {
     this.keepArguments();
-    return Object.assign(Object.create(Call.prototype) as Call, this);
+    return Object.assign(Object.create(Call.prototype) as Call, this, { outer: undefined });
   }
 
   /** The key that the arguments make now, or `''` if they make none. */

@@ -1,30 +1,45 @@
 import type { CacheType } from '../values/cache-type.interface.js';
-import type { Envelope, TagTokens } from '../values/envelope.js';
+import type { Envelope, StampedNames } from '../values/envelope.js';
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { SharedValue } from '../values/shared-value.js';
 import { isSameTypes } from '../values/value-types.js';
 
-/**
- * A policy's `version` is stored as the token of this tag, which no real tag can be named. Redis
- * never has that token, so a release that knows no versions reads the entry as evicted.
- */
-export const VERSION_TAG = '~version';
+/** What an envelope's list of names holds, besides the names. */
+export interface Listed {
+  readonly stamps: StampedNames;
+  /** The `version` of the policy that stored it. */
+  readonly version?: string;
+  /** No renewal may take it past this time, when something that it was built from expires. */
+  readonly renewUntil?: number;
+}
 
-/** An envelope's real tags, and its version. */
-export function splitTags(stored: TagTokens): { tags: TagTokens; version: string | undefined } {
-  const version = stored[0]?.[0] === VERSION_TAG ? stored[0][1] : undefined;
-  return { tags: version === undefined ? stored : stored.slice(1), version };
+// Format 1 has no field for these two, so they lead the list, under texts that no name has.
+const [VERSION, UNTIL] = ['~version', '~until'];
+
+export function toList({ stamps, version, renewUntil }: Listed): StampedNames {
+  if (renewUntil !== undefined) stamps = [[UNTIL, String(renewUntil)], ...stamps];
+  return version === undefined ? stamps : [[VERSION, version], ...stamps];
+}
+
+export function fromList(list: StampedNames): Listed {
+  let at = 0;
+  const version = list[at]?.[0] === VERSION ? list[at++]![1] : undefined;
+  const renewUntil = list[at]?.[0] === UNTIL ? Number(list[at++]![1]) : undefined;
+  return { stamps: at === 0 ? list : list.slice(at), version, renewUntil };
 }
 
 /** An envelope in this process, decoded once for all the calls that read it. */
-export class Entry {
-  readonly tags: TagTokens;
+export class Entry implements Listed {
+  readonly stamps: StampedNames;
   readonly version: string | undefined;
+  readonly renewUntil: number | undefined;
   /** Whether the local cache has it. */
   isKept = false;
+  /** The `resultTags` of a policy, once it is known to have all the tags that they give. */
+  hasTagsOf: unknown;
   private value: SharedValue | undefined;
   private types: readonly CacheType[] = [];
-  private tagNames: Set<string> | undefined;
+  private nameSet: Set<string> | undefined;
 
   /** `text` is what it was unpacked from, if it was read from the store. */
   constructor(
@@ -32,7 +47,14 @@ export class Entry {
     private readonly serializer: EnvelopeSerializer,
     readonly text?: string,
   ) {
-    ({ tags: this.tags, version: this.version } = splitTags(envelope.tags));
+    const listed = fromList(envelope.tags);
+    this.stamps = listed.stamps;
+    this.version = listed.version;
+    this.renewUntil = listed.renewUntil;
+  }
+
+  get names(): ReadonlySet<string> {
+    return (this.nameSet ??= new Set(this.stamps.map(([name]) => name)));
   }
 
   /** The value as it was last opened. A load's waiters take it with the types of its leader. */
@@ -40,13 +62,11 @@ export class Entry {
     return this.open(this.types);
   }
 
-  /** Without one of a call's tags, the entry would outlive that tag's eviction. */
-  hasTags(names: readonly string[]): boolean {
-    const { tags } = this;
+  /** Without one of a call's names, the entry would outlive that name's eviction. */
+  has(names: readonly string[]): boolean {
     for (let index = 0; index < names.length; index++) {
       const name = names[index]!;
-      if (tags[index]?.[0] === name) continue;
-      if (!(this.tagNames ??= new Set(tags.map(([tag]) => tag))).has(name)) return false;
+      if (this.stamps[index]?.[0] !== name && !this.names.has(name)) return false;
     }
     return true;
   }

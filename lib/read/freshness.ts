@@ -13,20 +13,27 @@ export type Freshness = 'fresh' | 'stale' | 'stale-if-error' | 'missing';
 
 /** The two strategies differ in one thing: what becomes of a value that has expired. */
 export function freshnessOf(envelope: Envelope, policy: Policy, now: number): Freshness {
-  if (isFresh(envelope, now)) return 'fresh';
+  const expiry = expiryOf(envelope, policy);
+  if (!envelope.expired && now < expiry) return 'fresh';
   // Where `ttl` is a function, the physical expiry sets the default limit.
   const grace = staleTtl(policy, longestTtl(policy));
-  if (envelope.kind !== 'value' || grace === 0 || now >= envelope.expiresAt + grace)
-    return 'missing';
+  if (envelope.kind !== 'value' || grace === 0 || now >= expiry + grace) return 'missing';
   return policy.strategy === 'logical-expire' ? 'stale' : 'stale-if-error';
+}
+
+/** An entry may have been stored under a policy that let it live longer than this one does. */
+export function expiryOf({ kind, expiresAt, loadedAt }: Envelope, policy: Policy): number {
+  const life =
+    kind === 'value' ? Math.max(longestTtl(policy), policy.renew?.maxAge ?? 0) : policy.emptyTtl;
+  return Math.min(expiresAt, loadedAt + life);
 }
 
 export function isServed(freshness: Freshness): boolean {
   return freshness === 'fresh' || freshness === 'stale';
 }
 
-export function isFresh({ expired, expiresAt }: Envelope, now: number): boolean {
-  return !expired && now < expiresAt;
+export function isFresh(envelope: Envelope, now: number, policy?: Policy): boolean {
+  return !envelope.expired && now < (policy ? expiryOf(envelope, policy) : envelope.expiresAt);
 }
 
 /** How long after its `ttl` a value is of any use under this policy. */
@@ -38,12 +45,14 @@ export function staleTtl(policy: Policy, ttl: number): number {
 
 /** `draw` is uniform in (0, 1]. */
 export function isDueForRefresh(
-  { expiresAt, loadedAt, loadDuration }: Envelope,
+  envelope: Envelope,
   policy: Policy,
   now: number,
   draw: number,
 ): boolean {
   const { refreshAhead } = policy;
+  const { loadedAt, loadDuration } = envelope;
+  const expiresAt = expiryOf(envelope, policy);
   // Renewals lengthen this entry, but its successor will get one `ttl`.
   const life = Math.min(expiresAt - loadedAt, longestTtl(policy));
   // XFetch: the slower the load, the earlier some call is likely to start it.
@@ -57,9 +66,10 @@ export function renewalLimit(
   { kind, expiresAt, loadedAt }: Envelope,
   { renew }: Policy,
   now: number,
+  until = Infinity,
 ): number | undefined {
   if (!renew || kind !== 'value' || expiresAt - now >= renew.below) return undefined;
-  const limit = loadedAt + renew.maxAge;
+  const limit = Math.min(loadedAt + renew.maxAge, until);
   return limit > expiresAt ? limit : undefined;
 }
 

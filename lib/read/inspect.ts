@@ -1,9 +1,13 @@
-import { parseEnvelope, PLACEHOLDER_END } from '../values/envelope-format.js';
+import { parseEnvelope } from '../values/envelope-format.js';
 import type { Envelope } from '../values/envelope.js';
 import { CacheUnavailableError } from '../errors.js';
 import { readAll, type Store } from '../store/store.interface.js';
-import { splitTags } from './entry.js';
-import { isFresh } from './freshness.js';
+import type { Policy } from '../options/policy.js';
+import { isTagName } from '../runtime/store-name.js';
+import { isLeadingName } from '../validity/leading-arguments.js';
+import { statusOf } from '../validity/stamps.js';
+import { fromList } from './entry.js';
+import { expiryOf, isFresh } from './freshness.js';
 
 /** What the cache holds under a key, but never the value. Times are in milliseconds. */
 export interface CacheInspection {
@@ -11,7 +15,7 @@ export interface CacheInspection {
    * - `fresh`: a value within its `ttl`.
    * - `stale`: a value past its `ttl`, or marked by `expire`.
    * - `empty`: `null`, `undefined` or a `NotFoundException`, within its `emptyTtl`.
-   * - `evicted`: an entry of which a tag has been evicted.
+   * - `evicted`: an entry that depends on something that has been evicted, such as a tag.
    * - `missing`: nothing that a call could use.
    */
   state: 'fresh' | 'stale' | 'empty' | 'evicted' | 'missing';
@@ -26,30 +30,35 @@ export interface CacheInspection {
   /** How long its load took. */
   loadDuration?: number;
   tags?: string[];
+  /** What else its load read, if anything: the keys of other entries, and tables and rows. */
+  dependsOn?: string[];
   /** The `version` of the policy that stored it, if that has one. */
   version?: string;
 }
 
 /**
  * Describes the entry that has this store name. It only reads, and rejects if the store cannot say.
- * `unpack` is that of a serializer that writes its own envelopes.
+ * `unpack` is that of a serializer that writes its own envelopes. `policy` may shorten the entry's life.
  */
 export async function inspect(
   store: Store,
   name: string,
   unpack: (text: string) => Envelope = parseEnvelope,
+  policy?: Policy,
 ): Promise<CacheInspection> {
   await store.open();
   // In this order, a load that ends in between shows as running or as its entry, never as neither.
   const loading = await store.loads.isRunning(name);
   const [text] = await read(store, [name], []);
-  const envelope = text ? envelopeIn(text, unpack) : undefined;
-  if (!text || !envelope) return { state: 'missing', loading };
+  const stored = text ? envelopeIn(text, unpack) : undefined;
+  if (!text || !stored) return { state: 'missing', loading };
+  const envelope = policy ? { ...stored, expiresAt: expiryOf(stored, policy) } : stored;
 
-  const { tags, version } = splitTags(envelope.tags);
-  const names = tags.map(([tag]) => tag);
-  const tokens = await read(store, [], names);
-  const isEvicted = tags.some(([, token], index) => tokens[index] !== token);
+  const { stamps, version } = fromList(envelope.tags);
+  const names = stamps.map(([each]) => each);
+  const current = new Map((await read(store, [], names)).map((stamp, at) => [names[at], stamp]));
+  const isEvicted = statusOf(stamps, (each) => current.get(each)) !== 'held';
+  const others = names.filter((each) => !isTagName(each) && !isLeadingName(each));
   const now = store.now();
   return {
     state: isEvicted ? 'evicted' : stateOf(envelope, now),
@@ -58,7 +67,8 @@ export async function inspect(
     freshFor: !isEvicted && isFresh(envelope, now) ? Math.ceil(envelope.expiresAt - now) : 0,
     bytes: Buffer.byteLength(text),
     loadDuration: envelope.loadDuration,
-    tags: names,
+    tags: names.filter(isTagName),
+    ...(others.length > 0 && { dependsOn: others.map((other) => other.slice(1)) }),
     ...(version !== undefined && { version }),
   };
 }
@@ -69,19 +79,18 @@ function stateOf(envelope: Envelope, now: number): CacheInspection['state'] {
   return isFresh(envelope, now) ? 'empty' : 'missing';
 }
 
-/** A placeholder, a pass marker and a text that is no envelope are misses for every call. */
+/** A pass marker, a text that is no envelope and one that no load made are misses for every call. */
 function envelopeIn(text: string, unpack: (text: string) => Envelope): Envelope | undefined {
-  if (text.endsWith(PLACEHOLDER_END)) return undefined;
   try {
     const envelope = unpack(text);
-    return envelope.kind === 'pass' ? undefined : envelope;
+    return envelope.kind === 'pass' || envelope.loadedAt === 0 ? undefined : envelope;
   } catch {
     return undefined;
   }
 }
 
-async function read(store: Store, ids: string[], tags: string[]): Promise<(string | null)[]> {
-  const texts = await readAll(store, ids, tags);
+async function read(store: Store, ids: string[], names: string[]): Promise<(string | null)[]> {
+  const texts = await readAll(store, ids, names);
   if (texts.every((text) => text !== undefined)) return texts;
   throw new CacheUnavailableError('Redis did not say what it holds for the key.');
 }

@@ -1,13 +1,15 @@
 import { LRUCache } from 'lru-cache';
 import { detach } from '../runtime/objects.js';
 import type { Moment, Runtime } from '../runtime/runtime.js';
-import type { Notice, Store } from '../store/store.interface.js';
+import { nameOfKey } from '../runtime/store-name.js';
+import { evictedIn, type Notice, type Store } from '../store/store.interface.js';
 import type { Call } from './call.js';
 import type { Entry } from './entry.js';
+import { expiryOf } from './freshness.js';
 
 const REMEMBERED_EVICTIONS = 10_000;
 /** The bookkeeping beside a value. The `heap` benchmark sets it against what is really retained. */
-const BYTES = { perEntry: 1_000, perTag: 400, perCharacter: 4 };
+const BYTES = { perEntry: 1_000, perName: 400, perCharacter: 4 };
 /** Once it is this full, to keep each key that is read would only feed the collector. */
 const SELECTIVE_FROM = 1 / 4;
 /** The share of reads that are kept from then on. A hot key soon gets in. */
@@ -23,19 +25,19 @@ interface Kept {
   readonly entry: Entry;
   /** When the store last confirmed it, or when its load began if the store was away. */
   asked: Asked;
-  /** On the process's clock, so that a hit reads one clock once. */
-  freshUntil: number;
+  /** How far the fleet's clock is ahead, so that a hit reads one clock. `Infinity`: never fresh. */
+  clockLead: number;
 }
 
 /**
  * The entries that this process has read or loaded, dropped when the fleet's notices say so. It
  * answers for the store under `memoryTtl` and `outageTtl`. Otherwise it saves decoding the same
- * text again, and knows which tags to read with an entry.
+ * text again, and knows which stamps to read with an entry.
  */
 export class LocalCache {
   private readonly kept: LRUCache<string, Kept>;
-  private readonly idsByTag = new Map<string, Set<string>>();
-  private readonly evictedAt = { ids: new Map<string, Moment>(), tags: new Map<string, Moment>() };
+  private readonly idsByName = new Map<string, Set<string>>();
+  private readonly evictedAt = new Map<string, Moment>();
   /** Anything may have been evicted before this. */
   private forgottenUntil: Moment = 0;
 
@@ -52,11 +54,14 @@ export class LocalCache {
   }
 
   /** The entry, if it may be served without asking the store. */
-  fresh({ id, policy: { memoryTtl } }: Call): Entry | undefined {
-    const kept = memoryTtl > 0 ? this.kept.get(id) : undefined;
-    if (!kept) return undefined;
+  fresh({ id, policy, outer }: Call): Entry | undefined {
+    const kept = policy.memoryTtl > 0 ? this.kept.get(id) : undefined;
+    // It may lag behind an eviction, and a load would store that for the whole fleet.
+    if (!kept || (outer && kept.asked.moment < outer.began)) return undefined;
+    const { entry, asked, clockLead } = kept;
     const now = this.runtime.now();
-    return now < kept.freshUntil && now < kept.asked.time + memoryTtl ? kept.entry : undefined;
+    const isFresh = now + clockLead < expiryOf(entry.envelope, policy);
+    return isFresh && now < asked.time + policy.memoryTtl ? entry : undefined;
   }
 
   /** The entry, if it may stand in for a store that does not answer. */
@@ -81,7 +86,7 @@ export class LocalCache {
   keep(call: Call, entry: Entry, asked: Asked, isConfirmed = true): void {
     const { id, policy } = call;
     const isNeeded =
-      policy.memoryTtl > 0 || policy.outageTtl > 0 || entry.tags.length > call.tags.length;
+      policy.memoryTtl > 0 || policy.outageTtl > 0 || entry.stamps.length > call.names.length;
     if (!isNeeded && !this.admits(entry)) return;
 
     const last = this.kept.peek(id);
@@ -89,14 +94,13 @@ export class LocalCache {
     const isLaterWrite =
       isConfirmed && last && entry.envelope.loadedAt > last.entry.envelope.loadedAt;
     if (last && last.asked.moment >= asked.moment && !isLaterWrite) return;
-    const { expired, expiresAt } = entry.envelope;
-    const freshUntil =
-      isConfirmed && !expired ? this.runtime.now() + expiresAt - this.store.now() : -Infinity;
+    const mayBeFresh = isConfirmed && !entry.envelope.expired;
+    const clockLead = mayBeFresh ? this.store.now() - this.runtime.now() : Infinity;
     if (last?.entry === entry) {
       last.asked = asked;
-      last.freshUntil = freshUntil;
+      last.clockLead = clockLead;
     } else if (!this.isEvictedSince(asked.moment, id, entry)) {
-      this.add(detach(id), { entry, asked, freshUntil }, entry.open(policy.types).bytes);
+      this.add(detach(id), { entry, asked, clockLead }, entry.open(policy.types).bytes);
     }
   }
 
@@ -111,53 +115,50 @@ export class LocalCache {
     return hasRoom || this.runtime.random() < SHARE_ADMITTED;
   }
 
-  private isEvictedSince(moment: Moment, id: string, { tags }: Entry): boolean {
-    const isLater = (evicted: Moment = 0): boolean => evicted >= moment;
-    return (
-      isLater(this.forgottenUntil) ||
-      isLater(this.evictedAt.ids.get(id)) ||
-      tags.some(([tag]) => isLater(this.evictedAt.tags.get(tag)))
-    );
+  private isEvictedSince(moment: Moment, id: string, { stamps }: Entry): boolean {
+    const isLater = (name: string): boolean => (this.evictedAt.get(name) ?? 0) >= moment;
+    if (this.forgottenUntil >= moment) return true;
+    return this.evictedAt.size > 0 && (isLater(nameOfKey(id)) || stamps.some(([n]) => isLater(n)));
   }
 
   private add(id: string, kept: Kept, valueBytes: number): void {
-    const { tags } = kept.entry;
-    const characters = tags.reduce((sum, [tag]) => sum + tag.length, id.length);
-    const overhead = BYTES.perEntry + BYTES.perTag * tags.length + BYTES.perCharacter * characters;
+    const { stamps } = kept.entry;
+    const characters = stamps.reduce((sum, [name]) => sum + name.length, id.length);
+    const overhead =
+      BYTES.perEntry + BYTES.perName * stamps.length + BYTES.perCharacter * characters;
     this.kept.set(id, kept, { size: valueBytes + overhead });
     // One that is larger than the whole cache is not kept.
     if (!this.kept.has(id)) return;
     kept.entry.isKept = true;
-    for (const [tag] of tags) {
-      this.idsByTag.set(tag, (this.idsByTag.get(tag) ?? new Set<string>()).add(id));
+    for (const [name] of stamps) {
+      this.idsByName.set(name, (this.idsByName.get(name) ?? new Set<string>()).add(id));
     }
   }
 
   private unindex(id: string, entry: Entry): void {
     entry.isKept = false;
-    for (const [tag] of entry.tags) {
-      const ids = this.idsByTag.get(tag);
-      if (ids?.delete(id) && ids.size === 0) this.idsByTag.delete(tag);
+    for (const [name] of entry.stamps) {
+      const ids = this.idsByName.get(name);
+      if (ids?.delete(id) && ids.size === 0) this.idsByName.delete(name);
     }
   }
 
-  private hear({ type, name }: Notice): void {
-    if (type === 'evicted') {
-      this.remember(this.evictedAt.ids, name);
-      this.drop(name);
-    } else if (type === 'tag-evicted') {
-      this.remember(this.evictedAt.tags, name);
-      for (const id of this.idsByTag.get(name) ?? []) this.drop(id);
-    } else if (type === 'cleared' || type === 'gap') {
+  private hear(notice: Notice): void {
+    const name = evictedIn(notice);
+    if (name !== undefined) {
+      this.remember(name);
+      if (notice.type === 'evicted') this.drop(notice.name);
+      for (const id of this.idsByName.get(name) ?? []) this.drop(id);
+    } else if (notice.type === 'cleared' || notice.type === 'gap') {
       this.forgottenUntil = this.runtime.moment();
       this.kept.clear();
     }
   }
 
-  private remember(evictions: Map<string, Moment>, name: string): void {
+  private remember(name: string): void {
     const now = this.runtime.moment();
-    if (evictions.set(name, now).size <= REMEMBERED_EVICTIONS) return;
-    evictions.clear();
+    if (this.evictedAt.set(name, now).size <= REMEMBERED_EVICTIONS) return;
+    this.evictedAt.clear();
     this.forgottenUntil = now;
   }
 }

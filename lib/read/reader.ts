@@ -1,8 +1,11 @@
 import { writeIdOf } from '../values/envelope-format.js';
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
+import { resultTagsOf } from '../options/policy.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { readAll, type Store, type Stored } from '../store/store.interface.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
+import { statusOf } from '../validity/stamps.js';
+import type { Validity } from '../validity/validity.js';
 import type { Call } from './call.js';
 import { Entry } from './entry.js';
 import { type Freshness, freshnessOf } from './freshness.js';
@@ -13,7 +16,7 @@ export interface Reading {
   readonly asked: Asked;
   /** When the first reply came, on the fleet's clock: one time for all the calls that share it. */
   readonly at: number;
-  /** `pass`: the last result could not be stored. `evicted`: one of the entry's tags was. */
+  /** `pass`: the last result could not be stored. `evicted`: one of the entry's names was. */
   readonly found: 'entry' | 'pass' | 'evicted' | 'nothing' | 'unknown';
   /** The write id of whatever is there, or `''`. */
   readonly writeId: string;
@@ -33,13 +36,14 @@ interface Request {
  * A batch is closed before it is sent, so no call is answered by a read that is older than it.
  */
 export class Reader {
-  /** The reads that have not been sent yet, and the tags to read with them. */
+  /** The reads that have not been sent yet, and the names whose stamps to read with them. */
   private requests = new Map<string, Request>();
-  private tags = new Set<string>();
+  private names = new Set<string>();
 
   constructor(
     private readonly store: Store,
     private readonly local: LocalCache,
+    private readonly validity: Validity,
     private readonly serializer: EnvelopeSerializer,
     private readonly runtime: Runtime,
     private readonly telemetry: Telemetry,
@@ -47,14 +51,12 @@ export class Reader {
 
   /** Never rejects. */
   read(call: Call): Promise<Reading> {
-    if (call.tags.length > 0) for (const tag of call.tags) this.tags.add(tag);
     const shared = this.requests.get(call.id);
     if (shared) return shared.reading;
 
     const last = this.local.last(call.id);
-    if (last && last.tags.length > call.tags.length) {
-      for (const [tag] of last.tags) this.tags.add(tag);
-    }
+    if (last) for (const [name] of last.stamps) this.names.add(name);
+    else for (const name of call.names) this.names.add(name);
     let resolve!: Request['resolve'];
     const reading = new Promise<Reading>((settle) => (resolve = settle));
     this.requests.set(call.id, { call, last, reading, resolve });
@@ -66,11 +68,20 @@ export class Reader {
   judge(call: Call, { entry, found, asked, at }: Reading): Freshness {
     if (!entry || found === 'evicted') return 'missing';
     const freshness = freshnessOf(entry.envelope, call.policy, at);
-    if (freshness === 'missing' || !entry.hasTags(call.tags) || !this.opens(call, entry)) {
-      return 'missing';
-    }
+    if (freshness === 'missing' || !this.fits(call, entry)) return 'missing';
     if (found === 'entry') this.local.keep(call, entry, asked);
-    return freshness;
+    // A refresh that took a stale value would renew nothing, and no caller waits for it.
+    return freshness === 'stale' && call.outer?.isBackground ? 'stale-if-error' : freshness;
+  }
+
+  /** Whether a valid entry is one that the call's policy could have stored, and may be served now. */
+  fits(call: Call, entry: Entry): boolean {
+    return (
+      entry.has(call.required) &&
+      this.opens(call, entry) &&
+      hasResultTags(call, entry) &&
+      !this.validity.objectionTo(entry)
+    );
   }
 
   /** Whether the entry has the call's version, and decodes with its types. */
@@ -98,27 +109,26 @@ export class Reader {
 
   private readonly send = (): void => {
     const [ids, requests] = [[...this.requests.keys()], [...this.requests.values()]];
-    const tags = [...this.tags];
+    const names = [...this.names];
     this.requests = new Map();
-    if (tags.length > 0) this.tags = new Set();
+    if (names.length > 0) this.names = new Set();
 
     const asked = { moment: this.runtime.moment(), time: this.runtime.now() };
-    const tokens = new Map<string, Stored>();
-    /** Those that wait for the tags' tokens, and ids of batches, whose misses must come together. */
+    const stamps = new Map<string, Stored>();
+    /** Those that wait for stamps, and ids of batches, whose misses must come together. */
     const deferred: [Request, Reading][] = [];
-    let left = ids.length + tags.length;
+    let left = names.length + ids.length;
     let at: number | undefined;
-    this.store.read(ids, tags, (index, text) => {
-      const request = requests[index];
-      if (request) {
-        const reading = this.toReading(request, text, asked, (at ??= this.store.now()));
-        const isReady = !request.call.target.batch && !reading.entry?.tags.length;
-        if (isReady) this.answer(request, reading);
-        else deferred.push([request, reading]);
+    this.store.read(names, ids, (index, text) => {
+      if (index < names.length) {
+        stamps.set(names[index]!, text);
       } else {
-        tokens.set(tags[index - ids.length]!, text);
+        const request = requests[index - names.length]!;
+        const reading = this.toReading(request, text, asked, (at ??= this.store.now()));
+        const isAnswered = !request.call.target.batch && this.answer(request, reading, stamps);
+        if (!isAnswered) deferred.push([request, reading]);
       }
-      if (--left === 0 && deferred.length > 0) this.checkTags(deferred, tokens);
+      if (--left === 0 && deferred.length > 0) void this.answerDeferred(deferred, stamps);
     });
   };
 
@@ -133,38 +143,47 @@ export class Reader {
     return { asked, at, found: 'entry', writeId, entry };
   }
 
-  /** The envelope's tags are the authority. Those that were not read with it cost a round trip. */
-  private checkTags(readings: [Request, Reading][], tokens: Map<string, Stored>): void {
-    const unread = new Set<string>();
-    const later = readings.filter(([request, reading]) => {
-      let isComplete = true;
-      for (const [tag] of reading.entry?.tags ?? []) {
-        if (!tokens.has(tag)) isComplete = !unread.add(tag);
-      }
-      if (isComplete) this.answer(request, withTokens(reading, tokens));
-      return !isComplete;
-    });
+  /** Names that only the entry could tell cost a round trip, the first time. */
+  private async answerDeferred(
+    deferred: [Request, Reading][],
+    stamps: Map<string, Stored>,
+  ): Promise<void> {
+    const later = deferred.filter(([request, reading]) => !this.answer(request, reading, stamps));
     if (later.length === 0) return;
-    const tags = [...unread];
-    void readAll(this.store, [], tags).then((texts) => {
-      tags.forEach((tag, index) => tokens.set(tag, texts[index]));
-      this.checkTags(later, tokens);
-    });
+    const listed = new Set(later.flatMap(([, { entry }]) => [...entry!.names]));
+    const names = [...listed].filter((name) => !stamps.has(name));
+    const texts = await readAll(this.store, [], names);
+    names.forEach((name, index) => stamps.set(name, texts[index]));
+    for (const [request, reading] of later) this.answer(request, reading, stamps);
   }
 
-  private answer({ call, last, resolve }: Request, reading: Reading): void {
+  /** Whether it could: it cannot while a stamp of the entry has not been read. */
+  private answer(request: Request, read: Reading, stamps: Map<string, Stored>): boolean {
+    const { call, last, resolve } = request;
+    const listed = read.entry?.stamps;
+    const status = listed?.length ? statusOf(listed, (name) => stamps.get(name)) : 'held';
+    if (status === 'unreachable' && listed!.some(([name]) => !stamps.has(name))) return false;
+
+    let reading = read;
+    if (status === 'fenced') reading = { ...read, found: 'evicted' };
+    else if (status === 'unreachable') reading = { ...read, found: 'unknown', entry: undefined };
     const isSame = reading.found === 'entry' && reading.entry === last;
     if (last && !isSame && reading.found !== 'unknown') this.local.drop(call.id);
     resolve(reading);
+    return true;
   }
 }
 
-function withTokens(reading: Reading, tokens: Map<string, Stored>): Reading {
-  let result = reading;
-  for (const [tag, token] of reading.entry?.tags ?? []) {
-    const current = tokens.get(tag);
-    if (current === undefined) result = { ...reading, found: 'unknown', entry: undefined };
-    else if (current !== token) return { ...reading, found: 'evicted' };
+/** An entry may be from before the method had these `resultTags`. */
+function hasResultTags(call: Call, entry: Entry): boolean {
+  const { resultTags, types, immutable } = call.policy;
+  if (!resultTags || entry.hasTagsOf === resultTags || entry.envelope.kind !== 'value') return true;
+  try {
+    if (!entry.has(resultTagsOf(call, entry.open(types).take(immutable)))) return false;
+  } catch {
+    // The load reports it.
+    return false;
   }
-  return result;
+  entry.hasTagsOf = resultTags;
+  return true;
 }

@@ -22,6 +22,23 @@ export function storeName(text: string, scope: string | null = null): string {
   return ESCAPE + (json.length <= LONGEST_NAME ? json : digest(json));
 }
 
+/** Begins the name of a key, among the names that can be evicted. No tag's name begins so. */
+const KEY = '~key ';
+
+export function nameOfKey(id: string): string {
+  return KEY + id;
+}
+
+/** The id of the entry, if this is the name of a key. */
+export function idInName(name: string): string | undefined {
+  return name.startsWith(KEY) ? name.slice(KEY.length) : undefined;
+}
+
+/** The library's own names begin with `~` and a word. */
+export function isTagName(name: string): boolean {
+  return !/^~[a-z]/.test(name);
+}
+
 /** What a name was made from. Nothing if it is a hash, or no name of this library's. */
 export function originalOf(name: string): { text: string; scope: string | null } | undefined {
   if (name[0] !== ESCAPE) return { text: name, scope: null };

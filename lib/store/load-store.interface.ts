@@ -28,22 +28,35 @@ export interface ClaimRequest {
   readonly process: string;
   readonly tokenPrefix: string;
   readonly lease: number;
-  /** The longest that the load may run. Under `watch`, how long to remember that it waits. */
+  /** How long the ledger must keep notes. Under `watch`, how long to remember that it waits. */
   readonly keepFor: number;
   /** Loads that the caller saw running, each with whether it may take that load's value. */
   readonly awaited: readonly (readonly [token: string, takesValue: boolean])[];
 }
 
-/** A running load's right to write: while it has the lock, or the entry's write id is `base`. */
+/** A place in a ledger. Places in different epochs cannot be compared. */
+export interface Mark {
+  /** Names one ledger, from its start until it is lost or cleared. */
+  readonly epoch: string;
+  /** Higher after each eviction. */
+  readonly position: number;
+}
+
+/**
+ * A right to write an entry. It ends when the ledger notes the key after `mark`. Without the lock,
+ * it also ends when the entry's write id is no longer `base`, since a later load has stored it.
+ */
 export interface Hold {
   readonly id: string;
   readonly token: string;
   readonly base: string;
+  /** A renewal has none: an eviction changes the write id of an entry that exists. */
+  readonly mark?: Mark;
 }
 
 export type Claim =
-  /** `healed`: the entry was not even a string, and was replaced. */
-  | { readonly status: 'won'; readonly hold: Hold; readonly healed: boolean }
+  /** `evictedAgo` is `Infinity` if the ledger has no note of the key. */
+  | { readonly status: 'won'; readonly hold: Hold; readonly evictedAgo: number }
   /** An awaited load has ended, and left an envelope, `FAILED` or `ANSWERED`. */
   | {
       readonly status: 'result';
@@ -59,7 +72,7 @@ export type Claim =
 /** `busy`: another load has the lock. `crowded`: none has, but `MAX_RUNNING` loads run. */
 export interface Occupancy {
   readonly status: 'free' | 'busy' | 'crowded';
-  /** The tokens of the lock's holder and of the running loads. */
+  /** The tokens of the running loads. */
   readonly running: readonly string[];
   /** How long to wait if no notice comes. */
   readonly retryIn: number;
@@ -89,7 +102,6 @@ export type HoldStatus = 'held' | 'fenced' | 'unreachable';
 
 /** The protocol of loads. Each method replies in the order of its requests, and never rejects. */
 export interface LoadStore {
-  /** A won claim of a cold key writes an expired placeholder, whose write id is the `base`. */
   claim(requests: readonly ClaimRequest[]): Promise<Claim[]>;
   /** Starts the leases anew. It never re-creates one that has ended. */
   renew(holds: readonly Hold[], lease: number): Promise<HoldStatus[]>;

@@ -1,20 +1,32 @@
 import type { Observable } from 'rxjs';
 import type { CacheUnavailableError } from '../errors.js';
-import type { LoadStore } from './load-store.interface.js';
+import { idInName, nameOfKey } from '../runtime/store-name.js';
+import type { LoadStore, Mark } from './load-store.interface.js';
 
 /** News from any process in the fleet. Delivery is best effort: a lost one must only cost time. */
 export interface Notice {
   readonly type:
     | 'evicted' // the entry `name` was evicted, expired or set
-    | 'tag-evicted' // the tag `name` was evicted
+    | 'tag-evicted' // a name that is no key's was evicted
     | 'cleared' // every entry was evicted
     | 'released' // a load of the entry `name` has ended, or has given up its lock
     | 'unlocked' // the user's lock `name` is free
     | 'slots' // a load slot is kept for the process `name`
+    | 'intent' // a write has recorded what it will evict
     | 'gap'; // notices flow again, and any may have been missed
   readonly name: string;
   /** The process whose turn it is, if the others need not act. */
   readonly to?: string;
+}
+
+export function noticeOfEviction(name: string): Notice {
+  const id = idInName(name);
+  return id === undefined ? { type: 'tag-evicted', name } : { type: 'evicted', name: id };
+}
+
+/** The name that was evicted, if the notice is of an eviction. */
+export function evictedIn({ type, name }: Notice): string | undefined {
+  return type === 'evicted' ? nameOfKey(name) : type === 'tag-evicted' ? name : undefined;
 }
 
 /** `lock` is a user's. `load` is an entry's, as a quorum holds it. The two never collide. */
@@ -37,12 +49,34 @@ export interface Write {
 /** Text, `null` if there is none, or `undefined` if the store could not say. */
 export type Stored = string | null | undefined;
 
-export interface TagRequest {
-  readonly tag: string;
-  /** Whether to give the tag a token if it has none. */
-  readonly create: boolean;
-  /** The token is kept for at least this long. */
+export interface StampRequest {
+  readonly name: string;
+  /** The stamp is kept for at least this long. */
   readonly keepFor: number;
+  /** So are the ledger's notes, from now on. */
+  readonly notesFor: number;
+}
+
+/** A name's stamp, and what its ledger says. Times are milliseconds before the reply. */
+export interface Stamped {
+  readonly stamp: string;
+  /** The last place in the ledger at which the name was evicted, or may have been. */
+  readonly since: Mark;
+  /** How long ago that was. */
+  readonly quietFor: number;
+  /** `Infinity` if the ledger has no note of the name. */
+  readonly evictedAgo: number;
+}
+
+/** What an eviction of a key's name does to the key's own entry. */
+export type EntryAction = 'evict' | 'expire' | 'keep';
+
+/** Leased texts, each of which says what a write in progress will evict. */
+export interface IntentStore {
+  /** Starts the leases of some anew, whether or not they were there, and deletes others. */
+  update(hold: readonly string[], drop: readonly string[], lease: number): Promise<void>;
+  /** Leases anew some whose lease has ended. `isEmpty`: there are none at all. */
+  takeLapsed(lease: number): Promise<{ lapsed: string[]; isEmpty: boolean }>;
 }
 
 export interface RecordChange {
@@ -73,8 +107,8 @@ export interface SlotGrant {
 /** How long a process that waits is remembered. It asks again at least once a second. */
 export const WAITER_KEPT_FOR = 3_000;
 
-/** The log of evicted tags keeps at least this many, and at most twice as many. */
-export const TAG_LOG_LENGTH = 4_096;
+/** A ledger keeps its notes for this long, or for the longest load that has used it. */
+export const NOTES_KEPT_FOR = 35_000;
 
 /** Hears of a store's troubles. */
 export interface StoreObserver {
@@ -109,6 +143,8 @@ export abstract class Store implements LockStore {
   /** Whether a server is unreachable, or refuses writes. */
   abstract readonly isDegraded: boolean;
   abstract readonly loads: LoadStore;
+  /** A store that ends with its process needs none. */
+  abstract readonly intents: IntentStore | undefined;
 
   abstract open(): Promise<void>;
   abstract close(): void | Promise<void>;
@@ -124,28 +160,23 @@ export abstract class Store implements LockStore {
   /** Throws if the store could not keep an entry of this size. */
   checkSize?(text: string): void;
 
-  /** Replies once for each entry and each tag's token. Tags are numbered after the entries. */
+  /** Replies once for each name's stamp and each entry. Entries are numbered after the names. */
   abstract read(
+    names: readonly string[],
     ids: readonly string[],
-    tags: readonly string[],
     onReply: (index: number, text: Stored) => void,
   ): void;
+  /** Gives each name a stamp if it has none. A reply is missing if the store could not say. */
+  abstract stamp(requests: readonly StampRequest[]): Promise<(Stamped | undefined)[]>;
 
-  /** Each tag's token. */
-  abstract keepTags(requests: readonly TagRequest[]): Promise<Stored[]>;
-  /** Where the log of evicted tags ends now. It is made if need be, and kept for `keepFor`. */
-  abstract tagLogEnd(keepFor: number): Promise<string>;
-  /** Those of `tags` that may have been evicted since the log ended at `end`. */
-  abstract evictedSince(end: string, tags: readonly string[]): Promise<string[]>;
-  /** Notes tags in the log, if there is one. It must come before their `evictTags`. */
-  abstract logTags(tags: readonly string[]): Promise<void>;
-
-  // These five also take the lock from any load in flight, or the tag's token from under it. They
-  // try every member before they reject.
+  /**
+   * Notes each name in its ledger and deletes its stamp, in one step. It tries every name before
+   * it rejects.
+   */
+  abstract evict(names: readonly string[], entries?: EntryAction): Promise<void>;
+  /** Evicts the key's name, and writes its entry. */
   abstract set(id: string, write: Write): Promise<void>;
-  abstract evict(ids: readonly string[]): Promise<void>;
-  abstract expire(ids: readonly string[]): Promise<void>;
-  abstract evictTags(tags: readonly string[]): Promise<void>;
+  /** Deletes every entry, and begins every ledger anew. */
   abstract clear(): Promise<void>;
 
   /**
@@ -158,17 +189,17 @@ export abstract class Store implements LockStore {
   abstract syncSlots(demand: SlotDemand): Promise<SlotGrant>;
 }
 
-/** `Store.read`, for a caller that needs all the replies. */
+/** `Store.read`, for a caller that needs all the replies: the names' stamps, then the entries. */
 export function readAll(
   store: Store,
   ids: readonly string[],
-  tags: readonly string[] = [],
+  names: readonly string[] = [],
 ): Promise<Stored[]> {
   return new Promise((resolve) => {
     const texts: Stored[] = [];
-    let left = ids.length + tags.length;
+    let left = names.length + ids.length;
     if (left === 0) return resolve(texts);
-    store.read(ids, tags, (index, text) => {
+    store.read(names, ids, (index, text) => {
       texts[index] = text;
       if (--left === 0) resolve(texts);
     });

@@ -1,38 +1,44 @@
 import type { Scope } from '../options/scopes.js';
+import { nameOfKey, storeName } from '../runtime/store-name.js';
 
 export type KeyOperation = 'evict' | 'expire';
+export type Operation = KeyOperation | 'evictTags';
 
-/** Evictions that are to be sent later, each once. */
+/** Names to evict, each once. */
 export class EvictionSet {
-  readonly keys = {
-    evict: new Map<Scope, Set<string>>(),
-    expire: new Map<Scope, Set<string>>(),
-  };
-  readonly tags = new Set<string>();
+  /** Each name has the key or tag that an event shows for it, if a user gave one. */
+  readonly byOperation = new Map<Operation, Map<string, string | undefined>>();
   clearsAll = false;
 
+  get names(): string[] {
+    return [...this.byOperation.values()].flatMap((names) => [...names.keys()]);
+  }
+
   get isEmpty(): boolean {
-    return !this.clearsAll && this.keys.evict.size + this.keys.expire.size + this.tags.size === 0;
+    return !this.clearsAll && this.byOperation.size === 0;
   }
 
-  addKeys(operation: KeyOperation, keys: Iterable<string>, scope: Scope): void {
-    const byScope = this.keys[operation];
-    for (const key of keys) byScope.set(scope, (byScope.get(scope) ?? new Set<string>()).add(key));
+  add(operation: Operation, name: string, shown?: string): this {
+    const names = this.byOperation.get(operation) ?? new Map<string, string | undefined>();
+    this.byOperation.set(operation, names.set(name, shown ?? names.get(name)));
+    return this;
   }
 
-  addTags(tags: Iterable<string>): void {
-    for (const tag of tags) this.tags.add(tag);
+  addKeys(operation: KeyOperation, keys: Iterable<string>, scope: Scope): this {
+    for (const key of keys) this.add(operation, nameOfKey(storeName(key, scope)), key);
+    return this;
   }
 
-  addAll(other: EvictionSet): void {
-    for (const [operation, keys, scope] of other.keyGroups()) this.addKeys(operation, keys, scope);
-    this.addTags(other.tags);
-    this.clearsAll ||= other.clearsAll;
+  addTags(tags: Iterable<string>): this {
+    for (const tag of tags) this.add('evictTags', storeName(tag), tag);
+    return this;
   }
 
-  *keyGroups(): Iterable<[KeyOperation, string[], Scope]> {
-    for (const operation of ['evict', 'expire'] as const) {
-      for (const [scope, keys] of this.keys[operation]) yield [operation, [...keys], scope];
+  addAll(other: EvictionSet): this {
+    for (const [operation, names] of other.byOperation) {
+      for (const [name, shown] of names) this.add(operation, name, shown);
     }
+    this.clearsAll ||= other.clearsAll;
+    return this;
   }
 }

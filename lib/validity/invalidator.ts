@@ -1,78 +1,113 @@
-import { CacheUnavailableError } from '../errors.js';
-import { resultTagsOf } from '../options/policy.js';
-import type { Settings } from '../options/settings.js';
-import { storeName } from '../runtime/store-name.js';
-import type { Write } from '../store/store.interface.js';
-import type { Call } from '../read/call.js';
-import { kindOf } from '../flight/entry-builder.js';
-import { EvictionSet, type KeyOperation } from './eviction-set.js';
-import type { FlightParts } from '../flight/parts.js';
 import type { Scope } from '../options/scopes.js';
-import { withoutTokens } from './stamps.js';
-import type { Transactions } from './transactions.js';
+import type { Settings } from '../options/settings.js';
+import type { CallContext } from '../runtime/call-context.js';
+import type { Runtime } from '../runtime/runtime.js';
+import type { Store } from '../store/store.interface.js';
+import type { Telemetry } from '../telemetry/telemetry.js';
+import { EvictionSet, type KeyOperation, type Operation } from './eviction-set.js';
+import { Intents } from './intents.js';
+import { Write } from './write.js';
 
 /** Evictions that are sent together. More would crowd out the reads that share the connection. */
 const SET_SIZE = 1_000;
 
-type Parts = Pick<FlightParts, 'store' | 'builder' | 'tagStore' | 'runtime' | 'telemetry'>;
+interface Parts {
+  readonly settings: Settings;
+  readonly store: Store;
+  readonly context: CallContext;
+  readonly runtime: Runtime;
+  readonly telemetry: Telemetry;
+}
 
 type Report = (error: unknown) => void;
 
-/**
- * The writes that overrule a load in flight. An eviction inside a transaction is sent again when
- * that ends, since until the commit other callers still load the old row.
- */
+/** Sends evictions: at once, or when the write that they belong to has ended. */
 export class Invalidator {
-  constructor(
-    private readonly parts: Parts,
-    private readonly settings: Settings,
-    private readonly transactions: Transactions,
-  ) {}
+  private readonly intents: Intents;
+  /** While it is 0, a hit does not look at its async context. */
+  private transactions = 0;
 
-  async keys(operation: KeyOperation, keys: string[], scope: Scope): Promise<void> {
-    const ids = keys.map((key) => storeName(key, scope));
-    this.transactions.current?.addKeys(operation, keys, scope);
-    await inSets(ids, (set) => this.parts.store[operation](set));
-    if (keys.length > 0) this.parts.telemetry.evicted({ operation, keys, tags: [] });
+  constructor(private readonly parts: Parts) {
+    this.intents = new Intents(parts.store, parts.runtime, parts.settings.lease);
   }
 
-  async tags(tags: string[]): Promise<void> {
-    const { store, telemetry } = this.parts;
-    const names = tags.map((tag) => storeName(tag));
-    this.transactions.current?.addTags(tags);
-    await inSets(names, async (set) => {
-      const [logged] = await Promise.allSettled([store.logTags(set)]);
-      await store.evictTags(set);
-      // Only `resultTags` needs the log, and its server may be away while the tags' are not.
-      if (logged.status === 'rejected' && this.settings.usesResultTags) throw logged.reason;
-    });
-    if (tags.length > 0) telemetry.evicted({ operation: 'evictTags', keys: [], tags });
+  /** The innermost `aroundTransaction` that the running code is inside. */
+  get transaction(): Write | undefined {
+    if (this.transactions === 0) return undefined;
+    return this.parts.context.find(Write, ({ isTransaction }) => isTransaction);
   }
 
-  async clear(): Promise<void> {
-    const deferred = this.transactions.current;
-    if (deferred) deferred.clearsAll = true;
-    await this.parts.store.clear();
-    this.parts.telemetry.evicted({ operation: 'clear', keys: [], tags: [] });
+  /** In a transaction they are sent again at its end, since until then others load the old row. */
+  async now(evictions: EvictionSet): Promise<void> {
+    void this.transaction?.add(evictions);
+    await Promise.all(this.send(evictions));
+  }
+
+  keys(operation: KeyOperation, keys: string[], scope: Scope): Promise<void> {
+    return this.now(new EvictionSet().addKeys(operation, keys, scope));
+  }
+
+  tags(tags: string[]): Promise<void> {
+    return this.now(new EvictionSet().addTags(tags));
+  }
+
+  clear(): Promise<void> {
+    return this.now(Object.assign(new EvictionSet(), { clearsAll: true }));
   }
 
   /** A rollback evicts too: nothing here can tell it from a commit whose reply was lost. */
   async aroundTransaction<T>(work: () => T | PromiseLike<T>): Promise<T> {
-    const deferred = new EvictionSet();
+    const write = new Write(true, this.intents, this.parts.settings);
+    this.transactions++;
     try {
-      return await this.transactions.run(deferred, work);
+      return await this.parts.context.run([write], work);
     } finally {
-      const report: Report = (error) => this.parts.telemetry.error('evict', error);
-      if (!deferred.isEmpty) await this.afterCommit(deferred, report);
+      this.transactions--;
+      await this.end(write, (error) => this.parts.telemetry.error('evict', error));
     }
   }
 
+  /** Runs a write, and evicts after it. One that throws evicts too, since it may have committed. */
+  async aroundWrite<T>(
+    evictions: EvictionSet,
+    work: (write: Write) => T | PromiseLike<T>,
+    report: Report,
+  ): Promise<T> {
+    const write = new Write(false, this.intents, this.parts.settings);
+    try {
+      return await this.parts.context.run([write], async () => {
+        const recording = write.add(evictions);
+        if (write.intents.length > 0) await recording;
+        return work(write);
+      });
+    } finally {
+      await this.end(write, report);
+    }
+  }
+
+  close(): Promise<void> {
+    return this.intents.close();
+  }
+
   /** Evicts when the enclosing transaction ends, or else when `deferEvict` says. Never rejects. */
-  async afterCommit(evictions: EvictionSet, report: Report): Promise<void> {
-    const deferred = this.transactions.current;
-    if (deferred) return deferred.addAll(evictions);
-    const { deferEvict } = this.settings;
-    const evict = (): Promise<void> => this.send(evictions, report);
+  private async end(write: Write, report: Report): Promise<void> {
+    if (write.evictions.isEmpty) return;
+    const { transaction } = this;
+    if (transaction) return transaction.takeOver(write);
+
+    const evict = async (): Promise<void> => {
+      const results = await Promise.allSettled(this.send(write.evictions));
+      const failures = results.filter((result) => result.status === 'rejected');
+      for (const { reason } of failures) report(reason);
+      if (failures.length === 0) this.intents.drop(write.intents);
+    };
+    await this.defer(evict, report);
+    // If any are left, the eviction failed, or a hook has it and may never call it.
+    this.intents.abandon(write.intents);
+  }
+
+  private async defer(evict: () => Promise<void>, report: Report): Promise<void> {
+    const { deferEvict } = this.parts.settings;
     try {
       if (deferEvict) return void (await deferEvict(evict));
     } catch (error) {
@@ -82,47 +117,30 @@ export class Invalidator {
     await evict();
   }
 
-  /** Whatever goes wrong, the value that it was to replace does not stay. */
-  async set(call: Call, value: unknown): Promise<void> {
-    const { store } = this.parts;
-    // An envelope's times are on the store's clock, which is known once it is open.
-    await store.open();
-    const write = await this.prepare(call, value).catch(async (error) => {
-      await store.evict([call.id]);
-      throw error;
-    });
-    await store.set(call.id, write);
+  private send({ byOperation, clearsAll }: EvictionSet): Promise<void>[] {
+    const sent = Array.from(byOperation, ([operation, names]) => this.sendNames(operation, names));
+    return clearsAll ? [...sent, this.sendClear()] : sent;
   }
 
-  private async send(evictions: EvictionSet, report: Report): Promise<void> {
-    const sent = Array.from(evictions.keyGroups(), (group) => this.keys(...group));
-    sent.push(this.tags([...evictions.tags]));
-    if (evictions.clearsAll) sent.push(this.clear());
-    await Promise.all(sent.map((eviction) => eviction.catch(report)));
+  private async sendNames(operation: Operation, names: Map<string, unknown>): Promise<void> {
+    const action = operation === 'expire' ? operation : 'evict';
+    await inSets([...names.keys()], (set) => this.parts.store.evict(set, action));
+    const shown = [...names.values()].filter((text) => typeof text === 'string');
+    const [keys, tags] = operation === 'evictTags' ? [[], shown] : [shown, []];
+    this.parts.telemetry.evicted({ operation, keys, tags });
   }
 
-  private async prepare(call: Call, value: unknown): Promise<Write> {
-    const { tagStore, builder, runtime, telemetry } = this.parts;
-    const names = [...call.tags, ...resultTagsOf(call, value, withoutTokens(call.tags))];
-    const tags = await tagStore.take(names, this.settings.lease);
-    if (!tags) throw noTokens();
-    const facts = { writeId: runtime.randomId(), tags, loadDuration: 0 };
-    const { write, error } = builder.build(call, kindOf(value), value, facts);
-    if (error !== undefined) {
-      telemetry.error('encode', error, call);
-      throw error as unknown;
-    }
-    if ((await tagStore.confirm(tags, write.keepFor)) === 'unreachable') throw noTokens();
-    return write;
+  private async sendClear(): Promise<void> {
+    await this.parts.store.clear();
+    this.parts.telemetry.evicted({ operation: 'clear', keys: [], tags: [] });
   }
-}
-
-function noTokens(): CacheUnavailableError {
-  return new CacheUnavailableError("The tokens of the entry's tags could not be written.");
 }
 
 /** Tries every set, so that each failure is replayed later, and then rejects with the first. */
-export async function inSets<T>(items: T[], send: (set: T[]) => Promise<unknown>): Promise<void> {
+export async function inSets<T>(
+  items: readonly T[],
+  send: (set: T[]) => Promise<unknown>,
+): Promise<void> {
   let failure: PromiseRejectedResult | undefined;
   for (let start = 0; start < items.length; start += SET_SIZE) {
     const [result] = await Promise.allSettled([send(items.slice(start, start + SET_SIZE))]);

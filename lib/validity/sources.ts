@@ -1,8 +1,14 @@
+import * as parse from '../options/parsers.js';
 import type { Policy } from '../options/policy.js';
+import { findEnclosing } from '../runtime/call-context.js';
 import type { Moment } from '../runtime/runtime.js';
+import { storeName } from '../runtime/store-name.js';
 
 /** The most names that an entry may depend on. */
 export const MAX_NAMES = 10_000;
+
+/** Marks `Sources`, which may be of the other of the ESM and CommonJS builds. */
+const IS_LOAD = Symbol.for('nestjs-cache-guard:load');
 
 /** The run of a method that sources belong to. */
 export interface Subject {
@@ -12,10 +18,13 @@ export interface Subject {
   readonly args: readonly unknown[];
   /** How many entries it loads. Each of them depends on all that the run reads. */
   readonly size: number;
+  /** Whether no caller waits for it. */
+  readonly isBackground?: boolean;
 }
 
 /** What one run of a method has read. Its result is valid only while all of that is unchanged. */
 export class Sources {
+  readonly [IS_LOAD] = true;
   readonly names = new Set<string>();
   /** The earliest expiry among the entries that it read, on the fleet's clock. */
   expiresAt = Infinity;
@@ -29,6 +38,8 @@ export class Sources {
   constructor(
     readonly subject: Subject,
     readonly began: Moment,
+    /** Whether it is a background run, or is inside one. */
+    readonly isBackground = false,
   ) {}
 
   /** One name past the limit is kept, which is enough to refuse the result. */
@@ -38,6 +49,15 @@ export class Sources {
 
   expireBy(time: number): void {
     this.expiresAt = Math.min(this.expiresAt, time);
+  }
+
+  /** It has read an expired value or a fallback, or has gone on after a failure. */
+  degrade(): void {
+    this.expireBy(0);
+  }
+
+  get isDegraded(): boolean {
+    return this.expiresAt === 0;
   }
 
   /** The result is returned unstored, and `reason` is logged. So is any result built from it. */
@@ -52,4 +72,16 @@ export class Sources {
     this.expireBy(inner.expiresAt);
     if (inner.refusal) this.refuse(inner.refusal, inner.isPrivate);
   }
+}
+
+/**
+ * Adds tags to the entry of the cached method that it is called in, and to those of the cached
+ * methods around that one. Outside a cached method it does nothing.
+ *
+ * @example cacheTag(`author:${post.authorId}`);
+ */
+export function cacheTag(...tags: (string | readonly string[])[]): void {
+  const sources = findEnclosing((subject) => IS_LOAD in subject) as Sources | undefined;
+  const place = { owner: 'cacheTag', option: 'tags' };
+  sources?.add(parse.texts(tags.flat(), place).map((tag) => storeName(tag)));
 }

@@ -1,81 +1,78 @@
-import type { TagTokens } from '../values/envelope.js';
 import { Batcher } from '../runtime/batcher.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { HoldStatus } from '../store/load-store.interface.js';
-import type { Store, Stored, TagRequest } from '../store/store.interface.js';
+import type { Stamped, StampRequest, Store, Stored } from '../store/store.interface.js';
+import type { StampedNames } from '../values/envelope.js';
 
-/** A tag's token outlives its entries by this much, so that an entry never expires early. */
+/** A stamp outlives its entries by this much, so that an entry never expires early. */
 const MARGIN = 1_000;
 
-/** Tags' tokens. The requests of one tick go as one set, with each tag in it once. Never rejects. */
-export class Tags {
-  private readonly tokens: Batcher<readonly TagRequest[], Stored[]>;
-  private readonly logEnds: Batcher<number, string | undefined>;
+interface Request {
+  readonly names: readonly string[];
+  readonly keepFor: number;
+  readonly notesFor: number;
+}
+
+/** The rule for a stored entry: it is valid while each of its names has the stamp that it lists. */
+export function statusOf(listed: StampedNames, current: (name: string) => Stored): HoldStatus {
+  let status: HoldStatus = 'held';
+  for (const [name, stamp] of listed) {
+    const now = current(name);
+    if (now === undefined) status = 'unreachable';
+    else if (now !== stamp) return 'fenced';
+  }
+  return status;
+}
+
+/** For an entry that is not stored, but which an eviction must still drop from memory. */
+export function unstamped(names: readonly string[]): StampedNames {
+  return names.map((name) => [name, '']);
+}
+
+/** Gets the stamps of names. One tick's requests go as one set, with each name once. Never rejects. */
+export class Stamps {
+  private readonly requests: Batcher<Request, Map<string, Stamped | undefined>>;
 
   constructor(
     private readonly store: Store,
     runtime: Runtime,
   ) {
-    this.tokens = new Batcher(runtime, (lists) => this.send(lists));
-    this.logEnds = new Batcher(runtime, async (times) => {
-      const keepFor = times.reduce((longest, time) => Math.max(longest, time));
-      const end = await store.tagLogEnd(keepFor + MARGIN).catch(() => undefined);
-      return times.map(() => end);
-    });
+    this.requests = new Batcher(runtime, (requests) => this.send(requests));
   }
 
-  /** The tokens for a write that is at most `keepFor` away; nothing if the store cannot say. */
-  async take(names: readonly string[], keepFor: number): Promise<TagTokens | undefined> {
-    if (names.length === 0) return [];
-    const tokens = await this.tokens.add(names.map((tag) => ({ tag, create: true, keepFor })));
-    return tokens.includes(undefined) ? undefined : names.map((tag, at) => [tag, tokens[at]!]);
+  /** The stamps for a write that is at most `within` away; nothing if the store cannot say. */
+  async take(names: readonly string[], within: number): Promise<Stamped[] | undefined> {
+    const replies = await this.requests.add({ names, keepFor: within, notesFor: within });
+    const taken = names.map((name) => replies.get(name));
+    return taken.includes(undefined) ? undefined : (taken as Stamped[]);
   }
 
-  /** Whether the tokens still hold. They are kept for an entry that is kept for `keepFor`. */
-  async confirm(tags: TagTokens, keepFor: number): Promise<HoldStatus> {
-    if (tags.length === 0) return 'held';
-    const now = await this.tokens.add(tags.map(([tag]) => ({ tag, create: false, keepFor })));
-    if (tags.some(([, token], at) => now[at] !== undefined && now[at] !== token)) return 'fenced';
-    return now.includes(undefined) ? 'unreachable' : 'held';
+  /** Whether the stamps still stand. They are kept for an entry that is kept for `keepFor`. */
+  async confirm(listed: StampedNames, keepFor: number): Promise<HoldStatus> {
+    if (listed.length === 0) return 'held';
+    const names = listed.map(([name]) => name);
+    const replies = await this.requests.add({ names, keepFor, notesFor: 0 });
+    return statusOf(listed, (name) => replies.get(name)?.stamp);
   }
 
-  /** Where the log of evicted tags ends now; nothing if the store cannot say. */
-  logEnd(keepFor: number): Promise<string | undefined> {
-    return this.logEnds.add(keepFor);
+  async current(name: string, keepFor: number): Promise<string | undefined> {
+    return (await this.requests.add({ names: [name], keepFor, notesFor: 0 })).get(name)?.stamp;
   }
 
-  /**
-   * Takes tokens after a load, when a new token may hide an eviction during it. An eviction is
-   * logged before it deletes the token, so the log is read after the tokens:
-   *
-   *     the load:    reads the old row ................ takes a new token, finds the note
-   *     an eviction:          update, note, delete token
-   */
-  async takeAfterLoad(
-    names: readonly string[],
-    logEnd: string,
-    keepFor: number,
-  ): Promise<[TagTokens, HoldStatus]> {
-    const tags = await this.take(names, keepFor);
-    const evicted = tags && (await this.store.evictedSince(logEnd, names).catch(() => undefined));
-    if (!tags || !evicted) return [withoutTokens(names), 'unreachable'];
-    return [tags, evicted.length > 0 ? 'fenced' : 'held'];
-  }
-
-  private async send(lists: (readonly TagRequest[])[]): Promise<Stored[][]> {
-    const merged = new Map<string, TagRequest>();
-    for (const { tag, create, keepFor } of lists.flat()) {
-      const other = merged.get(tag);
-      const longest = Math.max(keepFor + MARGIN, other?.keepFor ?? 0);
-      merged.set(tag, { tag, create: create || other?.create === true, keepFor: longest });
+  private async send(requests: Request[]): Promise<Map<string, Stamped | undefined>[]> {
+    const merged = new Map<string, StampRequest>();
+    for (const { names, keepFor, notesFor } of requests) {
+      for (const name of names) {
+        const other = merged.get(name);
+        merged.set(name, {
+          name,
+          keepFor: Math.max(keepFor + MARGIN, other?.keepFor ?? 0),
+          notesFor: Math.max(notesFor, other?.notesFor ?? 0),
+        });
+      }
     }
-    const replies = await this.store.keepTags([...merged.values()]);
-    const tokens = new Map(Array.from(merged.keys(), (tag, index) => [tag, replies[index]]));
-    return lists.map((list) => list.map(({ tag }) => tokens.get(tag)));
+    const replies = await this.store.stamp([...merged.values()]);
+    const byName = new Map(Array.from(merged.keys(), (name, index) => [name, replies[index]]));
+    return requests.map(() => byName);
   }
-}
-
-/** For an entry that is not stored, but which a tag's eviction must still drop from memory. */
-export function withoutTokens(names: readonly string[]): TagTokens {
-  return names.map((tag) => [tag, '']);
 }

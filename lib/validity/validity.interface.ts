@@ -1,3 +1,4 @@
+import type { Policy } from '../options/policy.js';
 import type { Sources } from './sources.js';
 
 /**
@@ -13,6 +14,8 @@ export interface Follower {
    * the sources what it has seen the run read, or refuses the result. Never rejects.
    */
   complete(sources: Sources): void | Promise<void>;
+  /** A name that every entry has which was followed under this policy. One without it is a miss. */
+  requiredName?(policy: Policy): string | undefined;
   /** Whether `objectionTo` could object to anything now. Every hit asks, so it must be quick. */
   readonly mayObject: boolean;
   /** Why an entry that depends on these names may not be served now, though their stamps stand. */

@@ -1,17 +1,31 @@
+import type { Policy } from '../options/policy.js';
 import type { CallContext } from '../runtime/call-context.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { Store } from '../store/store.interface.js';
+import { inSets } from './invalidator.js';
 import { Sources, type Subject } from './sources.js';
-import type { Tags } from './stamps.js';
-import type { Follower, ValidityFace } from './validity.interface.js';
+import type { Stamps } from './stamps.js';
+import type { Follower, Objection, ValidityFace } from './validity.interface.js';
 
-/** Collects what each load reads. */
+// One rule says whether an entry is valid:
+//
+// 1. A name is whatever can be evicted: a tag, a key, leading arguments, a table or a row.
+// 2. Each name has a random stamp in the store. An eviction deletes the stamp and notes the name in
+//    a ledger, in one step (`Store.evict`).
+// 3. A load collects the names of all that it reads (sources.ts). It gets a name's stamp only if it
+//    began after that name's last eviction (fence.ts).
+// 4. An entry lists its names with their stamps, and is valid while all of them stand (stamps.ts).
+//
+// An entry does not list its own key, as that eviction deletes the entry itself. Whatever the store
+// loses, a stamp or a ledger, can only make an entry invalid.
+
+/** Knows what each load reads, and lets a follower add to that. */
 export class Validity implements ValidityFace {
   private follower: Follower | undefined;
 
   constructor(
     private readonly store: Store,
-    private readonly stamps: Tags,
+    private readonly stamps: Stamps,
     private readonly context: CallContext,
     private readonly runtime: Runtime,
   ) {}
@@ -24,20 +38,31 @@ export class Validity implements ValidityFace {
     this.follower = follower;
   }
 
+  /** Call it in the async context of the run's caller. */
   begin(subject: Subject): Sources {
-    return new Sources(subject, this.runtime.moment());
+    const isBackground = subject.isBackground || this.sources?.isBackground;
+    return new Sources(subject, this.runtime.moment(), isBackground);
   }
 
   complete(sources: Sources): void | Promise<void> {
     return this.follower?.complete(sources);
   }
 
-  async evict(names: readonly string[]): Promise<void> {
-    await Promise.allSettled([this.store.logTags(names)]);
-    await this.store.evictTags(names);
+  /** The names that an entry must have under a policy with these tags. */
+  required(policy: Policy, tags: readonly string[]): readonly string[] {
+    const name = this.follower?.requiredName?.(policy);
+    return name === undefined ? tags : [...tags, name];
   }
 
-  async stampOf(name: string, keepFor: number): Promise<string | undefined> {
-    return (await this.stamps.take([name], keepFor))?.[0]?.[1];
+  objectionTo(dependent: { readonly names: Iterable<string> }): Objection | undefined {
+    return this.follower?.mayObject ? this.follower.objectionTo([...dependent.names]) : undefined;
+  }
+
+  evict(names: readonly string[]): Promise<void> {
+    return inSets(names, (set) => this.store.evict(set));
+  }
+
+  stampOf(name: string, keepFor: number): Promise<string | undefined> {
+    return this.stamps.current(name, keepFor);
   }
 }

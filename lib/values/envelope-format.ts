@@ -1,4 +1,4 @@
-import type { Envelope, EnvelopeKind, TagTokens } from './envelope.js';
+import type { Envelope, EnvelopeKind, StampedNames } from './envelope.js';
 
 // Format 1 is a header line, then the payload:
 //
@@ -11,13 +11,7 @@ const ANY_VERSION = /^cg\d+\|([0-9a-f]+)\|/;
 /** Where the fields begin that follow only fields of a fixed width. */
 const [WRITE_ID, EXPIRED, EXPIRES_AT] = [4, 37, 39];
 const KINDS: Record<string, EnvelopeKind> = { v: 'value', e: 'empty', n: 'not-found', p: 'pass' };
-const NO_TAGS: TagTokens = [];
-
-/**
- * What follows the write id in a placeholder, which stands in for a cold entry during its load. It
- * is an expired `not-found`, so every release reads it as a miss.
- */
-export const PLACEHOLDER_END = '|1|0|0|0|not-found|\n[null]';
+const NO_TAGS: StampedNames = [];
 
 export function isMarkedExpired(text: string): boolean {
   return /^cg1\|[0-9a-f]+\|1\|/.test(text);
@@ -63,10 +57,10 @@ export function writeIdOf(text: string | null | undefined): string {
   return ANY_VERSION.exec(text ?? '')?.[1] ?? '';
 }
 
-function parseTags(json: string): TagTokens {
+function parseTags(json: string): StampedNames {
   const tags: unknown = JSON.parse(json);
   const isPair = (pair: unknown): boolean =>
     Array.isArray(pair) && pair.length === 2 && pair.every((part) => typeof part === 'string');
   if (!Array.isArray(tags) || !tags.every(isPair)) throw new Error('The entry has damaged tags.');
-  return tags as TagTokens;
+  return tags as StampedNames;
 }

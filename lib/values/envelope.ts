@@ -1,5 +1,5 @@
-/** Each tag of an entry, with the token that the tag had when the entry's load began. */
-export type TagTokens = readonly (readonly [tag: string, token: string])[];
+/** The names that an entry depends on, such as its tags, each with the stamp that its load got. */
+export type StampedNames = readonly (readonly [name: string, stamp: string])[];
 
 /**
  * What an entry holds. `empty` is `null` or `undefined`, `not-found` the response of a
@@ -19,7 +19,7 @@ export interface Envelope {
   /** How long the load took, in milliseconds. */
   readonly loadDuration: number;
   readonly kind: EnvelopeKind;
-  readonly tags: TagTokens;
+  readonly tags: StampedNames;
   /** The encoded value. */
   readonly payload: string;
 }

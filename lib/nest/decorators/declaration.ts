@@ -1,9 +1,10 @@
 import { Inject, Logger, Optional } from '@nestjs/common';
-import { defer } from 'rxjs';
+import { defer, isObservable, lastValueFrom } from 'rxjs';
 import { copyOf } from '../../values/arguments.js';
 import { CacheConfigError } from '../../errors.js';
 import { isObject } from '../../runtime/objects.js';
 import { LOG_CONTEXT } from '../../telemetry/quiet-logger.js';
+import { hearingEvictAfter } from '../../validity/evict-after.js';
 import { whyUncacheable } from './handlers.js';
 
 // Registered symbols and strings, as an application may load both the ESM and the CommonJS build.
@@ -82,7 +83,8 @@ function wrap(declaration: Declaration): Method {
     if (link?.brand !== INTERCEPTOR) {
       if (!warned) warnUnbound(declaration);
       warned = true;
-      return method.apply(this, args);
+      const run = (): unknown => method.apply(this, args);
+      return decorator === 'HotCacheEvict' ? evictingNothing(run, returnsObservable) : run();
     }
     applies ??= decorator === 'HotCacheEvict' || !whyUncacheable(prototype, name);
     if (!applies) return method.apply(this, args);
@@ -91,6 +93,16 @@ function wrap(declaration: Declaration): Method {
     const given = decorator === 'HotCacheEvict' ? args : [...copyOf(args)];
     return defer(() => link.invoker.invoke(declaration, this as object, given));
   };
+}
+
+/** Runs a write in which `evictAfter` does nothing. */
+function evictingNothing(run: () => unknown, returnsObservable: boolean): unknown {
+  const work = (): unknown => {
+    const result = run();
+    return isObservable(result) ? lastValueFrom(result, { defaultValue: undefined }) : result;
+  };
+  const start = (): Promise<unknown> => hearingEvictAfter(() => {}, work);
+  return returnsObservable ? defer(start) : start();
 }
 
 /** Decorators that ran first have left their metadata on the method itself. */

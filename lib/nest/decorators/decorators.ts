@@ -61,11 +61,12 @@ export function HotCacheMany<Method extends CallableFunction = any, This = any>(
 }
 
 /**
- * Evicts entries after the method succeeds, and before its result is returned. If Redis is
- * unreachable the result stands: the failure is an event, and the eviction is sent on recovery.
+ * Evicts entries when the method has returned or thrown, and before its caller knows. The method
+ * can name more with `evictAfter`. If Redis is unreachable the result stands, and the eviction is
+ * sent on recovery. If the process dies first, another process evicts.
  */
 export function HotCacheEvict<Method extends CallableFunction = any, This = any, Of = This>(
-  options: HotCacheEvictOptions<ArgsOf<Method>, ResultOf<Method>, NoInfer<This>, Of>,
+  options: HotCacheEvictOptions<ArgsOf<Method>, ResultOf<Method>, NoInfer<This>, Of> = {},
 ): AsyncMethodDecorator<This, Method> {
   return declare('HotCacheEvict', options) as AsyncMethodDecorator<This, Method>;
 }

@@ -1,12 +1,14 @@
 import { Injectable } from '@nestjs/common';
 import { Snapshot } from '../../values/arguments.js';
 import { Core } from '../../core/core.js';
+import { hearingEvictAfter } from '../../validity/evict-after.js';
 import { EvictionSet } from '../../validity/eviction-set.js';
-import { findScope, requireScope } from '../../options/scopes.js';
+import { findScope, requireScope, type Scope } from '../../options/scopes.js';
 import * as parse from '../../options/parsers.js';
 import { Settings } from '../../options/settings.js';
 import { isObject } from '../../runtime/objects.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
+import type { Write } from '../../validity/write.js';
 import { addressOf } from '../handles/handle.js';
 import { MethodFinder } from '../handles/method-finder.js';
 import { type Declaration, labelOf } from './declaration.js';
@@ -64,55 +66,73 @@ export class Evictions {
   async around(declaration: Declaration, self: object, args: unknown[]): Promise<unknown> {
     const rule = this.ruleOf(declaration);
     const { owner, fromResult } = rule;
-    if (!this.settings.enabled) return runOriginal(declaration, self, args);
+    const run = (): unknown => runOriginal(declaration, self, args);
+    if (!this.settings.enabled) return hearingEvictAfter(() => {}, run);
 
-    const evictions = new EvictionSet();
     const scope = findScope(this.settings);
-    const addKeys = (keys: string[]): void => {
-      if (keys.length === 0) return;
-      evictions.addKeys('evict', keys, requireScope(this.settings, owner, scope));
-    };
-    const add = (names: Names, onMistake: (error: unknown) => void): void => {
-      evictions.addTags(names.tags ?? []);
-      addKeys(names.key ?? []);
-      for (const [name, list] of names.methods ?? []) {
-        try {
-          addKeys(this.keysOf(rule, self, name, list));
-        } catch (error) {
-          onMistake(error);
-        }
-      }
-    };
+    const report = (error: unknown): void =>
+      this.telemetry.error('evict', error, this.telemetry.meter(labelOf(self, declaration.name)));
     // Named first: the method may change its arguments (TypeORM's `remove` unsets the id), and a
     // mistake found now stops a write that could not have been evicted.
-    add(namesOf(rule, self, args), (error) => {
-      throw error;
-    });
-    const result = await runOriginal(declaration, self, args);
-
-    // The write is done. From here on, no failure may make it look as if it were not.
-    const meter = this.telemetry.meter(labelOf(self, declaration.name));
-    const report = (error: unknown): void => this.telemetry.error('evict', error, meter);
-    try {
-      // Awaited, or an `async` one would pass for an object that names nothing.
-      const given: unknown = await fromResult?.call(self, result, ...args);
-      add(named(given ?? {}, { owner, option: 'fromResult()' }), report);
-    } catch (error) {
-      report(error);
+    const evictions = new EvictionSet();
+    for (const part of this.partsOf(rule, self, namesOf(rule, self, args), scope)) {
+      evictions.addAll(part());
     }
-    await this.core.invalidator.afterCommit(evictions, report);
-    return result;
+
+    const work = async (write: Write): Promise<unknown> => {
+      const result = await run();
+      // The write is done. From here on, no failure may make it look as if it were not.
+      const parts = await attempt(report, async () => {
+        // Awaited, or an `async` one would pass for an object that names nothing.
+        const given: unknown = await fromResult?.call(self, result, ...args);
+        return this.partsOf(
+          rule,
+          self,
+          named(given ?? {}, { owner, option: 'fromResult()' }),
+          scope,
+        );
+      });
+      for (const part of parts ?? []) await attempt(report, () => void write.add(part()));
+      return result;
+    };
+    return this.core.invalidator.aroundWrite(evictions, work, report);
   }
 
-  private keysOf({ owner, of }: Rule, self: object, name: string, args: unknown): string[] {
-    const method = this.finder.find(of ? of() : self, name, owner);
-    return this.core.operations.keys(addressOf(method, args, `${owner}, for ${name}`));
+  /** The evictions for some names, in parts that each can fail by itself. */
+  private partsOf(
+    { owner, of }: Rule,
+    self: object,
+    { tags = [], key = [], methods = [] }: Names,
+    scope: Scope | undefined,
+  ): (() => EvictionSet)[] {
+    const parts = methods.map(([name, args]) => (): EvictionSet => {
+      const method = this.finder.find(of ? of() : self, name, owner);
+      const address = addressOf(method, args, `${owner}, for ${name}`, scope);
+      return this.core.operations.evictionsOf('evict', address);
+    });
+    if (key.length > 0) {
+      parts.unshift(() =>
+        new EvictionSet().addKeys('evict', key, requireScope(this.settings, owner, scope)),
+      );
+    }
+    return [...parts, () => new EvictionSet().addTags(tags)];
   }
 
   private ruleOf(declaration: Declaration): Rule {
     let rule = this.rules.get(declaration);
     if (!rule) this.rules.set(declaration, (rule = parseRule(declaration)));
     return rule;
+  }
+}
+
+async function attempt<T>(
+  report: (error: unknown) => void,
+  work: () => T,
+): Promise<Awaited<T> | void> {
+  try {
+    return await work();
+  } catch (error) {
+    report(error);
   }
 }
 
@@ -139,8 +159,9 @@ function namesOf(rule: Rule, self: object, args: unknown[]): Required<Names> {
 function parseRule({ prototype, name, options }: Declaration): Rule {
   const place = { owner: `@HotCacheEvict on ${labelOf(prototype, name)}`, option: '' };
   const { of, ...rule } = evictOptions(options ?? {}, place);
-  if (Object.values(rule).every((names) => Array.isArray(names) && names.length === 0)) {
-    const fix = 'Give `methods`, `key`, `tags` or `fromResult`.';
+  const given = Object.values(rule);
+  if (given.length > 0 && given.every((names) => Array.isArray(names) && names.length === 0)) {
+    const fix = 'Give `methods`, `key`, `tags` or `fromResult`, or none and call `evictAfter`.';
     throw parse.misconfigured(place, `name nothing to evict. ${fix}`);
   }
   if (of && /^class\b/.test(String(of))) {

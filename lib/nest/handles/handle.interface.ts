@@ -1,3 +1,4 @@
+import type { Leading } from '../../options/method-types.js';
 import type { CacheInspection } from '../../read/inspect.js';
 
 /**
@@ -7,10 +8,13 @@ import type { CacheInspection } from '../../read/inspect.js';
 export interface CacheHandle<Args extends unknown[], Value> {
   /** The key of a call, as `CacheGuardService.evict` takes it. For `@HotCacheMany`, give one id. */
   key(...args: Args): string;
-  /** Removes the entry. Call it after the database has committed. Rejects if Redis is away. */
-  evict(...args: Args): Promise<void>;
-  /** Marks the entry stale, so that `'logical-expire'` serves it while it refreshes it. */
-  expire(...args: Args): Promise<void>;
+  /**
+   * Removes the entry. With default keys, it removes those of all calls that begin with these
+   * arguments. Call it after the database has committed. Rejects if Redis is away.
+   */
+  evict(...args: Leading<Args>): Promise<void>;
+  /** Marks the entry stale, so that `'logical-expire'` serves it while it refreshes it. Longer calls are evicted. */
+  expire(...args: Leading<Args>): Promise<void>;
   /** What is stored, without loading. For `@HotCacheMany`, nothing unless every id has an entry. */
   peek(...args: Args): Promise<{ value: Value; stale: boolean } | undefined>;
   /** Runs the method now, and stores and returns its result. Readers keep the old value meanwhile. */

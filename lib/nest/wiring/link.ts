@@ -1,6 +1,7 @@
 import { Injectable, Logger } from '@nestjs/common';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { describe, LOG_CONTEXT } from '../../telemetry/quiet-logger.js';
+import { evictAfter, hearingEvictAfter, type KeysAndTags } from '../../validity/evict-after.js';
 import { type Declaration, INTERCEPTOR, type Invoker, labelOf } from '../decorators/declaration.js';
 import { namedNow } from '../decorators/evictions.js';
 import { runOriginal } from '../decorators/methods.js';
@@ -36,14 +37,20 @@ export class Link {
   ): Promise<unknown> {
     if (declaration.decorator !== 'HotCacheEvict') return runOriginal(declaration, self, args);
     const options = namedNow(declaration, self, args);
-    const result = await runOriginal(declaration, self, args);
-    const done = { ...declaration, options, method: () => result };
+    const added: KeysAndTags[] = [];
+    const running = hearingEvictAfter(
+      (names) => added.push(names),
+      () => runOriginal(declaration, self, args),
+    );
+    const [ending] = await Promise.allSettled([running]);
+    const method = (): unknown => (added.forEach(evictAfter), running);
     this.interceptor
-      .then((interceptor) => interceptor.invoke(done, self, args))
+      .then((interceptor) => interceptor.invoke({ ...declaration, options, method }, self, args))
       .catch((error) => {
+        if (ending.status === 'rejected' && error === ending.reason) return;
         const label = labelOf(self, declaration.name);
         new Logger(LOG_CONTEXT).error(`${label} evicted nothing: ${describe(error)}`);
       });
-    return result;
+    return running;
   }
 }

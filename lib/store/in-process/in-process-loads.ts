@@ -1,6 +1,7 @@
 /* eslint-disable @typescript-eslint/require-await -- a store's methods are asynchronous */
-import { isMarkedExpired, PLACEHOLDER_END, writeIdOf } from '../../values/envelope-format.js';
+import { isMarkedExpired, writeIdOf } from '../../values/envelope-format.js';
 import type { Runtime } from '../../runtime/runtime.js';
+import { nameOfKey } from '../../runtime/store-name.js';
 import { ANSWERED, FAILED, MAX_RUNNING, PAUSE } from '../load-store.interface.js';
 import type {
   Claim,
@@ -12,12 +13,11 @@ import type {
 } from '../load-store.interface.js';
 import { type Notice, WAITER_KEPT_FOR } from '../store.interface.js';
 import { LeaseTable } from './lease-table.js';
+import type { Ledger } from './ledger.js';
 import type { Texts } from './texts.js';
 
 const PAUSED = 'paused';
 const SEVERAL = '*';
-/** Follows the token in a lock once someone waits for it. */
-const AWAITED = '+';
 
 /** The protocol of loads in memory. It gives the answers that the Redis scripts give. */
 export class InProcessLoads implements LoadStore {
@@ -30,6 +30,7 @@ export class InProcessLoads implements LoadStore {
   constructor(
     private readonly runtime: Runtime,
     private readonly texts: Texts,
+    private readonly ledger: Ledger,
     private readonly publish: (notice: Notice) => void,
     private readonly pollDelay: () => number,
   ) {
@@ -80,7 +81,7 @@ export class InProcessLoads implements LoadStore {
     const token = resent || tokenPrefix + this.runtime.randomId().slice(tokenPrefix.length);
     if (resent || mode === 'uncounted') return this.win(request, token);
 
-    const lock = this.locks.get(id)?.replace(AWAITED, '');
+    const lock = this.locks.get(id);
     const holder = lock === PAUSED && mode !== 'refresh' ? undefined : lock;
     const isBusy = holder !== undefined && mode !== 'unlocked';
     const isCrowded = running.length >= MAX_RUNNING;
@@ -93,7 +94,6 @@ export class InProcessLoads implements LoadStore {
     if (mode !== 'refresh') {
       const mark = (this.marks.get(id) ?? process) === process ? process : SEVERAL;
       this.marks.keep(id, mark, mode === 'watch' ? keepFor : WAITER_KEPT_FOR);
-      if (holder !== undefined) this.locks.keep(id, holder + AWAITED, 0);
     }
     const timeLeft = isBusy
       ? this.locks.timeLeft(id)
@@ -104,18 +104,13 @@ export class InProcessLoads implements LoadStore {
   }
 
   private tokensOf(id: string): string[] {
-    const tokens = this.running.get(id)?.names() ?? [];
-    const holder = this.locks.get(id)?.replace(AWAITED, '') ?? PAUSED;
-    return holder === PAUSED || tokens.includes(holder) ? tokens : [...tokens, holder];
+    return this.running.get(id)?.names() ?? [];
   }
 
   private win({ id, keepFor }: ClaimRequest, token: string): Claim {
-    let base = writeIdOf(this.texts.get('entry', id));
-    if (base === '') {
-      base = this.runtime.randomId();
-      this.texts.set('entry', id, `cg1|${base}${PLACEHOLDER_END}`, keepFor);
-    }
-    return { status: 'won', hold: { id, token, base }, healed: false };
+    const base = writeIdOf(this.texts.get('entry', id));
+    const { evictedAgo } = this.ledger.about(nameOfKey(id), keepFor);
+    return { status: 'won', hold: { id, token, base, mark: this.ledger.end }, evictedAgo };
   }
 
   private end({ hold, process, ending: { action, text, keepFor } }: CommitRequest): boolean {
@@ -123,8 +118,7 @@ export class InProcessLoads implements LoadStore {
     const entry = this.texts.get('entry', id);
     if (token !== '' && writeIdOf(entry) === token) return true;
     const [isLocked, isHeld] = [this.owns(hold), this.stands(hold)];
-    const isAwaited = isLocked && this.locks.get(id)!.endsWith(AWAITED);
-    const othersWait = isAwaited || (this.marks.get(id) ?? process) !== process;
+    const othersWait = (this.marks.get(id) ?? process) !== process;
     const isStored = isHeld && action === 'write';
     if (isStored) this.texts.set('entry', id, text!, keepFor);
 
@@ -132,9 +126,8 @@ export class InProcessLoads implements LoadStore {
     if (isLocked && action === 'pause') this.locks.set(id, PAUSED, PAUSE);
     else if (isLocked) this.locks.delete(id);
 
-    const isPlaceholder = entry?.endsWith(PLACEHOLDER_END);
-    const isDropped = isHeld && action === 'drop' && isPlaceholder === false;
-    if (isDropped || (isLocked && isPlaceholder && !isStored)) this.texts.delete('entry', id);
+    const isDropped = isHeld && action === 'drop' && entry !== undefined;
+    if (isDropped) this.texts.delete('entry', id);
     if (othersWait && text && !isStored) this.results.set(token, text, WAITER_KEPT_FOR);
     if (isDropped) this.publish({ type: 'evicted', name: id });
     else if (othersWait) this.publish({ type: 'released', name: id });
@@ -146,8 +139,9 @@ export class InProcessLoads implements LoadStore {
   }
 
   private stands(hold: Hold): boolean {
-    const { id, base } = hold;
-    return this.owns(hold) || (base !== '' && writeIdOf(this.texts.get('entry', id)) === base);
+    const { id, base, mark } = hold;
+    if (mark && !this.ledger.isUnevicted(nameOfKey(id), mark)) return false;
+    return this.owns(hold) || writeIdOf(this.texts.get('entry', id)) === base;
   }
 
   private count(id: string, token: string, lease: number): void {

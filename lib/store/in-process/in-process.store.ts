@@ -2,9 +2,11 @@
 import { Subject } from 'rxjs';
 import { formatEnvelope, parseEnvelope } from '../../values/envelope-format.js';
 import { CacheConfigError } from '../../errors.js';
+import { idInName, nameOfKey } from '../../runtime/store-name.js';
 import type { Runtime } from '../../runtime/runtime.js';
-import { Store, TAG_LOG_LENGTH, WAITER_KEPT_FOR } from '../store.interface.js';
+import { Store, noticeOfEviction, WAITER_KEPT_FOR } from '../store.interface.js';
 import type {
+  EntryAction,
   LockRef,
   LockReply,
   Notice,
@@ -12,21 +14,15 @@ import type {
   SlotDemand,
   SlotGrant,
   Stored,
-  TagRequest,
+  Stamped,
+  StampRequest,
   Write,
 } from '../store.interface.js';
 import { InProcessLoads } from './in-process-loads.js';
 import { LeaseTable } from './lease-table.js';
+import { Ledger } from './ledger.js';
 import { SlotDealer } from './slot-dealer.js';
 import { sizeOf, Texts } from './texts.js';
-
-interface TagLog {
-  readonly epoch: string;
-  readonly tags: string[];
-  /** How many tags have been cut from its start. */
-  cut: number;
-  until: number;
-}
 
 /** The store in memory: for one process, and for the simulator's fleet. */
 export class InProcessStore extends Store {
@@ -34,13 +30,14 @@ export class InProcessStore extends Store {
   readonly isListening = true;
   readonly isDegraded = false;
   readonly loads: InProcessLoads;
+  readonly intents = undefined;
   private readonly texts: Texts;
   private readonly locks: Record<LockRef['kind'], LeaseTable<string>>;
   /** The processes that wait for each lock. */
   private readonly queues: LeaseTable<LeaseTable<true>>;
   private readonly records: LeaseTable<string>;
   private readonly slots: SlotDealer;
-  private tagLog: TagLog | undefined;
+  private readonly ledger: Ledger;
 
   constructor(
     private readonly runtime: Runtime,
@@ -49,7 +46,10 @@ export class InProcessStore extends Store {
     super();
     const publish = (notice: Notice): void => this.notices$.next(notice);
     this.texts = new Texts(runtime, maxBytes);
-    this.loads = new InProcessLoads(runtime, this.texts, publish, () => this.pollDelay());
+    this.ledger = new Ledger(runtime);
+    this.loads = new InProcessLoads(runtime, this.texts, this.ledger, publish, () =>
+      this.pollDelay(),
+    );
     this.locks = { load: this.loads.locks, lock: new LeaseTable(runtime) };
     this.queues = new LeaseTable(runtime);
     this.records = new LeaseTable(runtime);
@@ -74,83 +74,44 @@ export class InProcessStore extends Store {
   }
 
   read(
+    names: readonly string[],
     ids: readonly string[],
-    tags: readonly string[],
     onReply: (index: number, text: Stored) => void,
   ): void {
-    ids.forEach((id, index) => onReply(index, this.texts.get('entry', id) ?? null));
-    tags.forEach((tag, index) => onReply(ids.length + index, this.texts.get('tag', tag) ?? null));
+    names.forEach((name, index) => onReply(index, this.texts.get('stamp', name) ?? null));
+    ids.forEach((id, index) => onReply(names.length + index, this.texts.get('entry', id) ?? null));
   }
 
-  async keepTags(requests: readonly TagRequest[]): Promise<Stored[]> {
-    return requests.map(({ tag, create, keepFor }) => {
-      const token = this.texts.get('tag', tag) ?? (create ? this.runtime.randomId() : null);
-      const isShorter = this.texts.timeLeft('tag', tag) < keepFor;
-      if (token && isShorter) this.texts.set('tag', tag, token, keepFor);
-      return token;
+  async stamp(requests: readonly StampRequest[]): Promise<Stamped[]> {
+    return requests.map(({ name, keepFor, notesFor }) => {
+      const stamp = this.texts.get('stamp', name) ?? this.runtime.randomId();
+      this.texts.set('stamp', name, stamp, Math.max(keepFor, this.texts.timeLeft('stamp', name)));
+      return { stamp, ...this.ledger.about(name, notesFor) };
     });
   }
 
-  async tagLogEnd(keepFor: number): Promise<string> {
-    const log = this.liveTagLog() ?? { epoch: this.runtime.randomId(), tags: [], cut: 0, until: 0 };
-    log.until = Math.max(log.until, this.now() + keepFor);
-    this.tagLog = log;
-    return `${log.epoch} ${log.cut + log.tags.length}`;
-  }
-
-  async evictedSince(end: string, tags: readonly string[]): Promise<string[]> {
-    const [epoch, offset] = end.split(' ');
-    const log = this.liveTagLog();
-    if (!log || log.epoch !== epoch || Number(offset) < log.cut) return [...tags];
-    const evicted = new Set(log.tags.slice(Number(offset) - log.cut));
-    return tags.filter((tag) => evicted.has(tag));
-  }
-
-  async logTags(tags: readonly string[]): Promise<void> {
-    const log = this.liveTagLog();
-    if (!log || log.tags.push(...tags) < 2 * TAG_LOG_LENGTH) return;
-    log.cut += log.tags.splice(0, log.tags.length - TAG_LOG_LENGTH).length;
-  }
-
-  async set(id: string, { text, keepFor }: Write): Promise<void> {
-    this.texts.set('entry', id, text, keepFor);
-    this.overrule(id);
-  }
-
-  async evict(ids: readonly string[]): Promise<void> {
-    for (const id of ids) {
-      this.texts.delete('entry', id);
-      this.overrule(id);
-    }
-  }
-
-  async expire(ids: readonly string[]): Promise<void> {
-    for (const id of ids) {
-      const text = this.texts.get('entry', id);
-      if (text !== undefined) {
-        const envelope = parseEnvelope(text);
-        const expiresAt = Math.min(envelope.expiresAt, this.now());
-        const writeId = this.runtime.randomId();
-        this.texts.set(
-          'entry',
-          id,
-          formatEnvelope({ ...envelope, writeId, expired: true, expiresAt }),
-        );
+  async evict(names: readonly string[], entries: EntryAction = 'evict'): Promise<void> {
+    for (const name of names) {
+      const id = idInName(name);
+      if (id !== undefined) {
+        this.locks.load.delete(id);
+        if (entries === 'evict') this.texts.delete('entry', id);
+        else if (entries === 'expire') this.expire(id);
       }
-      this.overrule(id);
+      this.ledger.note(name);
+      this.texts.delete('stamp', name);
+      this.notices$.next(noticeOfEviction(name));
     }
   }
 
-  async evictTags(tags: readonly string[]): Promise<void> {
-    for (const tag of tags) {
-      this.texts.delete('tag', tag);
-      this.notices$.next({ type: 'tag-evicted', name: tag });
-    }
+  set(id: string, { text, keepFor }: Write): Promise<void> {
+    this.texts.set('entry', id, text, keepFor);
+    return this.evict([nameOfKey(id)], 'keep');
   }
 
   async clear(): Promise<void> {
-    this.locks.load.clear();
-    this.texts.clear('entry');
+    this.ledger.beginAnew();
+    this.texts.clear();
     this.notices$.next({ type: 'cleared', name: '' });
   }
 
@@ -201,12 +162,12 @@ export class InProcessStore extends Store {
     return this.slots.sync(demand);
   }
 
-  private liveTagLog(): TagLog | undefined {
-    return this.tagLog && this.tagLog.until > this.now() ? this.tagLog : undefined;
-  }
-
-  private overrule(id: string): void {
-    this.locks.load.delete(id);
-    this.notices$.next({ type: 'evicted', name: id });
+  private expire(id: string): void {
+    const text = this.texts.get('entry', id);
+    if (text === undefined) return;
+    const envelope = parseEnvelope(text);
+    const expiresAt = Math.min(envelope.expiresAt, this.now());
+    const writeId = this.runtime.randomId();
+    this.texts.set('entry', id, formatEnvelope({ ...envelope, writeId, expired: true, expiresAt }));
   }
 }

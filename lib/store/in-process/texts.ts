@@ -6,7 +6,7 @@ const OVERHEAD = 128;
 
 export const sizeOf = (text: string): number => 2 * text.length + OVERHEAD;
 
-/** Entries and tags' tokens. Past `maxBytes`, those that were used least recently go. */
+/** Entries and stamps. Past `maxBytes`, those that were used least recently go. */
 export class Texts {
   private readonly texts: LRUCache<string, string>;
 
@@ -37,9 +37,9 @@ export class Texts {
     this.texts.delete(kind[0] + name);
   }
 
-  clear(kind: Kind): void {
-    for (const key of [...this.texts.keys()]) if (key[0] === kind[0]) this.texts.delete(key);
+  clear(): void {
+    this.texts.clear();
   }
 }
 
-type Kind = 'entry' | 'tag';
+type Kind = 'entry' | 'stamp';

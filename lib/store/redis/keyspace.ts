@@ -1,3 +1,4 @@
+import { idInName } from '../../runtime/store-name.js';
 import type { Keys } from './link/connection.js';
 
 type Kind = 'entry' | 'load' | 'running' | 'tag' | 'stamp' | 'ledger' | 'lock' | 'fleet';
@@ -26,6 +27,11 @@ export class Keyspace {
   /** The name that `key` was given. */
   nameIn(key: string): string {
     return key.slice(this.start.length, key.lastIndexOf('}'));
+  }
+
+  stampOf(name: string): string {
+    const id = idInName(name);
+    return id === undefined ? this.key('tag', name) : this.key('stamp', id);
   }
 
   entryAndLock(id: string): [entry: string, lock: string] {

@@ -8,13 +8,14 @@ import type {
   LoadStore,
   Occupancy,
 } from '../load-store.interface.js';
-import type { Keyspace } from './keyspace.js';
 import { CLAIM, COMMIT, IS_RUNNING, RENEW } from './scripts/loads.js';
-import { isFailure, type Member, type Reply, type SetSender } from './link/set-sender.js';
-import type { Transport } from './link/transport.js';
+import { isFailure, type Member, type Reply } from './link/set-sender.js';
+import { argsOf, type Ledgers, markOf } from './ledgers.js';
+import type { Keys } from './link/connection.js';
+import type { Link } from './link/link.js';
 
 type ClaimReply =
-  | ['won' | 'healed', token: string, base: string]
+  | ['won', token: string, base: string, epoch: number, position: number, evictedAgo: number]
   | ['result', token: string, text: string, ...running: string[]]
   | ['changed']
   | [Occupancy['status'], timeLeft: number, ...running: string[]];
@@ -22,30 +23,29 @@ type ClaimReply =
 /** The protocol of loads on Redis: it maps each request to its keys and its script. */
 export class RedisLoads implements LoadStore {
   constructor(
-    private readonly keys: Keyspace,
-    private readonly sender: SetSender,
-    private readonly transport: Transport,
+    private readonly link: Link,
+    private readonly ledgers: Ledgers,
     private readonly pollDelay: () => number,
   ) {}
 
   async claim(requests: readonly ClaimRequest[]): Promise<Claim[]> {
     const members = requests.map((request): Member => {
       const { id, mode, seen, process, tokenPrefix, lease, keepFor, awaited } = request;
-      const keys = this.keys.ofLoad(id);
-      const args = [mode, seen, process, tokenPrefix, lease, keepFor, awaited.length];
+      const keys = this.keysOf(id);
+      const args = [id, mode, seen, process, tokenPrefix, lease, keepFor, awaited.length];
       for (const [token, takesValue] of awaited) {
-        keys.push(this.keys.result(id, token));
+        keys.push(this.link.keys.result(id, token));
         args.push(token, Number(takesValue));
       }
       return { keys, args };
     });
-    const isSent = members.map(({ keys }) => this.transport.accepts(keys[0], 'write'));
+    const isSent = members.map(({ keys }) => this.link.transport.accepts(keys[0], 'write'));
     const command = { script: CLAIM, access: 'write', returnsTime: true } as const;
-    const replies = await this.sender.send<ClaimReply>(command, members);
+    const replies = await this.link.sender.send<ClaimReply>(command, members);
 
     return replies.map((reply, index) => {
       const { id, mode, process, tokenPrefix } = requests[index]!;
-      if (!isFailure(reply)) return this.toClaim(id, reply);
+      if (!isFailure(reply)) return this.toClaim(id, members[index]!.keys[3]!, reply);
       // A claim that timed out may still take the lock, with no one to use it.
       if (isSent[index] && mode !== 'watch') this.releaseLater(id, tokenPrefix, process, reply);
       return { status: 'unreachable' };
@@ -53,18 +53,18 @@ export class RedisLoads implements LoadStore {
   }
 
   async renew(holds: readonly Hold[], lease: number): Promise<HoldStatus[]> {
-    const members = holds.map(({ id, token, base }) => ({
-      keys: this.keys.ofLoad(id),
-      args: [token, base, lease],
+    const members = holds.map(({ id, token, base, mark }) => ({
+      keys: this.keysOf(id),
+      args: [id, token, base, ...argsOf(mark), lease],
     }));
-    const replies = await this.sender.send<number>({ script: RENEW, access: 'read' }, members);
+    const replies = await this.link.sender.send<number>({ script: RENEW, access: 'read' }, members);
     return replies.map(toStatus);
   }
 
   async commit(requests: readonly CommitRequest[]): Promise<HoldStatus[]> {
-    const command = { script: COMMIT, access: 'write', shared: [this.keys.channel] } as const;
+    const command = { script: COMMIT, access: 'write', shared: [this.link.keys.channel] } as const;
     const members = requests.map((request) => this.toMember(request));
-    const replies = await this.sender.send<number>(command, members);
+    const replies = await this.link.sender.send<number>(command, members);
     return replies.map((reply, index) => {
       const { hold, process } = requests[index]!;
       if (isFailure(reply) && hold.token) this.releaseLater(hold.id, hold.token, process, reply);
@@ -73,25 +73,34 @@ export class RedisLoads implements LoadStore {
   }
 
   async isRunning(id: string): Promise<boolean> {
-    const member = { keys: this.keys.ofLoad(id), args: [] };
-    return Number(await this.sender.sendOne({ script: IS_RUNNING, access: 'read' }, member)) === 1;
+    const member = { keys: this.link.keys.ofLoad(id), args: [] };
+    return (
+      Number(await this.link.sender.sendOne({ script: IS_RUNNING, access: 'read' }, member)) === 1
+    );
   }
 
-  private toMember({ hold: { id, token, base }, process, ending }: CommitRequest): Member {
+  private keysOf(id: string): Keys {
+    const keys = this.link.keys.ofLoad(id);
+    keys.push(this.ledgers.beside(keys[0]));
+    return keys;
+  }
+
+  private toMember({ hold: { id, token, base, mark }, process, ending }: CommitRequest): Member {
     const { action, text = '', keepFor = 0 } = ending;
     return {
-      keys: [...this.keys.ofLoad(id), this.keys.result(id, token)],
-      args: [id, token, base, process, action, keepFor, text],
+      keys: [...this.keysOf(id), this.link.keys.result(id, token)],
+      args: [id, token, base, ...argsOf(mark), process, action, keepFor, text],
       size: text.length,
     };
   }
 
-  private toClaim(id: string, reply: ClaimReply): Claim {
+  private toClaim(id: string, ledger: string, reply: ClaimReply): Claim {
     switch (reply[0]) {
-      case 'won':
-      case 'healed': {
-        const [status, token, base] = reply;
-        return { status: 'won', hold: { id, token, base }, healed: status === 'healed' };
+      case 'won': {
+        const [status, token, base, epoch, position, micros] = reply;
+        const mark = markOf(ledger, Number(epoch), Number(position));
+        const evictedAgo = micros < 0 ? Infinity : micros / 1_000;
+        return { status, hold: { id, token, base, mark }, evictedAgo };
       }
       case 'result': {
         const [status, token, text, ...running] = reply;
@@ -114,12 +123,12 @@ export class RedisLoads implements LoadStore {
   ): void {
     const hold = { id, token, base: '' };
     const member = this.toMember({ hold, process, ending: { action: 'release' } });
-    const shared = [this.keys.channel];
+    const shared = [this.link.keys.channel];
     const command = { script: COMMIT, access: 'read', shared, isEviction: true } as const;
-    this.sender.retryLater(
+    this.link.sender.retryLater(
       member.keys[0],
       token,
-      () => this.sender.sendOne(command, member),
+      () => this.link.sender.sendOne(command, member),
       error,
     );
   }

@@ -42,8 +42,7 @@ export class RedisLocks {
   }
 
   private async sendUnlock(ref: LockRef, token: string): Promise<boolean> {
-    const notice = ref.kind === 'load' ? 'released' : 'unlocked';
-    const args = [this.keys.channel, notice, ref.name, token];
+    const args = [this.keys.channel, ref.name, token];
     return Number(await this.transport.run(UNLOCK, this.keysOf(ref), args, 'read')) === 1;
   }
 

@@ -1,45 +1,42 @@
 import { Subject } from 'rxjs';
-import { CacheConfigError, type CacheUnavailableError } from '../../errors.js';
 import { jittered } from '../../runtime/random.js';
 import { Store } from '../store.interface.js';
 import type {
+  EntryAction,
   LockRef,
   LockReply,
   Notice,
   RecordChange,
   SlotDemand,
   SlotGrant,
-  Stored,
+  Stamped,
+  StampRequest,
   StoreObserver,
-  TagRequest,
   Write,
 } from '../store.interface.js';
-import type { Keys } from './link/connection.js';
-import { writeInTime } from './link/deadline.js';
 import { KeyListing } from './key-listing.js';
-import type { OnReply } from './link/reader.js';
+import { Ledgers } from './ledgers.js';
+import type { Keys } from './link/connection.js';
 import { Link, type LinkOptions } from './link/link.js';
+import type { OnReply } from './link/reader.js';
+import { RedisEvictions } from './redis-evictions.js';
+import { RedisIntents } from './redis-intents.js';
 import { RedisLoads } from './redis-loads.js';
 import { RedisLocks } from './redis-locks.js';
 import type { RedisSource } from './redis-source.js';
-import { EVICT, EXPIRE, RECORD, SET } from './scripts/entries.js';
+import { RECORD } from './scripts/entries.js';
 import { SLOTS } from './scripts/locks.js';
-import { randomPrefix } from './scripts/script.js';
-import { KEEP_TAGS } from './scripts/tags.js';
-import { evictionPending, isFailure, type Member } from './link/set-sender.js';
-import { sweep } from './link/sweep.js';
-import { TagLog } from './tag-log.js';
-
-type Eviction = 'evicted' | 'tag-evicted';
 
 /** The store on Redis: it maps each operation to its keys and its script. */
 export class RedisStore extends Store {
   readonly notices$ = new Subject<Notice>();
   readonly loads: RedisLoads;
+  readonly intents: RedisIntents;
   readonly listing: KeyListing;
   private readonly link: Link;
+  private readonly ledgers: Ledgers;
+  private readonly evictions: RedisEvictions;
   private readonly locks: RedisLocks;
-  private readonly tagLog: TagLog;
   private opening: Promise<void> | undefined;
 
   constructor(
@@ -48,16 +45,16 @@ export class RedisStore extends Store {
     observer: StoreObserver,
   ) {
     super();
-    this.link = new Link(source, options, observer, {
-      deliver: (notice) => this.notices$.next(notice),
-      clear: () => this.sendClear(),
-    });
-    this.loads = new RedisLoads(this.link.keys, this.link.sender, this.link.transport, () =>
-      this.pollDelay(),
-    );
-    this.listing = new KeyListing(this.link.keys, this.link.connection, this.link.transport);
-    this.locks = new RedisLocks(this.link.keys, this.link.sender, this.link.transport);
-    this.tagLog = new TagLog(this.link.keys.key('fleet', 'evicted-tags'), this.link.transport);
+    const deliver = (notice: Notice): void => this.notices$.next(notice);
+    const clear = (): Promise<void> => this.evictions.sendClear();
+    this.link = new Link(source, options, observer, { deliver, clear });
+    const { keys, connection, transport, sender } = this.link;
+    this.ledgers = new Ledgers(this.link, this);
+    this.evictions = new RedisEvictions(this.link, this.ledgers, deliver);
+    this.loads = new RedisLoads(this.link, this.ledgers, () => this.pollDelay());
+    this.intents = new RedisIntents(this.link);
+    this.listing = new KeyListing(keys, connection, transport);
+    this.locks = new RedisLocks(keys, sender, transport);
   }
 
   get isListening(): boolean {
@@ -69,7 +66,13 @@ export class RedisStore extends Store {
   }
 
   open(): Promise<void> {
-    return (this.opening ??= this.link.open());
+    return (this.opening ??= this.link.open().then(async () => {
+      // A store that does not subscribe runs no loads.
+      if (!this.options.subscribe) return;
+      // Without notices, nothing else would tell of intents.
+      if (!this.isListening) this.notices$.next({ type: 'intent', name: '' });
+      await this.ledgers.open();
+    }));
   }
 
   close(): Promise<void> {
@@ -84,98 +87,27 @@ export class RedisStore extends Store {
     return jittered(this.isListening ? 1_000 : 80);
   }
 
-  read(ids: readonly string[], tags: readonly string[], onReply: OnReply): void {
+  read(names: readonly string[], ids: readonly string[], onReply: OnReply): void {
     if (!this.opening) this.open().catch(() => {});
-    const keys = ids.map((id) => this.link.keys.key('entry', id));
-    for (const tag of tags) keys.push(this.link.keys.key('tag', tag));
+    const keys = names.map((name) => this.link.keys.stampOf(name));
+    for (const id of ids) keys.push(this.link.keys.key('entry', id));
     this.link.reader.read(keys, onReply);
   }
 
-  async keepTags(requests: readonly TagRequest[]): Promise<Stored[]> {
-    const members = requests.map(({ tag, create, keepFor }): Member => ({
-      keys: [this.link.keys.key('tag', tag)],
-      args: [create ? randomPrefix() : '', keepFor],
-    }));
-    const replies = await this.link.sender.send({ script: KEEP_TAGS, access: 'write' }, members);
-    return replies.map((reply) => {
-      if (isFailure(reply)) return undefined;
-      return typeof reply === 'string' && reply !== '0' ? reply : null;
-    });
+  stamp(requests: readonly StampRequest[]): Promise<(Stamped | undefined)[]> {
+    return this.ledgers.stamp(requests);
   }
 
-  tagLogEnd(keepFor: number): Promise<string> {
-    return this.tagLog.end(keepFor);
+  evict(names: readonly string[], entries: EntryAction = 'evict'): Promise<void> {
+    return this.evictions.evict(names, entries);
   }
 
-  evictedSince(end: string, tags: readonly string[]): Promise<string[]> {
-    return this.tagLog.evictedSince(end, tags);
+  set(id: string, write: Write): Promise<void> {
+    return this.evictions.set(id, write);
   }
 
-  async logTags(tags: readonly string[]): Promise<void> {
-    try {
-      await this.tagLog.add(tags);
-    } catch (error) {
-      // A load that missed the note may store an old value, so the tag is evicted again after it.
-      for (const tag of tags) {
-        const again = (): Promise<void> => this.replayEviction('tag-evicted', tag);
-        this.link.sender.retryLater(
-          this.tagLog.key,
-          `log ${tag}`,
-          again,
-          error as CacheUnavailableError,
-        );
-      }
-      throw error;
-    }
-  }
-
-  async set(id: string, { text, keepFor }: Write): Promise<void> {
-    const keys = this.link.keys.entryAndLock(id);
-    const send = (deadline: number): Promise<unknown> =>
-      this.link.transport.run(
-        SET,
-        keys,
-        [this.link.keys.channel, id, deadline, keepFor, text],
-        'write',
-      );
-    const write = async (): Promise<unknown> => {
-      if (this.link.backlog.hasPendingEviction(keys[0])) throw evictionPending();
-      // What is not sent cannot land late, so it rejects at once.
-      if (!this.link.transport.accepts(keys[0], 'write')) return send(0);
-      return writeInTime(this.link.transport.clock, this.options.redisTimeout, send);
-    };
-    this.afterInvalidation('evicted', [id], [await write().catch((error: unknown) => error)]);
-  }
-
-  async evict(ids: readonly string[]): Promise<void> {
-    this.afterInvalidation('evicted', ids, await this.sendEvictions('evicted', ids));
-  }
-
-  async expire(ids: readonly string[]): Promise<void> {
-    const shared = [this.link.keys.channel];
-    const replies = await this.link.sender.send(
-      { script: EXPIRE, access: 'write', shared, isEviction: true },
-      ids.map((id) => ({ keys: this.link.keys.entryAndLock(id), args: [id, randomPrefix()] })),
-    );
-    this.afterInvalidation('evicted', ids, replies);
-  }
-
-  async evictTags(tags: readonly string[]): Promise<void> {
-    this.afterInvalidation('tag-evicted', tags, await this.sendEvictions('tag-evicted', tags));
-  }
-
-  async clear(): Promise<void> {
-    try {
-      await this.sendClear();
-    } catch (error) {
-      // It could never succeed, and this process would go without Redis for good.
-      if (error instanceof CacheConfigError) throw error;
-      this.link.backlog.addClear();
-      this.link.transport.startRecovery(error as CacheUnavailableError);
-      throw error;
-    } finally {
-      this.notices$.next({ type: 'cleared', name: '' });
-    }
+  clear(): Promise<void> {
+    return this.evictions.clear();
   }
 
   async lock(ref: LockRef, token: string, lease: number, waiter = ''): Promise<LockReply> {
@@ -208,54 +140,5 @@ export class RedisStore extends Store {
       'write',
     );
     return { granted: Number(granted), processes: Number(processes) };
-  }
-
-  private sendEvictions(type: Eviction, names: readonly string[]): Promise<unknown[]> {
-    return this.link.sender.send(
-      { script: EVICT, access: 'read', shared: [this.link.keys.channel, type], isEviction: true },
-      names.map((name) => ({ keys: this.keysOf(type, name), args: [name] })),
-    );
-  }
-
-  /** Whatever kind of invalidation fails, an eviction of its keys is queued in its place. */
-  private afterInvalidation(type: Eviction, names: readonly string[], replies: unknown[]): void {
-    names.forEach((name, index) => {
-      if (!isFailure(replies[index])) return;
-      this.link.backlog.addEviction(this.keysOf(type, name)[0], () =>
-        this.replayEviction(type, name),
-      );
-    });
-    const failure = replies.find(isFailure);
-    if (failure) this.link.transport.startRecovery(failure);
-    for (const name of names) this.notices$.next({ type, name });
-    if (failure) throw failure;
-  }
-
-  private async replayEviction(type: Eviction, name: string): Promise<void> {
-    // If the log is still away, `logTags` has queued this tag for when it is back.
-    const isLogged = type === 'tag-evicted' && this.link.transport.accepts(this.tagLog.key, 'read');
-    if (isLogged) await this.tagLog.add([name]);
-    const [reply] = await this.sendEvictions(type, [name]);
-    if (isFailure(reply)) throw reply;
-  }
-
-  private keysOf(type: Eviction, name: string): Keys {
-    return type === 'evicted'
-      ? this.link.keys.entryAndLock(name)
-      : [this.link.keys.key('tag', name)];
-  }
-
-  /** Locks go first. A load then either commits before the pass over entries, or not at all. */
-  private async sendClear(): Promise<void> {
-    await this.open();
-    const patterns = [this.link.keys.pattern('load'), this.link.keys.pattern('entry')];
-    await sweep(patterns, this.link.connection, this.link.transport);
-    const scratch = this.link.keys.key('fleet', 'probe');
-    await this.link.transport.run(
-      EVICT,
-      [scratch],
-      [this.link.keys.channel, 'cleared', ''],
-      'read',
-    );
   }
 }

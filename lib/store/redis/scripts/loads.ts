@@ -1,26 +1,29 @@
-import { PLACEHOLDER_END } from '../../../values/envelope-format.js';
+import { nameOfKey } from '../../../runtime/store-name.js';
 import { ANSWERED, FAILED, MAX_RUNNING, PAUSE } from '../../load-store.interface.js';
 import { WAITER_KEPT_FOR } from '../../store.interface.js';
+import { LEDGER_HELPERS } from './ledger.js';
 import { LEASE_HELPERS, script } from './script.js';
 
 // An entry's `running` list has the token of each load, and at most one mark: `+<process>` if one
 // process waits, or `+*` if several do.
 
-const HELPERS = `${LEASE_HELPERS}
-local PLACEHOLDER_END = ${JSON.stringify(PLACEHOLDER_END)}
+const HELPERS = `${LEASE_HELPERS}${LEDGER_HELPERS}
+local KEY = '${nameOfKey('')}'
 
 local function writeId(entry)
   return entry and string.match(entry, '^cg%d+|([0-9a-f]+)|') or ''
 end
 
--- The fence. Every eviction deletes the lock and changes the write id; a lease that ends does
--- only the first.
-local function stands(entry, holder, token, base)
-  return owns(holder, token) or (base ~= '' and writeId(entry) == base)
+-- Whether the ledger shows that the key was not evicted after a mark. A lost ledger shows nothing.
+local function isUnevicted(id, ledgerKey, epoch, position)
+  if epoch == '' then return true end
+  local ledger, mark = findLedger(ledgerKey), tonumber(position)
+  if not ledger or ledger.epoch ~= tonumber(epoch) or ledger.last < mark then return false end
+  return ledger.last == mark or math.max(ledger.floor, notedAt(ledger, KEY .. id)) <= mark
 end
 `;
 
-/** KEYS: entry, lock, running, and the result of each awaited load. Returns the time too. */
+/** KEYS: entry, lock, running, ledger, and the result of each awaited load. Returns the time too. */
 export const CLAIM = script(
   HELPERS,
   `
@@ -35,14 +38,11 @@ local function findResult(entry, awaited)
   return found
 end
 
--- A load of the released version has the lock, but is not in the list.
-local function tokensOf(list, holder)
+local function tokensOf(list)
   local tokens = {}
   for _, member in ipairs(list) do
     if not owns(member.name, '+') then table.insert(tokens, member.name) end
   end
-  local token = holder and string.match(holder, '^[^+]+')
-  if token and token ~= 'paused' and not indexOf(list, token) then table.insert(tokens, token) end
   return unpack(tokens)
 end
 
@@ -53,33 +53,28 @@ local function mark(list, process, keepFor)
   table.insert(list, {name = name, ends = math.max(last.ends, now() + keepFor)})
 end
 
--- A cold key gets a placeholder, so that there is a write id for an eviction to change.
-local function win(entryKey, entry, token, prefix, keepFor)
-  local current = writeId(entry)
-  if current ~= '' then return {'won', token, current} end
-  local base = string.reverse(prefix .. stamp())
-  local placeholder = 'cg1|' .. base .. PLACEHOLDER_END
-  if redis.call('SET', entryKey, placeholder, 'NX', 'PX', keepFor) then return {'won', token, base} end
-  put(entryKey, placeholder, keepFor)
-  return {entry and 'won' or 'healed', token, base}
+local function win(id, token, base, ledgerKey, notesFor)
+  local ledger = openLedger(ledgerKey, notesFor)
+  local noted = notedAt(ledger, KEY .. id)
+  return {'won', token, base, ledger.epoch, ledger.last, noted > 0 and math.max(0, nowInMicros() - noted) or -1}
 end
 
 local replies = each(function()
-  local entryKey, lockKey, runningKey = keys(3)
-  local mode, seen, process, prefix, lease, keepFor, awaited = args(7)
+  local entryKey, lockKey, runningKey, ledgerKey = keys(4)
+  local id, mode, seen, process, prefix, lease, keepFor, awaited = args(8)
   local entry, holder, running = get(entryKey, lockKey, runningKey)
   local result = awaited ~= '0' and findResult(entry, awaited)
-  if result then return {'result', result[1], result[2], tokensOf(readList(running), holder)} end
+  if result then return {'result', result[1], result[2], tokensOf(readList(running))} end
   -- An entry that is marked as expired needs the load as much as the one that was seen.
   local current = writeId(entry)
   if current ~= '' and current ~= seen and not string.find(entry, '^cg1|%x+|1|') then
     return {'changed'}
   end
 
-  local list, token = readList(running), prefix .. stamp()
+  local list, token = readList(running), prefix .. uniqueEnd()
   local resent = mode ~= 'watch' and indexOf(list, prefix)
   if resent then token = list[resent].name end
-  if resent or mode == 'uncounted' then return win(entryKey, entry, token, prefix, keepFor) end
+  if resent or mode == 'uncounted' then return win(id, token, current, ledgerKey, keepFor) end
 
   local count, loadLeft = 0, tonumber(lease)
   for _, member in ipairs(list) do
@@ -94,29 +89,28 @@ local replies = each(function()
     if mode ~= 'unlocked' then put(lockKey, token, lease) end
     list[#list + 1] = {name = token, ends = now() + lease}
     writeList(runningKey, list)
-    return win(entryKey, entry, token, prefix, keepFor)
+    return win(id, token, current, ledgerKey, keepFor)
   end
 
   if mode ~= 'refresh' then
     mark(list, process, mode == 'watch' and keepFor or ${WAITER_KEPT_FOR})
     writeList(runningKey, list)
-    if lockLeft >= 0 and not isAwaited(holder) then redis.call('APPEND', lockKey, '+') end
   end
-  if isBusy then return {'busy', lockLeft + 1, tokensOf(list, holder)} end
-  return {isCrowded and 'crowded' or 'free', loadLeft + 1, tokensOf(list, lockLeft >= 0 and holder)}
+  if isBusy then return {'busy', lockLeft + 1, tokensOf(list)} end
+  return {isCrowded and 'crowded' or 'free', loadLeft + 1, tokensOf(list)}
 end)
 table.insert(replies, now())
 return replies
 `,
 );
 
-/** KEYS: entry, lock, running. */
+/** KEYS: entry, lock, running, ledger. */
 export const RENEW = script(
   HELPERS,
   `
 return each(function()
-  local entryKey, lockKey, runningKey = keys(3)
-  local token, base, lease = args(3)
+  local entryKey, lockKey, runningKey, ledgerKey = keys(4)
+  local id, token, base, epoch, position, lease = args(6)
   local holder, running = get(lockKey, runningKey)
   local isLocked, list = owns(holder, token), readList(running)
   if isLocked then redis.call('PEXPIRE', lockKey, lease) end
@@ -125,28 +119,28 @@ return each(function()
     list[index].ends = now() + lease
     writeList(runningKey, list)
   end
-  return (isLocked or stands(get(entryKey), holder, token, base)) and 1
+  return (isLocked or writeId(get(entryKey)) == base) and isUnevicted(id, ledgerKey, epoch, position) and 1
 end)
 `,
 );
 
-/** KEYS: entry, lock, running, result. */
+/** KEYS: entry, lock, running, ledger, result. */
 export const COMMIT = script(
   HELPERS,
   `
 local channel = args(1)
 return each(function()
-  local entryKey, lockKey, runningKey, resultKey = keys(4)
-  local id, token, base, process, action, keepFor, text = args(7)
+  local entryKey, lockKey, runningKey, ledgerKey, resultKey = keys(5)
+  local id, token, base, epoch, position, process, action, keepFor, text = args(9)
   local entry, holder, running = get(entryKey, lockKey, runningKey)
-  if not owns(holder, token) and token ~= '' and writeId(entry) == token then return 1 end
   local isLocked = owns(holder, token)
-  local isHeld = isLocked or stands(entry, holder, token, base)
+  -- The command was sent twice.
+  if not isLocked and token ~= '' and writeId(entry) == token then return 1 end
+  local isHeld = (isLocked or writeId(entry) == base) and isUnevicted(id, ledgerKey, epoch, position)
   local list = readList(running)
   local marked = indexOf(list, '+')
   local mark = marked and list[marked].name
-  -- A '+' on the lock alone is from a process that leaves no mark.
-  local othersWait = (mark and mark ~= '+' .. process) or (isLocked and isAwaited(holder))
+  local othersWait = mark and mark ~= '+' .. process
 
   local isStored = isHeld and action == 'write'
   if isStored then put(entryKey, text, keepFor) end
@@ -159,9 +153,8 @@ return each(function()
   if index and #list > (mark and 1 or 0) then writeList(runningKey, list) end
   if isLocked and action == 'pause' then put(lockKey, 'paused', ${PAUSE}) end
 
-  local isPlaceholder = not isStored and entry and string.sub(entry, -#PLACEHOLDER_END) == PLACEHOLDER_END
-  local isDropped = isHeld and action == 'drop' and entry and not isPlaceholder
-  if isDropped or (isLocked and isPlaceholder) then redis.call('DEL', entryKey) end
+  local isDropped = isHeld and action == 'drop' and entry
+  if isDropped then redis.call('DEL', entryKey) end
   if othersWait and text ~= '' and not isStored then put(resultKey, text, ${WAITER_KEPT_FOR}) end
   if isDropped then publish(channel, 'evicted', id)
   elseif othersWait then publish(channel, 'released', id) end

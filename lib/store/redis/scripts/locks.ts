@@ -14,7 +14,7 @@ local left = holder and not owns(holder, token) and redis.call('PTTL', KEYS[1]) 
 local queue = readList(waiters)
 local index = indexOf(queue, waiter)
 if left < 0 then
-  put(KEYS[1], owns(holder, token) and holder or token, lease)
+  put(KEYS[1], token, lease)
   if index then
     table.remove(queue, index)
     writeList(KEYS[2], queue)
@@ -22,7 +22,6 @@ if left < 0 then
 elseif waiter ~= '' then
   queue[index or #queue + 1] = {name = waiter, ends = now() + ${WAITER_KEPT_FOR}}
   writeList(KEYS[2], queue)
-  if not isAwaited(holder) then redis.call('APPEND', KEYS[1], '+') end
 end
 return left + 1
 `,
@@ -43,15 +42,14 @@ return 1
 export const UNLOCK = script(
   LEASE_HELPERS,
   `
-local channel, kind, name, token = unpack(ARGV)
+local channel, name, token = unpack(ARGV)
 local holder, waiters = get(KEYS[1], KEYS[2])
 if holder and not owns(holder, token) then return 0 end
 redis.call('DEL', KEYS[1], KEYS[2])
 local queue = readList(waiters)
 local first = table.remove(queue, 1)
 if #queue > 0 then writeList(KEYS[2], queue) end
-if first then publish(channel, kind, '${ADDRESSED}' .. first.name .. ' ' .. name)
-elseif isAwaited(holder) then publish(channel, kind, name) end
+if first then publish(channel, 'unlocked', '${ADDRESSED}' .. first.name .. ' ' .. name) end
 return holder and 1 or 0
 `,
 );
@@ -112,11 +110,8 @@ for _, process in ipairs(line) do
     process.using, process.turn = process.using + share, lastTurn
   end
   if share > 0 and process ~= me then
-    -- A process of a version that takes no offers deals for itself when it is told.
-    if process.offered then
-      process.offered = process.offered + share
-      redis.call('HSET', KEYS[1], process.id, cjson.encode(process))
-    end
+    process.offered = process.offered + share
+    redis.call('HSET', KEYS[1], process.id, cjson.encode(process))
     publish(channel, 'slots', process.id)
   end
 end

@@ -13,19 +13,25 @@ export interface Script {
 }
 
 const HELPERS = `
-local time, timeStamp
+local time, timeDigits, timeInMicros
 local function now()
   if time then return time end
   local seconds, micros = unpack(redis.call('TIME'))
   time = seconds * 1000 + math.floor(micros / 1000)
-  timeStamp = string.format('%05x%05x', seconds % 0x100000, micros)
+  timeInMicros = seconds * 1000000 + micros
+  timeDigits = string.format('%05x%05x', seconds % 0x100000, micros)
   return time
 end
 
--- Ten hex digits of the time. An id that ends in them cannot be revived by a resent command.
-local function stamp()
+local function nowInMicros()
   now()
-  return timeStamp
+  return timeInMicros
+end
+
+-- Ten hex digits of the time. An id that ends in them cannot be revived by a resent command.
+local function uniqueEnd()
+  now()
+  return timeDigits
 end
 
 -- A script for a set takes each member's KEYS and ARGV in turn, and gives a reply for each.
@@ -54,12 +60,6 @@ local function put(key, value, keepFor)
   else redis.call('SET', key, value, 'PX', keepFor) end
 end
 
-local function keepAtLeast(key, keepFor)
-  if keepFor == 'Infinity' then return redis.call('PERSIST', key) end
-  local left = redis.call('PTTL', key)
-  if left >= 0 and left < tonumber(keepFor) then redis.call('PEXPIRE', key, keepFor) end
-end
-
 -- A user who may not publish loses only time: waiters poll.
 local function publish(channel, kind, name)
   redis.pcall('PUBLISH', channel, kind .. ' ' .. name)
@@ -67,12 +67,9 @@ end
 `;
 
 export const LEASE_HELPERS = `
--- A lock holds its owner's token, and a '+' after it once someone waits.
+-- A token may be given by its start alone.
 local function owns(holder, token)
   return holder and token ~= '' and string.sub(holder, 1, #token) == token
-end
-local function isAwaited(holder)
-  return holder and string.sub(holder, -1) == '+'
 end
 
 -- A leased list is 'name:end name:end ...'. Members whose lease has ended are left out.
@@ -101,7 +98,7 @@ local function indexOf(list, prefix)
 end
 `;
 
-/** The start of an id, to which a script adds its `stamp`. */
+/** The start of an id, to which a script adds its `uniqueEnd`. */
 export function randomPrefix(): string {
   return randomId().slice(0, TOKEN_PREFIX_LENGTH);
 }

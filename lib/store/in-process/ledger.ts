@@ -1,0 +1,67 @@
+import type { Runtime } from '../../runtime/runtime.js';
+import type { Mark } from '../load-store.interface.js';
+import { NOTES_KEPT_FOR, type Stamped } from '../store.interface.js';
+
+interface Note {
+  readonly position: number;
+  readonly time: number;
+}
+
+/** The recent evictions, in memory. It gives the answers that the Redis scripts give. */
+export class Ledger {
+  /** Oldest first. */
+  private readonly notes = new Map<string, Note>();
+  private epoch!: string;
+  /** Every note after this one is still here. */
+  private floor!: Note;
+  private last = 0;
+  private notesFor = NOTES_KEPT_FOR;
+  private trimmedAt = 0;
+
+  constructor(private readonly runtime: Runtime) {
+    this.beginAnew();
+  }
+
+  get end(): Mark {
+    return { epoch: this.epoch, position: this.last };
+  }
+
+  beginAnew(): void {
+    this.notes.clear();
+    this.epoch = this.runtime.randomId();
+    this.floor = { position: this.last, time: this.runtime.now() };
+  }
+
+  note(name: string): void {
+    this.trim();
+    this.notes.delete(name);
+    this.notes.set(name, { position: ++this.last, time: this.runtime.now() });
+  }
+
+  about(name: string, notesFor = 0): Omit<Stamped, 'stamp'> {
+    this.notesFor = Math.max(this.notesFor, notesFor);
+    this.trim();
+    const note = this.notes.get(name);
+    const { position, time } = note ?? this.floor;
+    const quietFor = this.runtime.now() - time;
+    const since = { epoch: this.epoch, position };
+    return { since, quietFor, evictedAgo: note ? quietFor : Infinity };
+  }
+
+  isUnevicted(name: string, { epoch, position }: Mark): boolean {
+    const { since } = this.about(name);
+    return since.epoch === epoch && since.position <= position && position <= this.last;
+  }
+
+  /** Once a second, since to find the first of a Map's members is slow after many deletions. */
+  private trim(): void {
+    const now = this.runtime.now();
+    if (now - this.trimmedAt < 1_000) return;
+    this.trimmedAt = now;
+    for (const [name, note] of this.notes) {
+      if (now - note.time < this.notesFor) return;
+      this.notes.delete(name);
+      this.floor = note;
+    }
+  }
+}

@@ -1,0 +1,107 @@
+import { Batcher } from '../runtime/batcher.js';
+import { Renewer } from '../runtime/renewer.js';
+import type { Cancel, Runtime } from '../runtime/runtime.js';
+import type { Store } from '../store/store.interface.js';
+
+const LOOK_EVERY = 500;
+const NAMES_PER_INTENT = 1_000;
+
+interface Change {
+  readonly hold?: readonly string[];
+  readonly drop?: readonly string[];
+}
+
+/**
+ * A write records what it will evict before it runs, under a lease. If its process dies between
+ * the commit and the eviction, the lease lapses and any other process evicts in its place.
+ */
+export class Intents {
+  private readonly held: Renewer<string>;
+  private readonly changes: Batcher<Change, void>;
+  /** Whether an intent may have been recorded since the last look began. */
+  private hasNews = false;
+  private stopLooking: Cancel | undefined;
+  private lastDrop: Promise<void> | undefined;
+  private closed = false;
+
+  constructor(
+    private readonly store: Store,
+    private readonly runtime: Runtime,
+    private readonly lease: number,
+  ) {
+    this.held = new Renewer(runtime, lease / 3, (hold) => this.changes.add({ hold }));
+    this.changes = new Batcher(runtime, (changes) => this.send(changes));
+    if (!store.intents) return;
+    store.notices$.subscribe(({ type }) => {
+      if (type !== 'intent' && type !== 'gap') return;
+      this.hasNews = true;
+      if (!this.stopLooking) this.lookSoon();
+    });
+  }
+
+  /** Adds the intents for these names to `list`. Never rejects: with Redis away, a write still runs. */
+  async record(names: readonly string[], list: string[]): Promise<void> {
+    if (!this.store.intents || names.length === 0) return;
+    const hold: string[] = [];
+    for (let start = 0; start < names.length; start += NAMES_PER_INTENT) {
+      const part = names.slice(start, start + NAMES_PER_INTENT);
+      hold.push(JSON.stringify([this.runtime.randomId(), ...part]));
+    }
+    for (const intent of hold) this.held.add(intent);
+    list.push(...hold);
+    await this.changes.add({ hold });
+  }
+
+  /** Their names are evicted when the leases lapse, unless they are dropped before that. */
+  abandon(intents: readonly string[]): void {
+    for (const intent of intents) this.held.delete(intent);
+  }
+
+  /** Their names have been evicted. */
+  drop(intents: readonly string[]): void {
+    this.abandon(intents);
+    if (intents.length > 0) this.lastDrop = this.changes.add({ drop: intents });
+  }
+
+  /** Resolves when the last drops have been sent. */
+  async close(): Promise<void> {
+    this.closed = true;
+    this.stopLooking?.();
+    this.abandon(this.held.all);
+    await this.lastDrop;
+  }
+
+  private async send(changes: Change[]): Promise<void[]> {
+    const hold = changes.flatMap(({ hold = [] }) => hold).filter((each) => this.held.has(each));
+    const drop = changes.flatMap(({ drop = [] }) => drop);
+    // A hold that fails is sent again with the renewal. A drop that fails costs an eviction.
+    await this.store.intents!.update(hold, drop, this.lease).catch(() => {});
+    return changes.map(() => {});
+  }
+
+  private lookSoon(): void {
+    if (this.closed) return;
+    this.stopLooking = this.runtime.after(LOOK_EVERY, () => {
+      this.hasNews = false;
+      void this.evictLapsed().then((isEmpty) => {
+        this.stopLooking = undefined;
+        if (!isEmpty || this.hasNews || !this.store.isListening) this.lookSoon();
+      });
+    });
+  }
+
+  /** Resolves to whether the fleet has no intents. Those that it fails to evict lapse again. */
+  private async evictLapsed(): Promise<boolean> {
+    try {
+      const { lapsed, isEmpty } = await this.store.intents!.takeLapsed(this.lease);
+      for (const intent of lapsed) {
+        await this.store.evict((JSON.parse(intent) as string[]).slice(1));
+        // Its write may be this process's own, and still running.
+        if (!this.held.has(intent)) this.drop([intent]);
+      }
+      return isEmpty;
+    } catch {
+      return false;
+    }
+  }
+}
