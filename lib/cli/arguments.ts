@@ -30,6 +30,7 @@ const COMMANDS = {
   evict: SOME_KEYS,
   expire: SOME_KEYS,
   'evict-tag': { least: 1, most: Infinity, takes: 'one tag or more', hasScope: false },
+  'evict-calls': { least: 1, most: Infinity, takes: 'a method, such as Shop.find', hasScope: true },
   clear: { least: 0, most: 0, takes: 'no keys', hasScope: false },
 };
 
@@ -38,7 +39,7 @@ type Given = ReturnType<typeof parseArgs<{ options: typeof OPTIONS; allowPositio
 /** A command line, checked. */
 export interface Invocation {
   readonly command: keyof typeof COMMANDS;
-  /** Its keys, its tags or its prefix. */
+  /** Its keys, its tags, its prefix, or its method and arguments. */
   readonly names: string[];
   readonly server: Server;
   readonly namespace: string;
@@ -76,7 +77,7 @@ export function parseInvocation(
   }
   return {
     command,
-    names: [...new Set(names)],
+    names: command === 'evict-calls' ? names : [...new Set(names)],
     server: serverOf(values, env),
     namespace: checked(namespace, values.namespace ?? 'cg', '--namespace'),
     scope,

@@ -1,14 +1,12 @@
 import { inspect } from '../read/inspect.js';
-import { inSets, Invalidator } from '../validity/invalidator.js';
-import { Settings } from '../options/settings.js';
-import { CallContext } from '../runtime/call-context.js';
-import { NodeRuntime } from '../runtime/node-runtime.js';
+import { idInName, nameOfKey } from '../runtime/store-name.js';
 import type { RedisStore } from '../store/redis/redis.store.js';
-import { Telemetry } from '../telemetry/telemetry.js';
+import { EvictionSet } from '../validity/eviction-set.js';
+import { inSets } from '../validity/invalidator.js';
 import type { Invocation } from './arguments.js';
 import { EXIT, Failure } from './failure.js';
 import { formatInspection, tagOf } from './format.js';
-import { formatName, meaningsOf, type Name, nameOf, storedAs } from './names.js';
+import { argumentIn, formatName, meaningsOf, type Name, nameOf, storedAs } from './names.js';
 import { quoted, type Terminal } from './terminal.js';
 
 const GIVE_A_LINE = 'Each argument is a key in --scope, or a whole line of `keys`.';
@@ -23,7 +21,6 @@ interface Match {
 
 /** Each command is the method of its name. */
 export class Commands {
-  private readonly invalidator: Invalidator;
   private readonly scope: string | null;
 
   constructor(
@@ -31,7 +28,6 @@ export class Commands {
     private readonly given: Invocation,
     private readonly terminal: Terminal,
   ) {
-    this.invalidator = invalidatorOn(store, given);
     this.scope = given.scope ?? null;
   }
 
@@ -88,12 +84,7 @@ export class Commands {
 
   async 'evict-tag'(): Promise<void> {
     const { all, shown } = await this.match('tag');
-    await this.invalidator.tags(all.flatMap((name) => ('key' in name ? name.key : [])));
-    const hashes = all.flatMap((name) => ('hash' in name ? name.hash : []));
-    if (hashes.length > 0) {
-      await this.store.logTags(hashes);
-      await this.store.evictTags(hashes);
-    }
+    await inSets(all.map(storedAs), (names) => this.store.evict(names));
     const rows = shown.map(({ name, found }): Row => {
       const tag = 'key' in name ? name.key : name.hash;
       const outcome = found ? 'Evicted the tag' : 'No live entry had the tag';
@@ -102,13 +93,31 @@ export class Commands {
     await this.report(shown, rows);
   }
 
+  async 'evict-calls'(): Promise<void> {
+    const [method = '', ...texts] = this.given.names;
+    const { scope } = this;
+    const [args, evictions] = [texts.map(argumentIn), new EvictionSet()];
+    // `true` may have been a boolean or text.
+    for (const each of [args, texts]) evictions.addCalls('evict', method, each, scope);
+    const { names } = evictions;
+    const existing = names.map((name) => {
+      const id = idInName(name);
+      return this.store.listing.has(id === undefined ? 'tag' : 'entry', id ?? name);
+    });
+    const found = (await Promise.all(existing)).includes(true);
+    await this.store.evict(names);
+    const calls = `${quoted(method)}(${[...texts.map(quoted), '...'].join(', ')})`;
+    const line = `${found ? 'Evicted' : 'No entry for'} ${calls}`;
+    await this.report([{ found }], [[{ method, args, scope, found }, line]]);
+  }
+
   async clear(): Promise<void> {
     const { namespace, yes } = this.given;
     const wasEmpty = await this.store.listing.isEmpty();
     const question = `Evict every entry of the namespace ${quoted(namespace)}, in all scopes?`;
     if (!yes && wasEmpty) throw this.emptyNamespace();
     if (!yes && !(await this.terminal.confirm(question))) throw new Failure('Nothing was cleared.');
-    await this.invalidator.clear();
+    await this.store.clear();
     if (wasEmpty) throw this.emptyNamespace();
     await this.print([[{ cleared: namespace }, `Cleared the namespace ${quoted(namespace)}`]]);
   }
@@ -116,7 +125,7 @@ export class Commands {
   /** A key with no entry is evicted too: a process may be loading it, or have it in memory. */
   private async invalidate(operation: 'evict' | 'expire', done: string): Promise<void> {
     const { all, shown } = await this.match('entry');
-    await inSets(all.map(storedAs), (ids) => this.store[operation](ids));
+    await inSets(all.map(storedAs), (ids) => this.store.evict(ids.map(nameOfKey), operation));
     const rows = shown.map(({ name, found }): Row => [
       { ...name, found },
       `${found ? done : 'No entry for'} ${formatName(name)}`,
@@ -141,7 +150,7 @@ export class Commands {
   }
 
   /** With a mistyped name or namespace every command would succeed, and do nothing. */
-  private async report(matches: Match[], rows: Row[]): Promise<void> {
+  private async report(matches: Pick<Match, 'found'>[], rows: Row[]): Promise<void> {
     const missed = matches.filter(({ found }) => !found).length;
     // The command itself has worked, even where SCAN is not allowed.
     if (missed === matches.length && (await this.store.listing.isEmpty().catch(() => false))) {
@@ -149,7 +158,7 @@ export class Commands {
     }
     await this.print(rows);
     if (missed === 0) return;
-    const hint = this.given.command === 'evict-tag' ? '' : ` ${GIVE_A_LINE}`;
+    const hint = this.given.command.startsWith('evict-') ? '' : ` ${GIVE_A_LINE}`;
     await this.terminal.note(`${missed} of ${matches.length} matched nothing.${hint}`);
   }
 
@@ -164,11 +173,4 @@ export class Commands {
       rows.flatMap(([data, ...lines]) => (this.given.json ? JSON.stringify(data) : lines)),
     );
   }
-}
-
-function invalidatorOn(store: RedisStore, { server, namespace }: Invocation): Invalidator {
-  const runtime = new NodeRuntime();
-  const settings = new Settings({ redis: server.url, namespace });
-  const [context, telemetry] = [new CallContext(), new Telemetry()];
-  return new Invalidator({ settings, store, context, runtime, telemetry });
 }

@@ -17,6 +17,7 @@ export function formatInspection(inspection: CacheInspection): string[] {
     size: bytes && `${bytes} bytes`,
     'load took': formatTime(loadDuration),
     tags: tags?.map(quoted).join(' '),
+    'built on': inspection.dependsOn?.map(quoted).join(' '),
     version: version && quoted(version),
   };
   return Object.entries(rows).flatMap(([label, text]) =>

@@ -8,6 +8,9 @@ Commands:
   evict <key>...       Remove entries, and overrule their loads in flight
   expire <key>...      Mark entries stale, so that 'logical-expire' refreshes them
   evict-tag <tag>...   Evict every entry that has the tag, in all scopes
+  evict-calls <Class.method> [argument]...
+                       Evict the calls that begin with these arguments (text or JSON), of a
+                       method with default keys
   clear                Evict every entry of the namespace, in all scopes
 
 Options:

@@ -37,6 +37,12 @@ export function meaningsOf(argument: string, scope: string | null): Name[] {
   return printed && storedAs(printed) !== storedAs(literal) ? [printed, literal] : [literal];
 }
 
+/** An argument of a method. Numbers stay text, which finds them too and loses no digits. */
+export function argumentIn(text: string): unknown {
+  const parsed = parseJson(text);
+  return parsed === undefined || typeof parsed === 'number' ? text : parsed;
+}
+
 function parseLine(line: string, givenScope: string | null): Name | undefined {
   const row = parseJson(line);
   if (isObject(row) && typeof row.key === 'string') {

@@ -3,10 +3,9 @@ import { evaluate } from '../options/parsers.js';
 import type { Settings } from '../options/settings.js';
 import type { Store } from '../store/store.interface.js';
 import type { Call, Target } from '../read/call.js';
-import { nameOfKey, storeName } from '../runtime/store-name.js';
+import { nameOfKey } from '../runtime/store-name.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import { EvictionSet, type KeyOperation } from '../validity/eviction-set.js';
-import { callsBeginningWith } from '../validity/leading-arguments.js';
 import type { Setter } from './setter.js';
 import { answerEach, type Guard, resultOf } from './guard.js';
 import { type CacheInspection, inspect } from '../read/inspect.js';
@@ -60,21 +59,16 @@ export class Operations {
 
   /** With default keys, those of every call that begins with the arguments. */
   evictionsOf(operation: KeyOperation, address: Address): EvictionSet {
-    const { target, self, args } = address;
+    const { target, args } = address;
     const keys = this.keys(address);
     const evictions = new EvictionSet();
     if (keys.length === 0) return evictions;
     const scope = this.scopeOf(address);
     evictions.addKeys(operation, keys, scope);
-    if (target.keyPrefix === undefined) {
-      if (keys[0]!.includes('undefined') && !args.includes(undefined)) this.warnOfKey(address);
-      return evictions;
-    }
-    const { name, exact } = callsBeginningWith(target.keyPrefix, args, scope);
-    for (const list of exact) {
-      evictions.add(operation, nameOfKey(storeName(evaluate(target.key, self, list), scope)));
-    }
-    return evictions.add(operation, name);
+    const { keyPrefix } = target;
+    if (keyPrefix !== undefined) return evictions.addCalls(operation, keyPrefix, args, scope);
+    if (keys[0]!.includes('undefined') && !args.includes(undefined)) this.warnOfKey(address);
+    return evictions;
   }
 
   /** Of a batch, nothing unless every id has an entry. */

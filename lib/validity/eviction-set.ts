@@ -1,5 +1,7 @@
 import type { Scope } from '../options/scopes.js';
 import { nameOfKey, storeName } from '../runtime/store-name.js';
+import { defaultKeys } from '../values/default-key.js';
+import { callsBeginningWith } from './leading-arguments.js';
 
 export type KeyOperation = 'evict' | 'expire';
 export type Operation = KeyOperation | 'evictTags';
@@ -27,6 +29,14 @@ export class EvictionSet {
   addKeys(operation: KeyOperation, keys: Iterable<string>, scope: Scope): this {
     for (const key of keys) this.add(operation, nameOfKey(storeName(key, scope)), key);
     return this;
+  }
+
+  /** The calls that begin with these arguments, of a method with default keys. */
+  addCalls(operation: KeyOperation, prefix: string, args: readonly unknown[], scope: Scope): this {
+    const { name, exact } = callsBeginningWith(prefix, args, scope);
+    const keyOf = defaultKeys(prefix);
+    for (const list of exact) this.add(operation, nameOfKey(storeName(keyOf(null, list), scope)));
+    return this.add(operation, name);
   }
 
   addTags(tags: Iterable<string>): this {
