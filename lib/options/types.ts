@@ -1,7 +1,8 @@
 import { codecAdvice, libraryAdvice } from '../values/advice.js';
 import type { CacheType } from '../values/cache-type.interface.js';
+import { hasPrivateState } from '../values/hidden-state.js';
 import { classOf, isCodec } from '../values/value-types.js';
-import { hidesState, isObject } from '../runtime/objects.js';
+import { isObject } from '../runtime/objects.js';
 import * as parse from './parsers.js';
 import type { Parser, Place } from './parsers.js';
 
@@ -21,7 +22,7 @@ function cacheType(value: unknown, place: Place): CacheType {
   if (typeof value !== 'function' || !value.prototype || !value.name) {
     throw parse.invalid(place, 'a named class or { name, type, encode, decode }', value);
   }
-  if (hidesState(value.prototype as object)) {
+  if (hasPrivateState(value.prototype as object)) {
     const { name, line, fix } = libraryAdvice(value.prototype as object) ?? codecAdvice(value.name);
     const listing = line ? `List it as ${line(name)}.` : `It is ${name}.`;
     throw parse.misconfigured(place, `has private or native state. ${listing} ${fix ?? ''}`.trim());

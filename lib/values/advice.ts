@@ -9,6 +9,8 @@ export interface Advice {
   readonly fix?: string;
   /** What the method would return after the fix, where that can hold other classes. */
   readonly fixed?: (instance: Fields) => unknown;
+  /** Whether a hidden property is the library's own record, which a copy is not meant to have. */
+  readonly isRecord?: (name: string) => boolean;
 }
 
 const textCodec =
@@ -53,6 +55,7 @@ const LIBRARY_CLASSES: readonly (Advice & { matches: (prototype: Fields) => bool
     matches: (prototype) => '__helper' in prototype && '__meta' in prototype,
     name: 'a MikroORM entity',
     fix: 'Return `wrap(entity).toObject()`.',
+    isRecord: (name) => name.startsWith('__'),
   },
   {
     matches: (prototype) => has(prototype, 'then'),

@@ -1,11 +1,7 @@
 import { types } from 'node:util';
-import {
-  builtInOf,
-  type Fields,
-  isAbortSignal,
-  isObject,
-  prototypeOf,
-} from '../runtime/objects.js';
+import { type Fields, isAbortSignal, isObject } from '../runtime/objects.js';
+import { extraProperty } from './hidden-state.js';
+import { type Kind, kindOf, MAP, OBJECT } from './kinds.js';
 
 /** A larger argument is a graph, such as a GraphQL context, and not a query. */
 const MAX_OBJECTS = 1_000;
@@ -32,32 +28,23 @@ export class Snapshot {
 
   private readonly copy = (value: unknown): unknown => {
     if (!isObject(value)) return value;
-    switch (++this.objects > MAX_OBJECTS ? undefined : dataKindOf(value)) {
-      case 'Object':
-        return this.fields(value);
-      case 'Array':
-        return (value as unknown as unknown[]).map(this.copy);
-      case 'Date':
-        return new Date(value as unknown as Date);
-      // Members and keys are found by their identity, so they keep it.
-      case 'Set':
-        return new Set(value as unknown as Set<unknown>);
-      case 'Map':
-        return new Map(
-          Array.from(value as unknown as Map<unknown, unknown>, ([k, v]) => [k, this.copy(v)]),
-        );
-      default:
-        this.isComplete &&= isAbortSignal(value);
-        return value;
+    const kind = ++this.objects > MAX_OBJECTS ? undefined : dataKindOf(value);
+    if (!kind) return this.keep(value);
+    if (kind.data) return kind.copy?.(value) ?? kind.restore(kind.data(value));
+    if (!kind.items) {
+      const copy = { ...value };
+      for (const key of Reflect.ownKeys(copy) as string[]) copy[key] = this.copy(copy[key]);
+      return kind.restore(copy);
     }
+    // The members of a Set and the keys of a Map are found by their identity, so they keep it.
+    const isKey = (index: number): boolean => 'has' in value && (kind !== MAP || index % 2 === 0);
+    const items = kind.items(value);
+    return kind.restore(items.map((item, at) => (isKey(at) ? this.keep(item) : this.copy(item))));
   };
 
-  private fields(value: Fields): Fields {
-    const copy = prototypeOf(value)
-      ? { ...value }
-      : Object.assign(Object.create(null) as Fields, value);
-    for (const key of Reflect.ownKeys(copy) as string[]) copy[key] = this.copy(copy[key]);
-    return copy;
+  private keep(value: unknown): unknown {
+    this.isComplete &&= !isObject(value) || isAbortSignal(value);
+    return value;
   }
 }
 
@@ -65,10 +52,14 @@ export function copyOf(args: readonly unknown[]): readonly unknown[] {
   return args.some(isObject) ? new Snapshot(args).args : args;
 }
 
-/** The built-in class of a value that is only data: no proxy, method, getter or hidden field. */
-function dataKindOf(value: object): string | undefined {
-  const kind = types.isProxy(value) ? undefined : builtInOf(value);
-  if (kind !== 'Object') return kind;
+/**
+ * The kind of a value that is only data: no proxy, method, getter or hidden property. Bytes are
+ * left out, as they may be many, and a method may be meant to fill them.
+ */
+function dataKindOf(value: object): Kind | undefined {
+  const kind = types.isProxy(value) || ArrayBuffer.isView(value) ? undefined : kindOf(value);
+  if (!kind || kind.items || kind.data)
+    return kind && !extraProperty(value, kind) ? kind : undefined;
   for (const key of Reflect.ownKeys(value)) {
     const field = Object.getOwnPropertyDescriptor(value, key)!;
     if (!field.enumerable || field.get || typeof field.value === 'function') return undefined;
@@ -86,12 +77,13 @@ export class Fingerprints {
     if (typeof value === 'symbol') return `@${++this.count}`;
     if (!isObject(value) && typeof value !== 'function') return `${typeof value} ${String(value)}`;
     const kind = isObject(value) && budget.objects-- > 0 ? dataKindOf(value) : undefined;
-    const all = (items: Iterable<unknown>): string =>
-      `${kind}(${Array.from(items, (item) => this.of(item, budget)).join()})`;
-    if (kind === 'Date') return all([Number(value)]);
-    if (kind === 'Array' || kind === 'Set' || kind === 'Map') return all(value as unknown as []);
-    if (kind !== 'Object') return this.identityOf(value);
-    return all(Reflect.ownKeys(value).flatMap((key) => [key, (value as Fields)[key as string]]));
+    if (!kind) return this.identityOf(value);
+    const parts = kind.data
+      ? [String(kind.data(value))]
+      : (kind.items?.(value) ??
+        Reflect.ownKeys(value).flatMap((key) => [key, (value as Fields)[key as string]]));
+    const name = kind.items ? kind.mark : kind.name;
+    return `${name}(${parts.map((part) => this.of(part, budget)).join()})`;
   }
 
   identityOf(value: object): string {
@@ -104,7 +96,7 @@ export class Fingerprints {
 export function abortedSignalIn(args: readonly unknown[]): AbortSignal | undefined {
   const nested = args.flatMap((argument) => {
     if (!isObject(argument) || types.isProxy(argument)) return [];
-    return dataKindOf(argument) === 'Object' ? Object.values(argument) : [argument.signal];
+    return dataKindOf(argument)?.name === OBJECT.name ? Object.values(argument) : [argument.signal];
   });
   return [...args, ...nested].filter(isAbortSignal).find((signal) => signal.aborted);
 }

@@ -1,8 +1,8 @@
 import { type Fields, isObject, prototypeOf } from '../runtime/objects.js';
 import type { CacheType, TypeCodec } from './cache-type.interface.js';
-import { hasHiddenState } from './lost-state.js';
-import { TypeIndex } from './type-index.js';
-import { isCodec, keysAndValuesOf, MAX_DEPTH } from './value-types.js';
+import { extraProperty, hidesState } from './hidden-state.js';
+import { ARRAY, type Kind, Kinds, OBJECT } from './kinds.js';
+import { isCodec, MAX_DEPTH } from './value-types.js';
 
 /** Copies the one value that it was made for. It knows where the objects in that value are. */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- each is made for its own value
@@ -27,10 +27,7 @@ const SPREADS: readonly Copier[] = [
 const MAX_ASSIGNED_FIELDS = 16;
 
 const copyPrimitive: Copier = (source: unknown) => source;
-const copyDate: Copier = (source: Date) => new Date(source.getTime());
 const copyItems: Copier = (source: unknown[]) => source.slice();
-const copyBuffer: Copier = (source: Buffer) => Buffer.from(source);
-const copyBytes: Copier = (source: Uint8Array) => new Uint8Array(source);
 /** The faster way to copy an instance, but it would run a setter of the class. */
 const assignFields: Copier = (source: Fields) =>
   Object.assign(Object.create(prototypeOf(source)) as Fields, source);
@@ -43,13 +40,15 @@ const defineFields: Copier = (source: Fields) =>
  */
 export class CopierBuilder {
   readonly types: readonly CacheType[];
-  private readonly listed: TypeIndex;
+  private readonly kinds: Kinds;
   private readonly madeByCodecs = new Map<unknown, Copier | undefined>();
-  private readonly seen = new Set<object>();
+  /** Only a replaced serializer can give what a copy would lose, so only its values are checked. */
+  private readonly checked: Set<object> | undefined;
 
-  constructor(types: readonly CacheType[]) {
-    this.listed = TypeIndex.of(types);
-    this.types = this.listed.hasCodecs
+  constructor(types: readonly CacheType[], isSerializerReplaced: boolean) {
+    this.kinds = Kinds.with(types);
+    this.checked = isSerializerReplaced ? new Set() : undefined;
+    this.types = this.kinds.hasCodecs
       ? types.map((type) => (isCodec(type) ? this.watch(type) : type))
       : types;
   }
@@ -62,27 +61,16 @@ export class CopierBuilder {
   /** There is none for what only a replaced serializer gives, such as a cycle. */
   copierOf(value: unknown, depth = 0): Copier | undefined {
     if (!isObject(value)) return copyPrimitive;
-    if (this.seen.has(value) || depth > MAX_DEPTH) return undefined;
-    this.seen.add(value);
+    if (depth > MAX_DEPTH || this.checked?.has(value)) return undefined;
+    this.checked?.add(value);
     if (this.madeByCodecs.has(value)) return this.madeByCodecs.get(value);
-    switch (prototypeOf(value)) {
-      case Object.prototype:
-        return this.plain(value, depth);
-      case Array.prototype:
-        return this.array(value, depth);
-      case Date.prototype:
-        return copyDate;
-      case Buffer.prototype:
-        return copyBuffer;
-      case Uint8Array.prototype:
-        return copyBytes;
-      case Set.prototype:
-        return this.set(value as object as Set<unknown>, depth);
-      case Map.prototype:
-        return this.map(value as object as Map<unknown, unknown>, depth);
-      default:
-        return this.instance(value, depth);
-    }
+    const kind = this.kinds.of(value);
+    if (!kind || kind.codec || (this.checked && !isCopyable(value, kind))) return undefined;
+    if (kind.data) return kind.copy ?? remake(kind.restore, kind.data(value), copyPrimitive);
+    if (!kind.items) return this.fields(value, kind, depth);
+    const items = kind.items(value);
+    const copy = this.deep(copyItems, items as never, [...items.keys()], depth);
+    return kind === ARRAY ? copy : copy && remake(kind.restore, items, copy);
   }
 
   private watch(codec: TypeCodec): TypeCodec {
@@ -90,37 +78,23 @@ export class CopierBuilder {
       const copy = this.copierOf(stored);
       // The instance may keep or edit what it is given, so `stored` itself is given to none.
       const instance: unknown = codec.decode(copy ? copy(stored) : stored);
-      this.madeByCodecs.set(instance, copy && remake(codec, stored, copy));
+      this.madeByCodecs.set(instance, copy && remake(codec.decode.bind(codec), stored, copy));
       return instance;
     };
     return { ...codec, decode };
   }
 
-  private plain(value: Fields, depth: number): Copier | undefined {
+  private fields(value: Fields, kind: Kind, depth: number): Copier | undefined {
     const keys = Object.keys(value);
-    return this.fields(SPREADS[keys.length % SPREADS.length]!, value, keys, depth);
-  }
-
-  private array(value: Fields, depth: number): Copier | undefined {
-    if (!Array.isArray(value) || Object.keys(value).length !== value.length) return undefined;
-    return this.fields(copyItems, value, [...value.keys()], depth);
-  }
-
-  private instance(value: Fields, depth: number): Copier | undefined {
+    if (kind === OBJECT)
+      return this.deep(SPREADS[keys.length % SPREADS.length]!, value, keys, depth);
     const prototype = prototypeOf(value);
-    const keys = Object.keys(value);
-    // A spread copies symbols too, but not what a replaced serializer has hidden or sealed.
-    const hasHidden = Object.getOwnPropertyNames(value).length > keys.length;
-    if (hasHidden || !Object.isExtensible(value)) return undefined;
-    if (!prototype) return this.fields(assignFields, value, keys, depth);
-
-    const listed = this.listed.ofInstance(value);
-    if (!listed || listed.codec || (keys.length === 0 && hasHiddenState(value))) return undefined;
-    const canAssign = keys.length <= MAX_ASSIGNED_FIELDS && !keys.some((key) => key in prototype);
-    return this.fields(canAssign ? assignFields : defineFields, value, keys, depth);
+    const canAssign =
+      !prototype || (keys.length <= MAX_ASSIGNED_FIELDS && !keys.some((key) => key in prototype));
+    return this.deep(canAssign ? assignFields : defineFields, value, keys, depth);
   }
 
-  private fields(
+  private deep(
     shallow: Copier,
     value: Fields,
     keys: (string | number)[],
@@ -129,31 +103,23 @@ export class CopierBuilder {
     // `filter` leaves room to grow, which the copier would keep alive.
     const nested = keys.filter((key) => isObject(value[key])).slice();
     if (nested.length === 0) return shallow;
-    const children = nested.map((key) => value[key]);
-    const copiers = this.all(children, depth);
-    return copiers && deepen(shallow, nested, copiers);
+    const copiers = nested.map((key) => this.copierOf(value[key], depth + 1));
+    return copiers.every((copier) => copier !== undefined)
+      ? deepen(shallow, nested, copiers)
+      : undefined;
   }
+}
 
-  private set(value: Set<unknown>, depth: number): Copier | undefined {
-    const copiers = this.all([...value], depth);
-    return copiers && setCopier(copiers);
-  }
-
-  private map(value: Map<unknown, unknown>, depth: number): Copier | undefined {
-    const copiers = this.all(keysAndValuesOf(value), depth);
-    return copiers && mapCopier(copiers);
-  }
-
-  private all(children: unknown[], depth: number): Copier[] | undefined {
-    const copiers = children.map((child) => this.copierOf(child, depth + 1));
-    return copiers.every((copier) => copier !== undefined) ? copiers : undefined;
-  }
+function isCopyable(value: object, kind: Kind): boolean {
+  const fields = (kind.items ?? kind.data) ? 0 : Object.keys(value).length;
+  if (extraProperty(value, kind, fields)) return false;
+  return !kind.listed || (Object.isExtensible(value) && !hidesState(value));
 }
 
 // These closures are made outside the builder, so that a copier does not keep it alive.
 
-function remake(codec: TypeCodec, stored: unknown, copy: Copier): Copier {
-  return () => codec.decode(copy(stored)) as unknown;
+function remake(restore: Copier, stored: unknown, copy: Copier): Copier {
+  return () => restore(copy(stored));
 }
 
 function deepen(shallow: Copier, keys: (string | number)[], copiers: Copier[]): Copier {
@@ -174,24 +140,6 @@ function deepen(shallow: Copier, keys: (string | number)[], copiers: Copier[]): 
       const key = keys[index]!;
       copy[key] = copiers[index]!(source[key]);
     }
-    return copy;
-  };
-}
-
-function setCopier(copiers: Copier[]): Copier {
-  return (source: Set<unknown>) => {
-    const copy = new Set<unknown>();
-    let index = 0;
-    for (const item of source) copy.add(copiers[index++]!(item));
-    return copy;
-  };
-}
-
-function mapCopier(copiers: Copier[]): Copier {
-  return (source: Map<unknown, unknown>) => {
-    const copy = new Map<unknown, unknown>();
-    let index = 0;
-    for (const [key, item] of source) copy.set(copiers[index++]!(key), copiers[index++]!(item));
     return copy;
   };
 }

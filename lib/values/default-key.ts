@@ -1,16 +1,13 @@
+import { types } from 'node:util';
 import { CacheConfigError } from '../errors.js';
-import {
-  builtInOf,
-  classNameOf,
-  type Fields,
-  hidesState,
-  prototypeOf,
-} from '../runtime/objects.js';
+import { classNameOf, detach, type Fields, isObject } from '../runtime/objects.js';
 import { digest, MAX_CHARACTERS } from '../runtime/store-name.js';
+import { extraProperty, hidesState } from './hidden-state.js';
+import { type Kind, kindOf, OBJECT } from './kinds.js';
+import { MAX_DEPTH } from './value-types.js';
 
 const LONGEST_ARGUMENTS = 128;
 const REMEMBERED_KEYS = 4_096;
-const MAX_DEPTH = 100;
 /** Shared parts are written out each time they occur, so a small graph can make a vast text. */
 const MAX_OBJECTS = 100_000;
 const MAX_ITEMS = 5_000_000;
@@ -24,7 +21,7 @@ export function defaultKeys(prefix: string): (self: unknown, args: readonly unkn
   const make = (args: readonly unknown[]): string => {
     const key = defaultKey(prefix, args);
     if (recent.size === REMEMBERED_KEYS) recent.clear();
-    recent.set(args[0], key);
+    recent.set(typeof args[0] === 'string' ? detach(args[0]) : args[0], key);
     return key;
   };
   return (_self, args) =>
@@ -59,10 +56,18 @@ export function argumentText(prefix: string, value: unknown, position: number): 
   return new Canonizer(prefix, position, MAX_CHARACTERS).write(value);
 }
 
+/** Any character but those that JSON writes as they are. */
+const ESCAPED = /[^ !#-[\]-\ud7ff\ue000-\uffff]/;
+
+/** A longer text may be a slice, which the key would keep alive: `JSON.stringify` copies it. */
+function quote(text: string): string {
+  return text.length < 13 && !ESCAPED.test(text) ? `"${text}"` : JSON.stringify(text);
+}
+
 function primitive(value: unknown): string | undefined {
   switch (typeof value) {
     case 'string':
-      return JSON.stringify(value);
+      return quote(value);
     case 'number':
     case 'boolean':
     case 'undefined':
@@ -87,90 +92,124 @@ class Canonizer {
     private room: number,
   ) {}
 
-  readonly write = (value: unknown): string => {
+  /** `field` is the name under which an object holds the value. */
+  write(value: unknown, field = ''): string {
     if (typeof value === 'string') this.spend(value.length);
-    const text = primitive(value);
-    if (text !== undefined) return text;
-    if (typeof value !== 'object' || value === null) throw this.refuse(`a ${typeof value}`);
-    if (this.ancestors.includes(value)) throw this.refuse('a cycle');
+    if (!isObject(value)) return primitive(value) ?? this.refuse(`a ${typeof value}`);
+    if (this.ancestors.includes(value)) this.refuse('a cycle');
     if (this.ancestors.push(value) > MAX_DEPTH || ++this.objects > MAX_OBJECTS) {
-      throw this.refuse('too many objects');
+      this.refuse('too many objects');
     }
-    const result = this.object(value);
+    const kind = kindOf(value);
+    const text = !kind
+      ? this.instance(value, field)
+      : (kind.items ?? kind.data)
+        ? this.contents(value, kind)
+        : this.fields(value, field);
     this.ancestors.pop();
-    return result;
-  };
+    return text;
+  }
 
-  private object(value: object): string {
-    const kind = builtInOf(value);
-    switch (kind) {
-      case 'Object':
-        return this.fields(value);
-      case 'Array':
-        this.count((value as unknown[]).length);
-        return `[${Array.from(value as unknown[], this.write).join()}]`;
-      case 'Date':
-        return `Date(${(value as Date).getTime()})`;
-      case 'RegExp':
-        return `RegExp(${JSON.stringify((value as RegExp).toString())})`;
-      case 'Set':
-      case 'Map':
-        this.count((value as Set<unknown>).size);
-        return `${kind}(${Array.from(value as Set<unknown>, this.write).join()})`;
-      case 'Buffer':
-      case 'Uint8Array':
-        this.spend((value as Uint8Array).length);
-        return `${kind}(${Buffer.from(value as Uint8Array).toString('base64')})`;
-      default:
-        return this.instance(value as Fields);
-    }
+  private contents(value: object, kind: Kind): string {
+    const isArray = Array.isArray(value);
+    if (kind.data) this.spend(kind.count?.(value) ?? 0);
+    // A hole is spelt as `undefined`, and a Map as pairs.
+    else this.count(isArray ? value.length : (value as Set<unknown>).size);
+    const extra = extraProperty(value, kind);
+    if (extra) this.refuse(extra);
+    if (kind.data) return `${kind.name}(${String(kind.data(value))})`;
+    const items = isArray ? (value as unknown[]) : [...(value as Set<unknown>)];
+    const texts = new Array<string>(items.length);
+    for (let index = 0; index < items.length; index++) texts[index] = this.write(items[index]);
+    return isArray ? `[${texts.join()}]` : `${kind.name}(${texts.join()})`;
   }
 
   /** `toJSON` shows what an ObjectId or a URL hides, and the fields show what `toJSON` leaves out. */
-  private instance(value: Fields): string {
+  private instance(value: Fields, field: string): string {
     const name = classNameOf(value);
     if (typeof value.pipe === 'function' || typeof value.emit === 'function') {
-      throw this.refuse(`a request, a stream or a connection (${name})`);
+      this.refuse(`a request, a stream or a connection (${name})`);
     }
     if (typeof value.toJSON === 'function') {
       const json: unknown = (value.toJSON as () => unknown)();
-      const shown = Object.entries(value).filter(([, field]) => typeof field !== 'function');
-      return `${name}(${this.write(json)})${this.fields(Object.fromEntries(shown))}`;
+      const fields = Object.entries(value);
+      // Text stands for all of a value, but an object may leave a hidden property out.
+      const extra = isObject(json) && extraProperty(value, undefined, fields.length);
+      if (extra) this.refuse(extra);
+      const shown = Object.fromEntries(fields.filter(([, part]) => typeof part !== 'function'));
+      return `${name}(${this.write(json, field)})${this.fields(shown, field)}`;
     }
-    if (hidesState(prototypeOf(value)))
-      throw this.refuse(`an instance of ${name}, with hidden state`);
-    return name + this.fields(value);
+    if (!hidesState(value)) return name + this.fields(value, field);
+    if (name === 'RegExp' && types.isRegExp(value)) return `RegExp(${this.write(String(value))})`;
+    return this.refuse(`an instance of ${name}, with hidden state`);
   }
 
-  private fields(value: object): string {
-    // Sequelize writes its operators as symbols: to skip them would give two queries one key.
-    const isShown = (key: symbol): boolean =>
-      Object.prototype.propertyIsEnumerable.call(value, key);
-    if (Object.getOwnPropertySymbols(value).some(isShown)) throw this.refuse('a symbol as a key');
+  private fields(value: Fields, field: string): string {
     const names = Object.keys(value);
     this.count(names.length);
-    const field = (name: string): string =>
-      `${this.write(name)}:${this.write((value as Fields)[name])}`;
-    return `{${names.sort().map(field).join()}}`;
+    // Sequelize writes its operators as symbols: to skip them would give two queries one key.
+    const extra = extraProperty(value, undefined, names.length);
+    if (extra) this.refuse(extra);
+    if (names.length > 1 && !isSortOrder(value, names, field)) sort(names);
+    let text = '';
+    for (const name of names) {
+      text += `${text && ','}${this.write(name)}:${this.write(value[name], name)}`;
+    }
+    return `{${text}}`;
   }
 
   /** Like `count`, it is called before the work that it bounds. */
   private spend(length: number): void {
     this.room -= length;
     if (this.room < 0) {
-      throw this.refuse(`more than the ${MAX_CHARACTERS} characters or bytes that a call may have`);
+      this.refuse(`more than the ${MAX_CHARACTERS} characters or bytes that a call may have`);
     }
   }
 
   private count(items: number): void {
     this.items += items;
-    if (this.items > MAX_ITEMS) throw this.refuse(`more than ${MAX_ITEMS} items`);
+    if (this.items > MAX_ITEMS) this.refuse(`more than ${MAX_ITEMS} items`);
   }
 
-  private refuse(what: string): CacheConfigError {
-    return new CacheConfigError(
+  private refuse(what: string): never {
+    throw new CacheConfigError(
       `@HotCache on ${this.owner}: argument ${this.position + 1} holds ${what}, so no key can be ` +
         'made of it. Give a `key` function that picks what identifies the result.',
     );
+  }
+}
+
+const DIRECTION = /^(asc|desc)(ending)?( nulls (first|last))?$/i;
+const SORT_FIELD = /^\$?(sort|order)(_?by)?$/i;
+
+/**
+ * Whether an object says how to sort, as in TypeORM's `{ price: 'DESC', name: 'ASC' }` and MongoDB's
+ * `{ price: -1, name: 1 }`. There, another order of the fields gives another result.
+ */
+function isSortOrder(value: Fields, names: string[], field: string, depth = 0): boolean {
+  let isSure = false;
+  for (const name of names) {
+    const part = value[name];
+    if (part === 1 || part === undefined) continue;
+    const isDirection = isObject(part)
+      ? depth < 3 &&
+        kindOf(part) === OBJECT &&
+        isSortOrder(part, Object.keys(part), field, depth + 1)
+      : part === -1 || (typeof part === 'string' && DIRECTION.test(part));
+    if (!isDirection) return false;
+    isSure = true;
+  }
+  // `{ page: 1, shop: 1 }` is none, unless its name says so.
+  return isSure || SORT_FIELD.test(field);
+}
+
+/** For the few fields that a query has, the built-in sort takes longer than the rest of its key. */
+function sort(names: string[]): void {
+  if (names.length > 16) return void names.sort();
+  for (let index = 1; index < names.length; index++) {
+    const name = names[index]!;
+    let at = index;
+    for (; at > 0 && names[at - 1]! > name; at--) names[at] = names[at - 1]!;
+    names[at] = name;
   }
 }

@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { CacheType } from './cache-type.interface.js';
-import { TypeIndex } from './type-index.js';
-import { builtInOf, type Fields, hidesState, isObject, prototypeOf } from '../runtime/objects.js';
+import { hidesState } from './hidden-state.js';
+import { ARRAY, Kinds, OBJECT, partsOf } from './kinds.js';
+import { type Fields, isObject, prototypeOf } from '../runtime/objects.js';
 
 /** The path of the value as a whole. */
 export const WHOLE = 'result';
@@ -18,7 +19,7 @@ const FIELD_NAME = /^[A-Za-z_$]{1,40}\d{0,2}$/;
  * may be data is written as `*`.
  */
 export function differences(one: unknown, other: unknown, types: readonly CacheType[]): string[] {
-  const comparison = new Comparison(TypeIndex.of(types));
+  const comparison = new Comparison(Kinds.with(types));
   comparison.compare(one, other, WHOLE);
   return [...comparison.paths];
 }
@@ -28,7 +29,7 @@ class Comparison {
   /** A custom serializer may restore cycles. */
   private readonly compared = new Map<object, object>();
 
-  constructor(private readonly types: TypeIndex) {}
+  constructor(private readonly kinds: Kinds) {}
 
   compare(one: unknown, other: unknown, path: string): void {
     if (Object.is(one, other) || this.paths.size >= MAX_PATHS) return;
@@ -38,15 +39,14 @@ class Comparison {
     if (this.compared.get(one) === other) return;
     this.compared.set(one, other);
 
-    const codec = this.types.ofInstance(one)?.codec;
-    if (codec) return this.asWhole(codec.encode(one), codec.encode(other), path);
-    const kind = builtInOf(one);
-    if (kind === 'Array') return this.lists(one as never, other as never, path);
-    if (kind === 'Map' || kind === 'Set')
-      return this.collections(one as never, other as never, path);
-    if (kind === 'Date') return this.compare(Number(one), Number(other), path);
-    const hasFields = kind ? kind === 'Object' : !hidesState(prototypeOf(one));
-    if (hasFields) this.fields(one, other, path);
+    const kind = this.kinds.of(one);
+    if (kind !== this.kinds.of(other)) this.add(path);
+    else if (kind === ARRAY) this.lists(one as never, other as never, path);
+    else if (kind?.items && !kind.codec && 'has' in one)
+      this.collections(one as never, other as never, path);
+    else if (kind?.items) this.asWhole(partsOf(one, kind), partsOf(other, kind), path);
+    else if (kind?.data) this.asWhole(kind.data(one), kind.data(other), path);
+    else if (kind ?? !hidesState(one)) this.fields(one, other, path);
     else if (!isDeepStrictEqual(one, other)) this.add(path);
   }
 
@@ -74,7 +74,8 @@ class Comparison {
 
   private fields(one: Fields, other: Fields, path: string): void {
     const keys = [...new Set([...Object.keys(one), ...Object.keys(other)])];
-    const isDictionary = builtInOf(one) === 'Object' && mayBeDictionary(one, other, keys);
+    const isDictionary =
+      this.kinds.of(one)?.name === OBJECT.name && mayBeDictionary(one, other, keys);
     for (const key of keys) {
       const name = !isDictionary && FIELD_NAME.test(key) ? key : '*';
       this.compare(one[key], other[key], `${path}.${name}`);
@@ -82,7 +83,7 @@ class Comparison {
   }
 
   private asWhole(one: unknown, other: unknown, path: string): void {
-    const inner = new Comparison(this.types);
+    const inner = new Comparison(this.kinds);
     inner.compare(one, other, path);
     if (inner.paths.size > 0) this.add(path);
   }

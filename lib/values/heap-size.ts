@@ -1,6 +1,5 @@
-import { types as is } from 'node:util';
-import { type Fields, isObject } from '../runtime/objects.js';
-import { keysAndValuesOf } from './value-types.js';
+import { isObject } from '../runtime/objects.js';
+import { baseKindOf, partsOf, walk } from './kinds.js';
 
 /** Bytes on V8's 64-bit heap. The `heap` benchmark sets them against what is really retained. */
 const BYTES = {
@@ -8,11 +7,7 @@ const BYTES = {
   number: 16,
   string: 24,
   object: 56,
-  /** When frozen, with its setters hidden. */
-  date: 264,
-  table: 200,
   row: 56,
-  view: 200,
   /** For an object that holds others: its copier, which has two slots for each. */
   copier: 200,
 };
@@ -23,43 +18,28 @@ const TWO_BYTE = /[\u0100-\uffff]/;
 
 /** An estimate of what a value keeps alive. It cannot see `#private` or native state. */
 export function heapSize(value: unknown): number {
-  if (!isObject(value)) return sizeOfPrimitive(value);
-  let bytes = 0;
-  // A set visits what is added while it is walked, and each object once.
-  const objects = new Set<object>().add(value);
-  for (const object of objects) bytes += sizeOfObject(object, objects);
+  let bytes = sizeOfPrimitive(value);
+  walk(value, (object) => {
+    const kind = baseKindOf(object);
+    const parts = partsOf(object, kind);
+    bytes += (kind?.bytes?.(object) ?? BYTES.object) + sizeOfSlots(parts);
+    if (!kind && parts.length > MAX_FIELDS) {
+      bytes += BYTES.row * parts.length + sizeOfSlots(Object.keys(object));
+    }
+    return parts;
+  });
   return bytes;
 }
 
-/** Leaves out the objects that it holds, and adds them to `found`. */
-function sizeOfObject(object: object, found: Set<object>): number {
-  if (Array.isArray(object)) return BYTES.object + sizeOfSlots(object, found);
-  if (ArrayBuffer.isView(object)) return BYTES.view + object.byteLength;
-  // The checks of `util.types` are slow, so cheaper ones come first.
-  if ('size' in object && (is.isSet(object) || is.isMap(object))) {
-    const children = is.isMap(object) ? keysAndValuesOf(object) : [...object];
-    return BYTES.table + BYTES.row * object.size + sizeOfSlots(children, found);
+/** Leaves out the objects among the parts. */
+function sizeOfSlots(parts: readonly unknown[]): number {
+  let bytes = BYTES.slot * parts.length;
+  let objects = 0;
+  for (const part of parts) {
+    if (isObject(part)) objects++;
+    else bytes += sizeOfPrimitive(part);
   }
-  const fields = Object.values(object as Fields);
-  if (fields.length === 0 && is.isDate(object)) return BYTES.date;
-  const bytes = BYTES.object + sizeOfSlots(fields, found);
-  if (fields.length <= MAX_FIELDS) return bytes;
-  return bytes + BYTES.row * fields.length + sizeOfSlots(Object.keys(object), found);
-}
-
-function sizeOfSlots(children: readonly unknown[], found: Set<object>): number {
-  let bytes = BYTES.slot * children.length;
-  let copier = 0;
-  for (const child of children) {
-    if (isObject(child)) {
-      found.add(child);
-      bytes += 2 * BYTES.slot;
-      copier = BYTES.copier;
-    } else {
-      bytes += sizeOfPrimitive(child);
-    }
-  }
-  return bytes + copier;
+  return objects === 0 ? bytes : bytes + BYTES.copier + 2 * BYTES.slot * objects;
 }
 
 function sizeOfPrimitive(value: unknown): number {

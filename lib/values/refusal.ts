@@ -1,12 +1,12 @@
-import { builtInOf, type Fields, hidesState, isObject, prototypeOf } from '../runtime/objects.js';
+import { type Fields, prototypeOf } from '../runtime/objects.js';
 import { type Advice, codecAdvice, libraryAdvice, renamedLine } from './advice.js';
-import { losesState } from './lost-state.js';
-import type { TypeIndex } from './type-index.js';
-import { extraKeyOf, keysAndValuesOf, LISTED, MAX_DEPTH } from './value-types.js';
+import { extraProperty, hidesState } from './hidden-state.js';
+import type { Kind, Kinds } from './kinds.js';
+import { classOf, LISTED } from './value-types.js';
 
 const MAX_FAULTS = 30;
 /** After the first fault. A value that is refused may reach much of the heap. */
-const MAX_VISITS = 100_000;
+const MAX_OBJECTS = 20_000;
 
 /** One reason why a value cannot be stored. */
 interface Fault {
@@ -18,147 +18,103 @@ interface Fault {
   readonly fixes: readonly (string | undefined)[];
 }
 
-/** Says all that keeps a value from being stored, so that one edit is enough. */
-export function explainRefusal(value: unknown, types: TypeIndex): string {
-  const finder = new FaultFinder(types);
-  finder.visit(value, 'value');
-  const faults = [...finder.faults.values()];
-  if (faults.length === 0) return 'Cannot store a value that changes while it is read.';
-
-  const found = faults.map(({ what, place }) => `${what} at ${place}`).join(', ');
-  const lines = faults.flatMap(({ line }) => line ?? []).join(', ');
-  const fixes = new Set(faults.flatMap(({ fixes }) => fixes));
-  const add = lines && `Add \`types: [${lines}]\` to the policy.`;
-  return [`Cannot store ${found}.`, add, ...fixes].filter(Boolean).join(' ');
-}
-
-/** Walks a value as the encoder does, but goes on after a fault. */
-class FaultFinder {
-  /** The first of each kind: by prototype for a class, and otherwise by what it is. */
-  readonly faults = new Map<unknown, Fault>();
-  private readonly ancestors: object[] = [];
+/**
+ * All that keeps a value from being stored, so that one edit is enough. A method that notes an
+ * instance returns what to look through in its place, if anything.
+ */
+export class Refusal {
+  /** The first of each sort: by prototype for a class, and otherwise by what it is. */
+  private readonly faults = new Map<unknown, Fault>();
   private readonly seen = new Set<object>();
-  private visits = 0;
 
-  constructor(private readonly types: TypeIndex) {}
+  constructor(private readonly kinds: Kinds) {}
 
-  visit(value: unknown, place: string): void {
-    if (typeof value === 'function' || typeof value === 'symbol') {
-      this.add(`a ${typeof value}`, place, 'Leave it out of the result.');
-    } else if (!isObject(value)) {
-      return;
-    } else if (this.ancestors.includes(value)) {
-      this.add('a cycle', place, 'Leave the back link out.');
-    } else if (!this.seen.has(value) && this.ancestors.length < MAX_DEPTH) {
-      this.seen.add(value);
-      this.ancestors.push(value);
-      try {
-        this.object(value, place);
-      } catch {
-        // A getter or a codec threw. The encoder will report that once the rest is mended.
-      }
-      this.ancestors.pop();
-    }
+  get count(): number {
+    return this.faults.size;
   }
 
-  private get isDone(): boolean {
-    return this.faults.size >= MAX_FAULTS || (this.faults.size > 0 && ++this.visits > MAX_VISITS);
+  explain(): string {
+    const faults = [...this.faults.values()];
+    const found = faults.map(({ what, place }) => `${what} at ${place}`).join(', ');
+    const lines = faults.flatMap(({ line }) => line ?? []).join(', ');
+    const fixes = new Set(faults.flatMap(({ fixes }) => fixes));
+    const add = lines && `Add \`types: [${lines}]\` to the policy.`;
+    return [`Cannot store ${found}.`, add, ...fixes].filter(Boolean).join(' ');
   }
 
-  private object(value: Fields, place: string): void {
-    const listed = this.types.ofInstance(value);
-    if (listed?.codec) return this.visit(listed.codec.encode(value), place);
-    if (listed) return this.listedInstance(value, place);
-    switch (builtInOf(value)) {
-      case 'Object':
-        return this.fields(value, place);
-      case 'Array':
-        return this.array(value as object as unknown[], place);
-      case 'Set':
-        return this.items([...(value as object as Set<unknown>)], place);
-      case 'Map':
-        return this.items(keysAndValuesOf(value as object as Map<unknown, unknown>), place);
-      case 'Date':
-      case 'Buffer':
-      case 'Uint8Array':
-        return;
-      default:
-        return this.unlistedInstance(value, place);
-    }
+  /** Whether an object has been looked through, or enough others have. */
+  skips(object: object): boolean {
+    const { size } = this.seen;
+    return this.count >= MAX_FAULTS || size >= MAX_OBJECTS || this.seen.add(object).size === size;
   }
 
-  private fields(value: Fields, place: string): void {
-    for (const key of Object.keys(value)) {
-      if (this.isDone) return;
-      this.visit(value[key], `${place}.${key}`);
-    }
-  }
-
-  private items(items: unknown[], place: string): void {
-    for (let index = 0; index < items.length && !this.isDone; index++) {
-      this.visit(items[index], `${place}[${index}]`);
-    }
-  }
-
-  private array(value: unknown[], place: string): void {
-    this.items(value, place);
-    const key = this.isDone ? undefined : extraKeyOf(value);
-    if (key === undefined) return;
-    this.add(`an array with the property "${key}"`, place, 'Return a plain array.');
-  }
-
-  private listedInstance(value: Fields, place: string): void {
-    const advice = libraryAdvice(prototypeOf(value)!);
-    if (losesState(value, Object.keys(value).length)) {
-      return this.addClass(value, place, advice ?? codecAdvice(nameOf(value)));
-    }
-    const before = this.faults.size;
-    this.fields(value, place);
-    if (!advice || this.faults.size === before) return;
-    // To list an ORM's inner classes one by one leads nowhere.
-    for (const key of [...this.faults.keys()].slice(before)) this.faults.delete(key);
-    this.addClass(value, place, advice);
-  }
-
-  private unlistedInstance(value: Fields, place: string): void {
-    const prototype = prototypeOf(value)!;
-    const advice = libraryAdvice(prototype);
-    if (advice) return this.addClass(value, place, advice);
-    if (prototype.constructor?.prototype !== prototype) {
-      const what = 'an object whose prototype is not that of a class';
-      this.add(what, place, 'Return a plain object, such as `{ ...object }`.');
-      return this.fields(value, place);
-    }
-    const name = nameOf(value);
-    if (needsCodec(value, prototype)) return this.addClass(value, place, codecAdvice(name));
-    const line = (free: string): string => (free === name ? name : renamedLine(free));
-    this.addClass(value, place, { name, line });
-    this.fields(value, place);
-  }
-
-  private add(what: string, place: string, fix: string): void {
+  add(what: string, place: string, fix: string): undefined {
     if (!this.faults.has(what)) this.faults.set(what, { what, place, fixes: [fix] });
   }
 
-  private addClass(value: Fields, place: string, { name, line, fix, fixed }: Advice): void {
+  addProperty({ name }: Kind, property: string, place: string): void {
+    const what = /^[AO]/.test(name) ? `an ${name.toLowerCase()}` : `a ${name}`;
+    const fix =
+      'Return a copy without it, such as `{ ...object }` or `[...array]`. To keep it, make it an enumerable field of an object.';
+    this.add(`${what} with ${property}`, place, fix);
+  }
+
+  addUnlisted(value: Fields, place: string): unknown {
+    const prototype = prototypeOf(value)!;
+    const advice = libraryAdvice(prototype);
+    if (advice) return this.addClass(value, place, advice);
+    const name = nameOf(value);
+    if (prototype.constructor?.prototype !== prototype) {
+      const what = 'an object whose prototype is not that of a class';
+      this.add(what, place, 'Return a plain object, such as `{ ...object }`.');
+    } else if (needsCodec(value)) {
+      return this.addClass(value, place, codecAdvice(name));
+    } else {
+      const line = (free: string): string => (free === name ? name : renamedLine(free));
+      this.addClass(value, place, { name, line });
+    }
+    return Object.fromEntries(Object.entries(value));
+  }
+
+  /** For a class that is listed bare, and has state outside its fields. */
+  addHiding(value: Fields, place: string, property?: string): unknown {
+    const advice = libraryAdvice(prototypeOf(value)!) ?? codecAdvice(nameOf(value));
+    return this.addClass(
+      value,
+      property && advice.line ? `${place} (with ${property})` : place,
+      advice,
+    );
+  }
+
+  /** To list an ORM's inner classes one by one leads nowhere, so its advice replaces their faults. */
+  blameLibrary(value: Fields, place: string, faultsBefore: number): unknown {
+    const advice = libraryAdvice(prototypeOf(value)!);
+    if (!advice) return undefined;
+    for (const key of [...this.faults.keys()].slice(faultsBefore)) this.faults.delete(key);
+    return this.addClass(value, place, advice);
+  }
+
+  private addClass(value: Fields, place: string, { name, line, fix, fixed }: Advice): unknown {
     const prototype = prototypeOf(value)!;
     if (!line) {
       this.add(name, place, fix!);
-      return this.visit(fixed?.(value), place);
+    } else if (!this.faults.has(prototype)) {
+      const free = this.freeName(name, prototype);
+      const what = `an instance of ${name || 'a class with no name'}`;
+      const isListed = this.kinds.of(value) !== undefined;
+      const note = isListed ? `Take the bare ${name} out.` : this.whichClass(prototype, name, free);
+      this.faults.set(prototype, { what, place, line: line(free), name: free, fixes: [fix, note] });
     }
-    if (this.faults.has(prototype)) return;
-    const free = this.freeName(name, prototype);
-    const what = `an instance of ${name || 'a class with no name'}`;
-    const isListed = this.types.ofInstance(value) !== undefined;
-    const note = isListed ? `Take the bare ${name} out.` : this.whichClass(prototype, name, free);
-    this.faults.set(prototype, { what, place, line: line(free), name: free, fixes: [fix, note] });
+    return fixed?.(value);
   }
 
   /** An entry keeps only the name of a class, so no two may share one. */
   private freeName(name: string, prototype: object): string {
-    const isTaken = (wanted: string): boolean =>
-      [...this.faults.values()].some((fault) => fault.name === wanted) ||
-      (this.types.ofKind(LISTED + wanted)?.prototype ?? prototype) !== prototype;
+    const isTaken = (wanted: string): boolean => {
+      const listed = this.kinds.ofMark(LISTED + wanted)?.listed;
+      if (listed && classOf(listed).prototype !== prototype) return true;
+      return [...this.faults.values()].some((fault) => fault.name === wanted);
+    };
     let free = name || 'Unnamed';
     for (let count = 2; isTaken(free); count++) free = `${name || 'Unnamed'}${count}`;
     return free;
@@ -179,8 +135,8 @@ class FaultFinder {
 
   private listedParentOf(prototype: object): string | undefined {
     for (let link: object | null = prototype; link; link = prototypeOf(link)) {
-      const listed = this.types.ofInstance(link);
-      if (listed) return listed.kind.slice(LISTED.length);
+      const listed = this.kinds.of(link)?.listed;
+      if (listed) return listed.name;
     }
     return undefined;
   }
@@ -190,13 +146,12 @@ function nameOf(instance: object): string {
   return prototypeOf(instance)?.constructor?.name ?? '';
 }
 
-function needsCodec(instance: object, prototype: object): boolean {
-  if (hidesState(prototype)) return true;
+function needsCodec(instance: object): boolean {
   try {
+    if (hidesState(instance)) return true;
     const fields = Object.values(instance);
-    return (
-      fields.some((field) => typeof field === 'function') || losesState(instance, fields.length)
-    );
+    if (fields.some((field) => typeof field === 'function')) return true;
+    return extraProperty(instance, undefined, fields.length) !== undefined;
   } catch {
     // A getter threw, and only a codec can leave it out.
     return true;

@@ -1,9 +1,9 @@
 import type { CacheType } from './cache-type.interface.js';
 import { type Copier, CopierBuilder } from './copier.js';
 import { deepFreeze } from './deep-freeze.js';
-import type { EnvelopeSerializer } from './envelope.serializer.js';
+import { EnvelopeSerializer } from './envelope.serializer.js';
 import { heapSize } from './heap-size.js';
-import { TypeIndex } from './type-index.js';
+import { Kinds } from './kinds.js';
 
 const NONE = Symbol();
 
@@ -52,7 +52,7 @@ export class SharedValue {
     const value = this.next === NONE ? this.make(immutable) : this.next;
     this.next = NONE;
     if (immutable) {
-      deepFreeze(value, TypeIndex.of(this.types));
+      deepFreeze(value, Kinds.with(this.types));
       this.frozen = value;
     } else if (this.readers === 'none') {
       this.readers = 'one';
@@ -66,7 +66,8 @@ export class SharedValue {
   }
 
   private decodeAndKeep(): unknown {
-    const builder = new CopierBuilder(this.types);
+    const isReplaced = this.serializer.decode !== EnvelopeSerializer.prototype.decode;
+    const builder = new CopierBuilder(this.types, isReplaced);
     const value = this.decode(builder.types);
     this.readers = 'many';
     this.copier = builder.copierOf(value);

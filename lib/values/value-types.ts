@@ -21,20 +21,6 @@ export function classOf(type: CacheType): Class {
   return isCodec(type) ? type.type : type;
 }
 
-/** A Map as it is stored: each key, then its value. */
-export function keysAndValuesOf(map: Map<unknown, unknown>): unknown[] {
-  const items: unknown[] = [];
-  for (const [key, value] of map) items.push(key, value);
-  return items;
-}
-
-/** The name of a property that an array has beside its items, if any. */
-export function extraKeyOf(array: unknown[]): string | undefined {
-  const keys = Object.keys(array);
-  const last = keys[keys.length - 1];
-  return last === undefined || /^\d+$/.test(last) ? undefined : last;
-}
-
 /** Whether two lists decode alike. A codec that is written inline is a new object in each call. */
 export function isSameTypes(one: readonly CacheType[], other: readonly CacheType[]): boolean {
   if (one === other) return true;

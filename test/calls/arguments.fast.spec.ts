@@ -3,6 +3,7 @@ import { Injectable } from '@nestjs/common';
 import { HotCache } from 'nestjs-cache-guard';
 import { firstValueFrom, Observable, of } from 'rxjs';
 import { Runtime } from '../../lib/runtime/runtime.js';
+import { HIDING, secretOf } from '../envelope/hidden.js';
 import { startApp } from '../support/app.js';
 import { gate, rejection, times, until } from '../support/async.js';
 
@@ -28,6 +29,11 @@ class Pages {
     const page = ++query.page;
     await this.pause();
     return page;
+  }
+
+  @HotCache()
+  async first(queries: Set<{ page: number }>) {
+    return [...queries][0]!.page;
   }
 
   @HotCache()
@@ -116,6 +122,15 @@ describe('an object that the caller reuses', () => {
     },
   );
 
+  it('is not stored if a member of its Set changes during the load', async () => {
+    const { pages } = await start();
+    const member = { page: 1 };
+    const call = pages.first(new Set([member]));
+    member.page = 2;
+    await call;
+    expect(await pages.first(new Set([{ page: 1 }]))).toBe(1);
+  });
+
   it('of a class is stored if only the method fills in its defaults', async () => {
     const { pages, cache, logs } = await start();
     await pages.list(new Query(1));
@@ -160,6 +175,12 @@ describe('the load gets', () => {
 
     await call;
     expect(pages.seen).toStrictEqual([make()]);
+  });
+
+  it.each(HIDING)('what is hidden in %s', async (_, make) => {
+    const { pages } = await start();
+    await pages.echo({ part: make(7) });
+    expect(secretOf((pages.seen[0] as any).part)).toBe(7);
   });
 
   it('every other argument itself', async () => {

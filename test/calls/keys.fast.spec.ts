@@ -5,6 +5,7 @@ import { CacheConfigError, HotCache } from 'nestjs-cache-guard';
 import { IncomingMessage } from 'node:http';
 import { Socket } from 'node:net';
 import { isDeepStrictEqual } from 'node:util';
+import { HIDING, preciseDate } from '../envelope/hidden.js';
 import { type App, startApp } from '../support/app.js';
 import { rejection } from '../support/async.js';
 
@@ -102,6 +103,11 @@ test.each([
   [[Buffer.from('a')], [Buffer.from('b')]],
   [[new Query(1)], [new Query(2)]],
   [[new URL('https://example.com/a')], [new URL('https://example.com/b')]],
+  [[preciseDate(0.0001)], [preciseDate(0.0002)]],
+  [[{ price: 'ASC', name: 'ASC' }], [{ name: 'ASC', price: 'ASC' }]],
+  [[{ price: -1, name: 1 }], [{ name: 1, price: -1 }]],
+  [[{ sort: { price: 1, name: 1 } }], [{ sort: { name: 1, price: 1 } }]],
+  [[{ shop: { name: 'asc' }, id: 'desc' }], [{ id: 'desc', shop: { name: 'asc' } }]],
   [[`${'x'.repeat(999)}a`], [`${'x'.repeat(999)}b`]],
 ])('the arguments %p and %p differ', (one, other) => {
   expect(keyOf(...one)).not.toBe(keyOf(...other));
@@ -127,6 +133,9 @@ test('arguments share a key exactly when they are equal', () => {
 test('property order and an omitted last argument do not matter', () => {
   expect(keyOf({ a: 1, b: { c: 2, d: 3 } }, undefined)).toBe(keyOf({ b: { d: 3, c: 2 }, a: 1 }));
   expect(keyOf(new Query(1))).toBe(keyOf(new Query(1)));
+  expect(keyOf({ page: 1, shop: 1 })).toBe(keyOf({ shop: 1, page: 1 }));
+  expect(keyOf({ by: 'name', way: 'ASC' })).toBe(keyOf({ way: 'ASC', by: 'name' }));
+  expect(keyOf({ order: { id: 7, total: 1 } })).toBe(keyOf({ order: { total: 1, id: 7 } }));
 });
 
 test('a long key is hashed', () => {
@@ -148,6 +157,27 @@ test.each([
   expect(error).toBeInstanceOf(CacheConfigError);
   expect(error.message).toContain(`Search.find: argument 2 holds ${what}`);
   expect(error.message).toContain('`key`');
+});
+
+test.each(HIDING)('an argument with something hidden in %s cannot be keyed', (_, make) => {
+  expect(() => keyOf({ part: make(7) })).toThrow('Search.find: argument 1 holds');
+});
+
+test('`toJSON` may stand for a hidden field as text, but may not leave it out of an object', () => {
+  const id = Symbol();
+  class Id {
+    [id] = 7;
+    toJSON(): unknown {
+      return String(this[id]);
+    }
+  }
+  class Partial extends Id {
+    override toJSON() {
+      return {};
+    }
+  }
+  expect(keyOf(new Id())).toBe('Search.find(Id("7"){})');
+  expect(() => keyOf(new Partial())).toThrow('a symbol as a key');
 });
 
 test('a key function has the instance as `this`, and gives the key that `evict` takes', async () => {

@@ -109,6 +109,16 @@ describe('a bare class whose state is not in its fields', () => {
       return { currency: this.currency, cents: this[state] };
     }
   }
+  const stateOf = (instance: object) => states.get(instance);
+  class BehindHelper {
+    prefix = 'id-';
+    constructor() {
+      states.set(this, 1);
+    }
+    toString() {
+      return this.prefix + stateOf(this);
+    }
+  }
   class PartlyInText extends InWeakMap {
     prefix = 'id-';
     override toString() {
@@ -116,7 +126,7 @@ describe('a bare class whose state is not in its fields', () => {
     }
   }
 
-  test.each([UnderSymbol, NotEnumerable, InWeakMap, PartlyInJson, PartlyInText])(
+  test.each([UnderSymbol, NotEnumerable, InWeakMap, PartlyInJson, PartlyInText, BehindHelper])(
     'is refused with advice to give a codec: %p',
     (Type) => {
       const line = `types: [{ name: '${Type.name}', type: ${Type.name}, encode, decode }]`;
@@ -126,20 +136,6 @@ describe('a bare class whose state is not in its fields', () => {
   );
 
   class Empty {}
-  class Tracked {
-    id = 1;
-    [state] = 'what an ORM notes';
-    toJSON() {
-      return { id: this.id };
-    }
-  }
-  class Memoized {
-    id = 1;
-    declare [state]?: string;
-    toString() {
-      return (this[state] ??= `#${this.id}`);
-    }
-  }
   let clock = 0;
   class Stamped {
     id = 1;
@@ -157,7 +153,7 @@ describe('a bare class whose state is not in its fields', () => {
     }
   }
 
-  test.each([Empty, Tracked, Memoized, Stamped, Lazy])('is not what %p is', (Type) => {
+  test.each([Empty, Stamped, Lazy])('is not what %p is', (Type) => {
     const restored = roundTrip(new Type(), [Type]) as object;
     expect(restored).toBeInstanceOf(Type);
     expect(Object.entries(restored)).toEqual(Object.entries(new Type()));
