@@ -57,7 +57,8 @@ export class EntryBuilder {
   ) {}
 
   /** Never throws. Callers get a copy each even if only the `ttl` function fails. */
-  build({ policy, self }: Call, kind: EnvelopeKind, value: unknown, facts: LoadFacts): Built {
+  build(call: Call, kind: EnvelopeKind, value: unknown, facts: LoadFacts): Built {
+    const { policy, self, target } = call;
     let unstored: Envelope | undefined;
     let { error } = facts;
     const { expiresBy = Infinity, keepAtMost = Infinity, stamps } = facts;
@@ -66,7 +67,8 @@ export class EntryBuilder {
       const renewUntil = policy.renew && expiresBy < Infinity ? expiresBy : undefined;
       const tags = toList({ stamps, version: policy.version, renewUntil });
       unstored = this.envelope(kind, payload, tags, facts);
-      const ttl = kind === 'value' ? evaluate(policy.ttl, self, [value]) : policy.emptyTtl;
+      const valueTtl = value === target.unshared ? 0 : policy.ttl;
+      const ttl = kind === 'value' ? evaluate(valueTtl, self, [value]) : policy.emptyTtl;
       if (ttl > 0 && error === undefined) {
         const { loadedAt } = unstored;
         const life = Math.min(this.runtime.jittered(ttl, policy.jitter), expiresBy - loadedAt);

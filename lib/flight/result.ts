@@ -30,7 +30,8 @@ export function namesFound(call: Call, result: LoadResult, known: StampedNames):
   const names = new Set(sources.names);
   let error: unknown = sources.refusal;
   try {
-    const tags = result.status === 'value' ? resultTagsOf(call, result.value) : [];
+    const isShared = result.status === 'value' && result.value !== call.target.unshared;
+    const tags = isShared ? resultTagsOf(call, result.value) : [];
     for (const tag of tags) names.add(tag);
   } catch (thrown) {
     error = thrown;

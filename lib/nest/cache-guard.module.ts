@@ -4,6 +4,7 @@ import { Core } from '../core/core.js';
 import { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { RedisLockService } from '../lock/redis-lock.service.js';
 import type { CacheGuardOptions } from '../options/module-options.interface.js';
+import { Telemetry } from '../telemetry/telemetry.js';
 import { CacheGuardHealthIndicator } from './cache-guard.health.js';
 import { CacheGuardService } from './cache-guard.service.js';
 import { INTERCEPTOR } from './decorators/declaration.js';
@@ -48,7 +49,7 @@ export type CacheGuardAsyncOptions = ConfigurableModuleAsyncOptions<
     ...[CacheGuardService, RedisLockService, HotCacheInterceptor, INTERCEPTOR],
     ...[EnvelopeSerializer, CacheGuardHealthIndicator],
     // `@UseInterceptors` makes a new interceptor in the controller's own module, out of these.
-    ...[Core, Methods, Evictions, Routes],
+    ...[Core, Methods, Evictions, Routes, Telemetry],
   ],
 })
 export class CacheGuardModule extends ConfigurableModuleClass {

@@ -2,20 +2,25 @@ import { Injectable } from '@nestjs/common';
 import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import { Core } from '../core/core.js';
+import { CacheConfigError } from '../errors.js';
 import { prototypeOf } from '../runtime/objects.js';
+import { Telemetry } from '../telemetry/telemetry.js';
 import { idsOf } from './batches.js';
 import type { Declaration } from './decorators/declaration.js';
 import { Evictions } from './decorators/evictions.js';
 import { Methods } from './decorators/methods.js';
+import { logMistake } from './routes/error.filter.js';
 import { Routes } from './routes/routes.js';
 
 /**
  * Enforces `@HotCache`, `@HotCacheMany` and `@HotCacheEvict`, which reach it by themselves.
  *
- * Under `@UseInterceptors` it also guards GET routes, by host and URL and with the module's
- * `defaults`. It steps aside for a route with its own `@HotCache`, for streams and `@Res()`, for
- * a request that has `Authorization`, a cookie or a `user`, and for a handler that takes a session,
- * an address or a body, or sets `Cache-Control: private` or `no-store`, a cookie, `Vary` or a status.
+ * Under `@UseInterceptors` it also guards GET and HEAD routes, by URL and request headers and with
+ * the module's `defaults`. It steps aside for a route with its own `@HotCache`, and for whatever
+ * may belong to one client: a request that has `Authorization`, a cookie or a `user`; a handler
+ * that takes more than the URL and named headers, sets a header or a status as it runs, or returns
+ * a stream; a controller that injects a request-scoped provider; and a `Cache-Control` that
+ * forbids reuse.
  */
 @Injectable()
 export class HotCacheInterceptor implements NestInterceptor {
@@ -25,6 +30,7 @@ export class HotCacheInterceptor implements NestInterceptor {
     private readonly methods: Methods,
     private readonly evictions: Evictions,
     private readonly routes: Routes,
+    private readonly telemetry: Telemetry,
   ) {}
 
   intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
@@ -37,11 +43,13 @@ export class HotCacheInterceptor implements NestInterceptor {
     if (declaration.decorator === 'HotCacheEvict')
       return this.evictions.around(declaration, self, args);
     try {
-      const target = this.methods.targetOf(declaration, prototypeOf(self)!);
+      const target = this.methods.targetOfCall(declaration, prototypeOf(self)!);
       if (!target.batch) return this.core.guard.call(target, self, args);
       const ids = idsOf(args[0], `@HotCacheMany on ${target.meter.method}`);
       return this.core.guard.callMany(target, self, [ids, ...args.slice(1)]);
     } catch (error) {
+      // An application's own filter, or a gateway, would hide it from ours.
+      if (error instanceof CacheConfigError) logMistake(this.telemetry, error);
       return Promise.reject(error);
     }
   }

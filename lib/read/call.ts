@@ -18,6 +18,8 @@ export interface Target {
   readonly key: Dynamic<string>;
   /** Set if its keys are made from its arguments: what each of them begins with. */
   readonly keyPrefix?: string;
+  /** Set if it is one of a route's responses for a URL: the key whose eviction removes them all. */
+  readonly variantOf?: string;
   /** Set if the method loads many ids at once. Each id then has a call of its own. */
   readonly batch?: Batch;
   /** Set if it builds the filter for another target's `knownIds`. */
@@ -81,7 +83,10 @@ export class Call {
 
   /** The names of its entry that are known before the load. */
   get names(): readonly string[] {
-    const { keyPrefix } = this.target;
+    const { keyPrefix, variantOf } = this.target;
+    if (variantOf !== undefined) {
+      return (this.allNames ??= [...this.required, nameOfKey(storeName(variantOf, this.scope))]);
+    }
     if (keyPrefix === undefined) return this.required;
     return (this.allNames ??= [
       ...this.required,

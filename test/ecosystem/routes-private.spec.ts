@@ -28,7 +28,7 @@ import {
 import type { Envelope } from 'nestjs-cache-guard';
 import { IncomingMessage, ServerResponse } from 'node:http';
 import { Socket } from 'node:net';
-import { mergeMap } from 'rxjs';
+import { lastValueFrom, mergeMap, of } from 'rxjs';
 import { ResponseWatch } from '../../lib/nest/routes/response-watch.js';
 import { gate, times, until } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
@@ -55,21 +55,27 @@ const run = () => `run ${++runs}`;
 const rawOf = (response: any) => response.raw ?? response;
 const Page = createParamDecorator((_data, context) => context.getArgs()[0].query.page);
 
-/** Gives Fastify's request the `res` that Express's has. */
-const exposeResponse = {
-  intercept(context: any, next: any) {
-    context.getArgs()[0].res = context.getArgs()[1];
-    return next.handle();
+/** Runs inside the load of /page, where the request and the response are in reach. */
+const acting = {
+  async intercept(context: any, next: any) {
+    const [request, response] = context.getArgs();
+    const body = await lastValueFrom(next.handle());
+    return of((await act(response, request)) === 'no body' ? undefined : body);
   },
 };
 
 @Controller()
-@UseInterceptors(exposeResponse, HotCacheInterceptor)
+@UseInterceptors(HotCacheInterceptor)
 class Shop {
   @Get('page')
-  async page(@Req() request: any) {
-    const body = run();
-    return (await act(request.res, request)) === 'no body' ? undefined : body;
+  @UseInterceptors(acting)
+  page() {
+    return run();
+  }
+
+  @Get('request')
+  request(@Req() _request: unknown) {
+    return run();
   }
 
   @Get('plain')
@@ -107,7 +113,7 @@ class Shop {
   }
 
   @Get('revalidated')
-  @Header('Cache-Control', 'no-cache, x-private-note')
+  @Header('Cache-Control', 'public, x-private-note')
   @HttpCode(203)
   revalidated() {
     return run();
@@ -189,6 +195,11 @@ const CHANGES: [string, typeof act, object][] = [
     (response) => void response.type('text/csv'),
     { headers: { 'content-type': expect.stringContaining('text/csv') } },
   ],
+  [
+    'any other header',
+    (response) => void response.header('X-Total-Count', '3'),
+    { headers: { 'x-total-count': '3' } },
+  ],
   ['a status', (response) => void response.status(503), { status: 503 }],
 ];
 
@@ -234,8 +245,10 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
       ['body', '@Body()'],
       ['raw-body', '@RawBody()'],
       ['headers', '@Headers()'],
+      ['request', '@Req()'],
+      ['custom', 'a custom parameter decorator'],
     ])('keeps /%s out of the cache, and says once that it takes %s', async (path, decorator) => {
-      const { get, logs } = await serve();
+      const { get, logs } = await serve({ scope: () => 'acme' });
       await get(`/${path}`);
       expect(await get(`/${path}`)).toMatchObject({ body: 'run 2', cacheStatus: BYPASS });
       expect(logs).toEqual([{ level: 'warn', message: expect.stringContaining(decorator) }]);
@@ -251,16 +264,6 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
       const bodies = ['run 1 for secret-a', 'run 2 for secret-b', 'run 3 for undefined'];
       expect([await round(), await round()]).toEqual([bodies, bodies]);
       expect(JSON.stringify(events)).not.toContain('secret');
-    });
-
-    it.each([
-      ['page', '@Req()'],
-      ['custom', 'a custom parameter decorator'],
-    ])('leaves /%s cached, and warns once that it takes %s', async (path, decorator) => {
-      const { get, logs } = await serve();
-      await get(`/${path}`);
-      expect(await get(`/${path}`)).toMatchObject({ body: 'run 1', cacheStatus: HIT });
-      expect(logs).toEqual([{ level: 'warn', message: expect.stringContaining(decorator) }]);
     });
 
     it('leaves it cached where Nest repeats the status, header or redirect on a hit', async () => {
@@ -288,7 +291,7 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
     });
 
     it('is logged once, by the name of the header alone', async () => {
-      const { get, logs } = await serve({ scope: () => null });
+      const { get, logs } = await serve();
       act = (response) => void response.cookie('id', 'secret');
       await get('/page');
       await get('/page');
@@ -314,10 +317,10 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
         act = async (response, request) => {
           response.header('Cache-Control', 'private');
           await load.pass();
-          throw new Exception(`Not for ${request.headers['x-name']}`);
+          throw new Exception(`Not for ${request.headers['x-request-id']}`);
         };
         const ask = async (name: number) =>
-          JSON.parse((await get('/page', { 'x-name': name })).body).message;
+          JSON.parse((await get('/page', { 'x-request-id': name })).body).message;
         const pending = times(2, ask);
         await until(() => cache.stats().misses === 2);
         load.open();
@@ -338,7 +341,7 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
     });
 
     it('is not blamed for the 503 of a load that timed out', async () => {
-      const { get, logs } = await serve({ scope: () => null, defaults: { loadTimeout: '20ms' } });
+      const { get, logs } = await serve({ defaults: { loadTimeout: '20ms' } });
       const query = gate();
       act = query.pass;
       expect((await get('/page')).status).toBe(503);
@@ -361,12 +364,12 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
       expect(await get('/page')).toMatchObject({ body: 'run 2', cacheStatus: BYPASS });
     });
 
-    it('leaves it cached after any other header, and warns that hits lack that', async () => {
-      const { get, logs } = await serve({ scope: () => null });
-      act = (response) => void response.header('X-Took', '3ms');
-      expect((await get('/page')).headers['x-took']).toBe('3ms');
+    it('leaves it cached after a header that only describes the run', async () => {
+      const { get, logs } = await serve();
+      act = (response) => void response.header('X-Response-Time', '3ms');
+      expect((await get('/page')).headers['x-response-time']).toBe('3ms');
       expect(await get('/page')).toMatchObject({ body: 'run 1', cacheStatus: HIT });
-      expect(logs).toEqual([{ level: 'warn', message: expect.stringContaining('x-took') }]);
+      expect(logs).toEqual([]);
     });
   });
 
@@ -420,7 +423,7 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
       // An entry that is ten minutes old and has five left is due for a refresh.
       const { get, cache, eventsOf } = await serve({
         serializer: LoadedEarlier,
-        defaults: { emptyTtl: '5m', refreshAhead: '6m' },
+        defaults: { emptyTtl: '15m', refreshAhead: '6m' },
       });
       act = () => Promise.reject(new NotFoundException());
       await get('/page');
@@ -431,9 +434,9 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
       expect(await cache.peek(eventsOf('miss')[0]!.key)).toBeUndefined();
     });
 
-    it('is stored if it sets any other header, though its response has gone', async () => {
+    it('is stored if it sets a timing header, though its response has gone', async () => {
       const { get, etag = '*', afterRefresh } = await serveStale();
-      act = (response) => void response.header('X-Took', '3ms');
+      act = (response) => void response.header('X-Response-Time', '3ms');
       await get('/page', { 'if-none-match': etag });
       expect(await afterRefresh()).toEqual({ value: 'run 2', stale: false });
     });
@@ -519,5 +522,5 @@ it.each([
   await watch.start();
   isAnswered = true;
   response.setHeader(name, value);
-  expect(watch.stop('body')).toEqual({ unshared: why, headers: [] });
+  expect(watch.stop('body')).toBe(why);
 });

@@ -259,10 +259,10 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
       expect(await get('/products')).toMatchObject({ body: 'run 2', cacheStatus: BYPASS });
     });
 
-    it.each(['POST', 'HEAD'])('steps aside for %s', async (method) => {
+    it('steps aside for POST', async () => {
       const { get, send } = await serve(metadata);
       await get('/products');
-      expect((await send(method, '/products', {})).cacheStatus).toBeUndefined();
+      expect((await send('POST', '/products', {})).cacheStatus).toBeUndefined();
       expect(runs).toBe(2);
     });
 

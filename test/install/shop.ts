@@ -38,7 +38,7 @@ export class Products {
 }
 
 export class Counter {
-  @HotCache()
+  @HotCache({ key: (name) => `counter:${name}` })
   async load(_name: string): Promise<string> {
     return randomUUID();
   }

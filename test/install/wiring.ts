@@ -14,7 +14,7 @@ import {
   UseInterceptors,
 } from '@nestjs/common';
 import type { DynamicModule, ModuleMetadata, Provider, Type } from '@nestjs/common';
-import { LazyModuleLoader } from '@nestjs/core';
+import { LazyModuleLoader, REQUEST } from '@nestjs/core';
 import { Test, type TestingModule, type TestingModuleBuilder } from '@nestjs/testing';
 import { Redis } from 'ioredis';
 import {
@@ -302,20 +302,33 @@ export const wiring: Record<string, (redis: string) => Promise<void>> = {
     deepStrictEqual(logs, []);
   },
 
-  async 'methods use the last of two registrations, with an error that names both'(redis) {
+  async 'two registrations fail the boot, with an error that names both'(redis) {
     const [first, last] = [optionsOn('in-process'), optionsOn(redis)];
     const imports = [CacheGuardModule.forRoot(first), CacheGuardModule.forRoot(last)];
-    const logs = await using({ imports, providers: [Flags] }, async (module) => {
-      await (await module.init()).get(Flags).read(1);
-      strictEqual((await keysOf(redis, last.namespace)).length, 1);
+    const names = [`'${first.namespace}' on 'in-process'`, `'${last.namespace}' on ${redis}`];
+    await rejects(
+      using({ imports, providers: [Flags] }, (module) => module.init()),
+      ({ message }: Error) => names.every((name) => message.includes(name)),
+    );
+  },
+
+  async 'default keys are not shared by instances that may differ'(redis) {
+    @Injectable()
+    class Cart {
+      constructor(@Inject(REQUEST) readonly request: unknown) {}
+
+      @HotCache()
+      async total(): Promise<string> {
+        return randomUUID();
+      }
+    }
+    const imports = [CacheGuardModule.forRoot(optionsOn(redis))];
+    const logs = await using({ imports, providers: [Cart] }, async (module) => {
+      const cart = await (await module.init()).resolve(Cart);
+      notStrictEqual(await cart.total(), await cart.total());
     });
     strictEqual(logs.length, 1);
-    for (const name of [
-      `'${first.namespace}' on 'in-process'`,
-      `'${last.namespace}' on ${redis}`,
-    ]) {
-      ok(logs[0]!.includes(name), logs[0]);
-    }
+    ok(logs[0]!.includes('request-scoped'), logs[0]);
   },
 
   async 'overrideProvider(CACHE_GUARD_OPTIONS) keeps a test off Redis'(redis) {

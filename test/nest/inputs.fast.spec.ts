@@ -132,27 +132,26 @@ describe('past the limit of size', () => {
 });
 
 describe('a second registration', () => {
-  async function logsOf(first: CacheGuardOptions, second: CacheGuardOptions) {
-    const imports = [CacheGuardModule.forRoot(second)];
-    const { module, logs } = await compile(first, { imports });
-    watch(await module.init());
-    return logs;
+  async function boot(first: CacheGuardOptions, second: CacheGuardOptions) {
+    const { module } = await compile(first, { imports: [CacheGuardModule.forRoot(second)] });
+    watch(module);
+    await module.init();
   }
   // Disabled, so that nothing connects.
   const shared = { namespace: 'shop', redisTimeout: '10s', enabled: false };
 
   test('is an error that names the servers without their passwords', async () => {
-    const logs = await logsOf(
+    const booting = boot(
       { ...shared, redis: 'redis://app:secret@127.0.0.1:1/2?password=secret' },
       { ...shared, redis: { host: '127.0.0.1', port: 2, password: 'secret' } },
     );
     const names = "'shop' on redis://127.0.0.1:1/2, and 'shop' on 127.0.0.1:2/0.";
-    expect(logs).toEqual([{ level: 'error', message: expect.stringContaining(names) }]);
+    await expect(booting).rejects.toThrow(names);
   });
 
   test('with the same options is one only in process, where each has its own store', async () => {
-    const twiceOn = (redis: string) => logsOf({ ...shared, redis }, { ...shared, redis });
-    expect(await twiceOn('redis://127.0.0.1:1')).toEqual([]);
-    expect(await twiceOn('in-process')).toMatchObject([{ level: 'error' }]);
+    const twiceOn = (redis: string) => boot({ ...shared, redis }, { ...shared, redis });
+    await twiceOn('redis://127.0.0.1:1');
+    await expect(twiceOn('in-process')).rejects.toThrow('registered 2 times');
   });
 });

@@ -1,13 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import {
-  Controller,
-  Get,
-  Injectable,
-  NotFoundException,
-  Param,
-  Scope,
-  SetMetadata,
-} from '@nestjs/common';
+import { Controller, Get, Injectable, NotFoundException, Param, SetMetadata } from '@nestjs/common';
 import { Reflector } from '@nestjs/core';
 import { HotCache } from 'nestjs-cache-guard';
 import { firstValueFrom, Observable, of, throwError } from 'rxjs';
@@ -40,13 +32,9 @@ describe('a method is guarded on', () => {
   test.each([
     ['a singleton', { useClass: Tickets }],
     ['a subclass', { useClass: Heir }],
-    ['a request-scoped provider', { useClass: Tickets, scope: Scope.REQUEST }],
-    ['a transient provider', { useClass: Tickets, scope: Scope.TRANSIENT }],
     ['useValue', { useValue: make() }],
     ['useFactory', { useFactory: make }],
     ['an async factory', { useFactory: async () => make() }],
-    ['a request-scoped factory', { useFactory: make, scope: Scope.REQUEST }],
-    ['a transient async factory', { useFactory: async () => make(), scope: Scope.TRANSIENT }],
   ])('%s', async (_, provider) => {
     const { module, logs } = await startApp(options, {
       providers: [{ provide: 'tickets', ...provider }],

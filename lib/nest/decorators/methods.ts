@@ -7,7 +7,8 @@ import { policyWith } from '../../options/policy.js';
 import { Settings } from '../../options/settings.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
 import { batchOf, idKey } from '../batches.js';
-import { cachedMethodsOf, type Declaration, labelOf } from './declaration.js';
+import { Instances } from '../wiring/instances.js';
+import { type Declaration, labelOf } from './declaration.js';
 import { defaultKeys } from '../../values/default-key.js';
 
 const hotCacheOptions = policyWith({ key: parse.dynamic(parse.text) });
@@ -17,10 +18,18 @@ const manyOptions = policyWith({
   maxBatch: parse.count,
 });
 
+export const GIVE_A_KEY =
+  'A default key is the same for all instances, so give the method a `key` that has all that its ' +
+  'result depends on, such as key(id) { return `${this.tenant}:product:${id}`; }.';
+
 interface Resolved {
   readonly declaration: Declaration;
   readonly prototype: object;
   readonly target: Target;
+  /** What calls use: `target`, or one that bypasses the cache. */
+  called: Target;
+  /** The version of `Instances` for which `called` was chosen. */
+  version: number;
 }
 
 /** Runs the method as it was written. An Observable gives its last value. */
@@ -50,18 +59,39 @@ export class Methods {
   constructor(
     private readonly settings: Settings,
     private readonly telemetry: Telemetry,
+    private readonly instances: Instances,
   ) {}
 
   /** `prototype` is that of the instance, which may inherit the method. */
   targetOf(declaration: Declaration, prototype: object): Target {
-    const { latest } = this;
-    if (latest?.declaration === declaration && latest.prototype === prototype) return latest.target;
-    return (this.latest = this.find(declaration, prototype)).target;
+    return this.find(declaration, prototype).target;
   }
 
-  named(prototype: object | null, name: PropertyKey): Target | undefined {
-    const declaration = cachedMethodsOf(prototype).find((declared) => declared.name === name);
-    return declaration && this.targetOf(declaration, prototype!);
+  /** A default key does not show the instance, so it is used only where all instances are alike. */
+  targetOfCall(declaration: Declaration, prototype: object): Target {
+    let found = this.latest;
+    if (found?.declaration !== declaration || found.prototype !== prototype) {
+      found = this.latest = this.find(declaration, prototype);
+    }
+    if (found.version === this.instances.version) return found.called;
+
+    const { target, called } = found;
+    const { version } = this.instances;
+    const why = target.keyPrefix === undefined ? undefined : this.instances.of(prototype).differ;
+    if (!why) found.called = target;
+    else if (called === target) found.called = this.bypassing(target, why);
+    found.version = version;
+    return found.called;
+  }
+
+  private bypassing(target: Target, why: string): Target {
+    const line = `${target.meter.method} is not cached, as its class ${why}. ${GIVE_A_KEY}`;
+    let isLogged = false;
+    const bypass = (): boolean => {
+      if (!isLogged) this.telemetry.warn(line, () => line);
+      return (isLogged = true);
+    };
+    return { ...target, policy: { ...target.policy, bypass } };
   }
 
   private find(declaration: Declaration, prototype: object): Resolved {
@@ -69,7 +99,8 @@ export class Methods {
     if (!ofClass) this.resolved.set(prototype, (ofClass = new Map<Declaration, Resolved>()));
     let found = ofClass.get(declaration);
     if (!found) {
-      found = { declaration, prototype, target: this.resolve(declaration, prototype) };
+      const target = this.resolve(declaration, prototype);
+      found = { declaration, prototype, target, called: target, version: -1 };
       ofClass.set(declaration, found);
     }
     return found;

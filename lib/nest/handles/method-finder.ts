@@ -2,7 +2,7 @@ import { Injectable } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { CacheConfigError } from '../../errors.js';
 import { isObject, prototypeOf } from '../../runtime/objects.js';
-import { cachedMethodsOf, labelOf } from '../decorators/declaration.js';
+import { cachedMethodsOf, type Declaration, labelOf } from '../decorators/declaration.js';
 import { Methods } from '../decorators/methods.js';
 import { prototypeIn, type Provider, providersOf } from '../wiring/providers.js';
 import type { BoundMethod } from './handle.js';
@@ -25,8 +25,9 @@ export class MethodFinder {
   /** `owner` names the caller in errors. */
   find(instanceOrClass: unknown, name: PropertyKey, owner: string): BoundMethod {
     if (isObject(instanceOrClass)) {
-      const target = this.targetOf(prototypeOf(instanceOrClass), name, owner);
-      return { target, self: instanceOrClass };
+      const prototype = prototypeOf(instanceOrClass);
+      const declaration = declarationOf(prototype, name, owner);
+      return { target: this.methods.targetOfCall(declaration, prototype!), self: instanceOrClass };
     }
     if (!isClass(instanceOrClass)) {
       const hint = instanceOrClass === undefined ? ' An import cycle can cause that.' : '';
@@ -55,8 +56,8 @@ export class MethodFinder {
     const real = providers.filter((provider) => caches(prototypeIn(provider), name));
     const prototypes = new Set(real.map(prototypeIn));
     if (prototypes.size > 1) throw refuse('stands for several classes, each with its own entries');
-    const [prototype = type.prototype as object] = prototypes;
-    const target = this.targetOf(prototype, name, owner);
+    const prototype = [...prototypes][0] ?? (type.prototype as object);
+    const target = this.methods.targetOf(declarationOf(prototype, name, owner), prototype);
 
     const why = whyNoSingleton(real);
     if (!why) return { target, self: real[0]!.instance as object };
@@ -81,22 +82,15 @@ export class MethodFinder {
     if (found) this.providers.set(type, { modules: this.modules.size, found });
     return found ?? [];
   }
+}
 
-  private targetOf(
-    prototype: object | null,
-    name: PropertyKey,
-    owner: string,
-  ): BoundMethod['target'] {
-    const target = this.methods.named(prototype, name);
-    if (target) return target;
-    const cached = cachedMethodsOf(prototype).map((declaration) =>
-      labelOf(prototype!, declaration.name),
-    );
-    const choices = cached.length > 0 ? ` These are: ${[...new Set(cached)].join(', ')}.` : '';
-    throw new CacheConfigError(
-      `${owner}: ${String(name)} is not a method with @HotCache.${choices}`,
-    );
-  }
+function declarationOf(prototype: object | null, name: PropertyKey, owner: string): Declaration {
+  const cached = cachedMethodsOf(prototype);
+  const declaration = cached.find((declared) => declared.name === name);
+  if (declaration) return declaration;
+  const labels = new Set(cached.map((declared) => labelOf(prototype!, declared.name)));
+  const choices = labels.size > 0 ? ` These are: ${[...labels].join(', ')}.` : '';
+  throw new CacheConfigError(`${owner}: ${String(name)} is not a method with @HotCache.${choices}`);
 }
 
 function isClass(value: unknown): value is Class {

@@ -1,14 +1,16 @@
 import { Injectable, Logger, type Type } from '@nestjs/common';
 import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { CacheConfigError } from '../../errors.js';
 import { Settings } from '../../options/settings.js';
 import { LOG_CONTEXT } from '../../telemetry/quiet-logger.js';
 import { type Declaration, declarationsOf, labelOf } from '../decorators/declaration.js';
 import { Evictions } from '../decorators/evictions.js';
 import { whyUncacheable } from '../decorators/handlers.js';
-import { Methods } from '../decorators/methods.js';
+import { GIVE_A_KEY, Methods } from '../decorators/methods.js';
 import { HotCacheInterceptor } from '../hot-cache.interceptor.js';
 import { routesOf } from '../routes/route.js';
 import { Routes } from '../routes/routes.js';
+import { Instances } from '../wiring/instances.js';
 import { prototypeIn, providersOf } from '../wiring/providers.js';
 import { rivalRegistrations } from '../wiring/registrations.js';
 
@@ -24,14 +26,16 @@ export class BootCheck {
     private readonly methods: Methods,
     private readonly evictions: Evictions,
     private readonly routes: Routes,
+    private readonly instances: Instances,
   ) {}
 
   /** Throws for the first bad option, so that it fails the boot and not a request. Logs the rest. */
   run(): void {
     for (const warning of this.settings.warnings) this.logger.warn(warning);
     const rivals = rivalRegistrations(this.modules, this.settings);
-    if (rivals) this.logger.error(rivals);
+    if (rivals) throw new CacheConfigError(rivals);
 
+    this.instances.forget();
     for (const prototype of providersOf(this.modules).map(prototypeIn)) {
       for (const declaration of declarationsOf(prototype)) {
         if (declaration.decorator !== 'HotCacheEvict') this.checkMethod(declaration, prototype!);
@@ -42,10 +46,13 @@ export class BootCheck {
   }
 
   private checkMethod(declaration: Declaration, prototype: object): void {
-    this.methods.targetOf(declaration, prototype);
+    const { keyPrefix } = this.methods.targetOf(declaration, prototype);
     const why = whyUncacheable(declaration.prototype, declaration.name);
     const label = labelOf(prototype, declaration.name);
     if (why) this.logger.error(`@HotCache on ${label} does nothing: ${why}`);
+    const { rivals } = this.instances.of(prototype);
+    if (keyPrefix === undefined || !rivals) return;
+    throw new CacheConfigError(`@HotCache on ${label}: its class ${rivals}. ${GIVE_A_KEY}`);
   }
 
   /** Only a route that the interceptor would really guard needs a `ttl` in the defaults. */

@@ -1,7 +1,7 @@
 import { type ArgumentsHost, Catch, type ExceptionFilter, Injectable } from '@nestjs/common';
 import { ApplicationConfig, BaseExceptionFilter, HttpAdapterHost } from '@nestjs/core';
 import { type Observable, throwError } from 'rxjs';
-import { CacheGuardError } from '../../errors.js';
+import { CacheConfigError, CacheGuardError } from '../../errors.js';
 import { isObject } from '../../runtime/objects.js';
 import { describe } from '../../telemetry/quiet-logger.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
@@ -26,13 +26,13 @@ export class ErrorFilter implements ExceptionFilter<CacheGuardError> {
   /** To return nothing leaves the error to Nest, except over HTTP. */
   catch(error: CacheGuardError, host: ArgumentsHost): Observable<never> | undefined {
     const type = host.getType<string>();
+    if (error instanceof CacheConfigError) logMistake(this.telemetry, error);
+    else if (type === 'graphql') this.log(error, 'A resolver');
+    else if (type === 'rpc') this.log(error, 'A message handler');
+
     if (type === 'http') new BaseExceptionFilter(this.http.httpAdapter).catch(error, host);
-    if (type === 'graphql') {
-      this.log(error, 'A resolver');
-      throw forGraphql(error);
-    }
+    if (type === 'graphql') throw forGraphql(error);
     if (type !== 'rpc' || isRabbitMq(host)) return undefined;
-    this.log(error, 'A message handler');
     // Nest's own reply to an unknown error, and the code.
     const reply = { status: 'error', message: 'Internal server error', code: error.code };
     return throwError(() => reply);
@@ -42,6 +42,12 @@ export class ErrorFilter implements ExceptionFilter<CacheGuardError> {
     const topic = `${who} failed with ${error.code}`;
     this.telemetry.warn(topic, () => `${topic}: ${describe(error)}`);
   }
+}
+
+/** Nest logs no `HttpException`, and a client is not shown the message, which names the fix. */
+export function logMistake(telemetry: Telemetry, { code, message }: CacheConfigError): void {
+  // The end of a message may hold a value that changes with each call.
+  telemetry.warn(`${code} ${message.split(', but got')[0]}`, () => `${code}: ${message}`);
 }
 
 /**

@@ -4,8 +4,9 @@ import type { Type } from '@nestjs/common';
 // type is a number unless `createParamDecorator` made the decorator.
 const PARAMETERS = '__routeArguments__';
 const CUSTOM = '__customRouteArgs__';
-const [REQUEST, RESPONSE, NEXT, HEADERS] = ['0', '1', '2', '6'];
+const [RESPONSE, NEXT, HEADERS] = ['1', '2', '6'];
 const PERSONAL: Record<string, string | undefined> = {
+  0: '@Req()',
   3: '@Body()',
   6: '@Headers()',
   7: '@Session()',
@@ -21,10 +22,8 @@ export interface Inputs {
   readonly takesResponse: boolean;
   /** The request headers that it takes by name, in lower case. */
   readonly headers: readonly string[];
-  /** A decorator whose value differs between the clients of one URL. */
+  /** A decorator whose value may differ between requests with one URL and the same headers. */
   readonly personal: string | undefined;
-  /** A decorator that does not show which part of the request it reads. */
-  readonly opaque: string | undefined;
 }
 
 export function inputsOf(controller: Type, method: string): Inputs {
@@ -39,15 +38,11 @@ export function inputsOf(controller: Type, method: string): Inputs {
     if (type === HEADERS && data && typeof data === 'string') headers.push(data.toLowerCase());
     else types.push(type);
   }
-  const custom = types.some((type) => type.includes(CUSTOM));
+  const personal = (type: string): string | undefined =>
+    type.includes(CUSTOM) ? 'a custom parameter decorator' : PERSONAL[type];
   return {
     takesResponse: types.includes(RESPONSE) || types.includes(NEXT),
-    headers: headers.sort(),
-    personal: types.map((type) => PERSONAL[type]).find(Boolean),
-    opaque: types.includes(REQUEST)
-      ? '@Req()'
-      : custom
-        ? 'a custom parameter decorator'
-        : undefined,
+    headers,
+    personal: types.map(personal).find(Boolean),
   };
 }

@@ -1,4 +1,5 @@
-import { createHash } from 'node:crypto';
+import type { TLSSocket } from 'node:tls';
+import { digest } from '../../runtime/store-name.js';
 import type { Route } from './route.js';
 
 /** What Express's request and Fastify's have in common. */
@@ -8,10 +9,17 @@ export interface Request {
   readonly hostname?: string;
   /** From `X-Forwarded-Proto`, where the application trusts its proxy. */
   readonly protocol?: string;
+  readonly socket?: Partial<TLSSocket>;
   readonly user?: unknown;
   /** Under Fastify, the request that middleware sees. */
   readonly raw?: { readonly user?: unknown };
 }
+
+/** The names and values of what tells a request from others for its URL, in the order of the names. */
+export type Variant = readonly (readonly [name: string, value: unknown])[];
+
+/** The parts of `Forwarded` that `X-Forwarded-For` also has. Its `host` and `proto` remain. */
+const ADDRESSES = /(?:^|[;,])\s*(?:for|by)=[^;,]*/gi;
 
 export function isPersonal({ headers, user, raw }: Request): boolean {
   return [headers.authorization, headers.cookie, user, raw?.user].some(
@@ -20,20 +28,41 @@ export function isPersonal({ headers, user, raw }: Request): boolean {
 }
 
 /**
- * The handler and its version are in the key because a header may choose them. The protocol and
- * the headers that the handler takes are added only where a request has them: the key of a plain
- * http request must stay the same text in every version that shares a Redis.
+ * The key of a URL. The handler and its version are in it because a header may choose them. The
+ * protocol is added only for https, so that stored entries of http keep their keys.
  */
-export function keyOf({ label, version, inputs }: Route, request: Request, url: string): string {
+export function keyOf({ label, version }: Route, request: Request, url: string): string {
   const { headers, hostname, protocol = 'http' } = request;
   const parts = [headers.host, hostname, url, version];
   if (protocol !== 'http') parts.push(protocol);
-
-  const taken = inputs.headers.filter((name) => headers[name] !== undefined);
-  if (taken.length > 0) {
-    // A header may hold a secret, and keys appear in events and in Redis.
-    const text = JSON.stringify(taken.map((name) => [name, headers[name]]));
-    parts.push({ headers: createHash('sha256').update(text).digest('base64url') });
-  }
   return `${label} ${JSON.stringify(parts)}`;
+}
+
+/**
+ * Middleware can hand any header to the handler through async context, where nothing shows it. So
+ * every header counts, unless it is `ignored` and the handler does not take it.
+ */
+export function variantOf(route: Route, request: Request, ignored: ReadonlySet<string>): Variant {
+  const { headers, protocol, socket } = request;
+  const variant: [string, unknown][] = [];
+  for (const name of Object.keys(headers)) {
+    let value = headers[name];
+    if (!route.inputs.headers.includes(name)) {
+      if (ignored.has(name) || name === 'host') continue;
+      if (name === 'x-forwarded-proto' && value === protocol) continue;
+      if (name === 'forwarded' && !(value = String(value).replace(ADDRESSES, ''))) continue;
+    }
+    variant.push([name, value]);
+  }
+  const certificate = socket?.authorized && socket.getPeerCertificate?.().fingerprint256;
+  if (certificate) variant.push([CERTIFICATE, certificate]);
+  return variant.sort(([one], [other]) => (one < other ? -1 : 1));
+}
+
+/** No header has a space in its name. */
+export const CERTIFICATE = 'client certificate';
+
+/** A header may hold a secret, and keys appear in events and in Redis. So they get only a hash. */
+export function keyOfVariant(key: string, variant: Variant): string {
+  return variant.length === 0 ? key : `${key} ${digest(JSON.stringify(variant))}`;
 }

@@ -1,5 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import { finished } from 'node:stream/promises';
+import { sharedLifetime } from './cache-control.js';
 
 /** Express's response, which is Node's own, or Fastify's reply, which has Node's as `raw`. */
 export interface Response {
@@ -7,17 +8,8 @@ export interface Response {
   getHeader(name: string): unknown;
 }
 
-/** What a handler did to its response. */
-export interface Changes {
-  /** Why its result would be wrong for another request, such as `sets set-cookie`. */
-  unshared: string | undefined;
-  /** The other headers that it set. */
-  readonly headers: string[];
-}
-
-const PRIVATE_DIRECTIVE = /(?:^|,)\s*(?:private|no-store)\s*(?:[,;=]|$)/i;
-/** Without these, a body means something else. */
-const DESCRIBES_BODY = /^(?:content-|location$)/;
+/** A hit that lacks one of these means the same. */
+const DIAGNOSTIC = /^(?:server-timing|x-response-time|x-request-id|x-correlation-id)$/;
 /** Methods that set a header in a way that `setHeader` does not show, or not until it is sent. */
 const SHORTHANDS = {
   type: 'content-type',
@@ -26,12 +18,6 @@ const SHORTHANDS = {
   clearCookie: 'set-cookie',
 };
 const NOT_MODIFIED = 304;
-
-/** Whether a response with this header, named in lower case, is not for every client of its URL. */
-export function isPrivateHeader(name: string, value: unknown): boolean {
-  if (name === 'cache-control') return PRIVATE_DIRECTIVE.test(String(value));
-  return name === 'set-cookie' || name === 'vary';
-}
 
 /**
  * Sees what a handler does to its response during a load. It wraps the methods that set headers.
@@ -45,7 +31,7 @@ export class ResponseWatch {
   private statusAtStart = 0;
   private isWrapped = false;
   /** Set while the handler runs. */
-  private changes: Changes | undefined;
+  private changes: { unshared?: string } | undefined;
 
   /** `isAnswered` tells whether the request has its answer, and so no longer waits for the load. */
   constructor(
@@ -61,16 +47,16 @@ export class ResponseWatch {
     if (this.isBeingSent()) await finished(this.raw).catch(() => {});
     if (!this.isWrapped) this.wrap();
     this.statusAtStart = this.raw.statusCode;
-    this.changes = { unshared: undefined, headers: [] };
+    this.changes = {};
   }
 
-  /** `body` is what the handler returned. */
-  stop(body: unknown): Changes {
-    const changes = this.changes ?? { unshared: 'runs twice for one request', headers: [] };
+  /** Why `body`, which the handler returned, would be wrong for another request; if it would. */
+  stop(body: unknown): string | undefined {
+    const changes = this.changes ?? { unshared: 'runs twice for one request' };
     this.changes = undefined;
     if (this.raw.headersSent && !this.isAnswered()) changes.unshared ??= 'sends its own response';
     if (this.hasOwnStatus(body)) changes.unshared ??= `sets the status ${this.raw.statusCode}`;
-    return changes;
+    return changes.unshared;
   }
 
   private hasOwnStatus(body: unknown): boolean {
@@ -115,13 +101,11 @@ export class ResponseWatch {
     if (!changes) return true;
     // The request stopped waiting for its load. Nest and middleware now set headers as well, and
     // `Vary` and `Content-Type` are nearly always theirs.
-    if (this.isBeingSent() && (name === 'vary' || !isPrivateHeader(name, value))) return true;
-
-    if (isPrivateHeader(name, value) || DESCRIBES_BODY.test(name)) {
-      changes.unshared ??= `sets ${name}`;
+    if (this.isBeingSent() && (name === 'vary' || sharedLifetime([name], () => value) > 0)) {
       return true;
     }
-    if (!changes.headers.includes(name)) changes.headers.push(name);
+    // Only the body is stored, so a hit would lack the header.
+    if (!DIAGNOSTIC.test(name)) changes.unshared ??= `sets ${name}`;
     // Node throws once the headers have gone, which would fail every refresh of this route.
     return !this.raw.headersSent;
   }

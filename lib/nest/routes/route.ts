@@ -11,6 +11,8 @@ const VERSION = '__version__';
 const SSE = '__sse__';
 const HEADERS = '__headers__';
 
+const READS: unknown[] = [RequestMethod.GET, RequestMethod.HEAD, RequestMethod.ALL];
+
 /** A handler whose responses may be cached. */
 export interface Route {
   /** `ProductController.list` */
@@ -24,7 +26,7 @@ export interface Route {
 }
 
 /**
- * A controller's GET routes, by handler and by name. It leaves out those that write the response
+ * A controller's GET and HEAD routes, by handler and by name. It leaves out those that write the response
  * themselves, and those that have a decorator of their own.
  */
 export function routesOf(controller: Type): Map<unknown, Route> {
@@ -37,7 +39,7 @@ export function routesOf(controller: Type): Map<unknown, Route> {
     const inputs = inputsOf(controller, name);
     const headers = (own(HEADERS) ?? []) as { name: string }[];
 
-    if (own(HTTP_METHOD) !== RequestMethod.GET && own(HTTP_METHOD) !== RequestMethod.ALL) continue;
+    if (!READS.includes(own(HTTP_METHOD))) continue;
     if (own(SSE) || inputs.takesResponse) continue;
     if (declarationsOf(prototype).some((declared) => declared.name === name)) continue;
     const route = {

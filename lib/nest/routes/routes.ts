@@ -4,14 +4,24 @@ import { defer, lastValueFrom, type Observable } from 'rxjs';
 import type { Call, Target } from '../../read/call.js';
 import { isStream } from '../../values/read-once.js';
 import { Core } from '../../core/core.js';
-import { evaluate } from '../../options/parsers.js';
 import { type Policy } from '../../options/policy.js';
 import { Settings } from '../../options/settings.js';
 import { Store } from '../../store/store.interface.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
+import { Instances } from '../wiring/instances.js';
+import { sharedLifetime } from './cache-control.js';
 import { age, cacheStatus } from './cache-status.js';
-import { isPersonal, keyOf, type Request } from './request.js';
-import { type Changes, isPrivateHeader, type Response, ResponseWatch } from './response-watch.js';
+import { ChangingHeaders } from './changing-headers.js';
+import { NEUTRAL_HEADERS } from './neutral-headers.js';
+import {
+  isPersonal,
+  keyOf,
+  keyOfVariant,
+  type Request,
+  type Variant,
+  variantOf,
+} from './request.js';
+import { type Response, ResponseWatch } from './response-watch.js';
 import { type Route, routesOf } from './route.js';
 
 /**
@@ -30,6 +40,8 @@ export class Routes {
   /** Bound both globally and on a controller, the inner interceptor would wait for the outer. */
   private readonly guarding = new WeakSet<Request>();
   private readonly warned = new Set<string>();
+  private readonly changing = new WeakMap<Route, ChangingHeaders>();
+  private readonly ignored: ReadonlySet<string>;
 
   constructor(
     private readonly settings: Settings,
@@ -37,27 +49,24 @@ export class Routes {
     private readonly core: Core,
     private readonly telemetry: Telemetry,
     private readonly host: HttpAdapterHost,
-  ) {}
+    private readonly instances: Instances,
+  ) {
+    this.ignored = new Set([...NEUTRAL_HEADERS, ...(settings.routes?.ignoreHeaders ?? [])]);
+  }
 
   /** The module's `defaults`. Throws if they have no `ttl`. */
   policyFor({ label }: Route): Policy {
-    if (this.resolved) return this.resolved;
-    const policy = this.settings.policyOf({}, `HotCacheInterceptor on ${label}`);
-    const ttl: Policy['ttl'] = (self, args) =>
-      args[0] === UNSHARED ? 0 : evaluate(policy.ttl, self, args);
-    const { resultTags: tagsOf } = policy;
-    const resultTags: Policy['resultTags'] =
-      tagsOf && ((self, args) => (args[0] === UNSHARED ? [] : tagsOf(self, args)));
-    return (this.resolved = { ...policy, ttl, resultTags });
+    return (this.resolved ??= this.settings.policyOf({}, `HotCacheInterceptor on ${label}`));
   }
 
   handle(context: ExecutionContext, next: CallHandler): Observable<unknown> {
     if (context.getType() !== 'http' || !this.settings.enabled) return next.handle();
     const request = context.switchToHttp().getRequest<Request>();
-    const route = request.method === 'GET' && this.routeOf(context);
+    const route = (request.method === 'GET' || request.method === 'HEAD') && this.routeOf(context);
     if (!route || this.guarding.has(request)) return next.handle();
     this.guarding.add(request);
-    if (!this.isPrivate(context, route)) return defer(() => this.guard(context, route, next));
+    const lifetime = this.lifetimeOf(context, route);
+    if (lifetime > 0) return defer(() => this.guard(context, route, lifetime, next));
     this.report(context, undefined);
     return next.handle();
   }
@@ -71,44 +80,35 @@ export class Routes {
     return routes.get(handler) ?? routes.get(handler.name);
   }
 
-  /** Whether that is known before the handler runs. Nest has set its `@Header()`s by now. */
-  private isPrivate(context: ExecutionContext, route: Route): boolean {
+  /** How long the response may be shared, as far as is known before the handler runs. */
+  private lifetimeOf(context: ExecutionContext, route: Route): number {
     const http = context.switchToHttp();
+    if (isPersonal(http.getRequest<Request>())) return 0;
+    // Nest has set the route's `@Header()`s by now.
     const response = http.getResponse<Response>();
-    const { inputs, declaredHeaders } = route;
-    if (isPersonal(http.getRequest<Request>())) return true;
-    if (declaredHeaders.some((name) => isPrivateHeader(name, response.getHeader(name))))
-      return true;
+    const lifetime = sharedLifetime(route.declaredHeaders, (name) => response.getHeader(name));
+    if (lifetime === 0) return 0;
 
-    if (inputs.personal) {
-      this.warnOnce(
-        route,
-        'inputs',
-        `is not cached, as it takes ${inputs.personal}. ${CACHE_THE_SERVICE}`,
-      );
-      return true;
-    }
-    // With a `scope`, the application has said what else its responses depend on.
-    if (inputs.opaque && !this.settings.scope) {
-      this.warnOnce(
-        route,
-        'inputs',
-        `takes ${inputs.opaque}, but all clients of a URL share its response. If that depends on ` +
-          "more than the URL, take the header with @Headers('name'), set the module's `scope`, " +
-          "or add @Header('Cache-Control', 'private').",
-      );
-    }
-    return false;
+    const { personal } = route.inputs;
+    const { requestScoped } = this.instances.of(context.getClass().prototype as object);
+    if (!personal && !requestScoped) return lifetime;
+    const why = personal
+      ? `it takes ${personal}. Take only @Param(), @Query() and @Headers('name').`
+      : `its controller injects ${requestScoped}, which is request-scoped.`;
+    this.warnOnce(route, 'inputs', `is not cached, as ${why} ${CACHE_THE_SERVICE}`);
+    return 0;
   }
 
   private async guard(
     context: ExecutionContext,
     route: Route,
+    lifetime: number,
     next: CallHandler,
   ): Promise<unknown> {
     const http = context.switchToHttp();
     const request = http.getRequest<Request>();
     const key = keyOf(route, request, String(this.host.httpAdapter.getRequestUrl(request)));
+    const variant = variantOf(route, request, this.ignored);
     const run = (): Promise<unknown> => lastValueFrom(next.handle(), { defaultValue: undefined });
 
     let call: Call | undefined;
@@ -122,16 +122,24 @@ export class Routes {
       await watch.start();
       const result = run();
       const body = await result.catch(() => undefined);
-      const changes = watch.stop(body);
+      const unshared = watch.stop(body);
       // Past `loadTimeout` nobody takes the result, and the status is that of the error.
       if (signal().aborted) return UNSHARED;
-      if (this.mayShare(route, request, changes) && !isStream(body)) return result;
+      if (this.mayShare(route, request, unshared) && !isStream(body)) return result;
       own = result;
       return UNSHARED;
     };
 
     const meter = this.telemetry.meter(route.label);
-    const target: Target = { policy: this.policyFor(route), meter, key, load, unshared: UNSHARED };
+    const policy = limited(this.policyFor(route), lifetime);
+    const target: Target = {
+      policy,
+      meter,
+      key: keyOfVariant(key, variant),
+      variantOf: variant.length > 0 ? key : undefined,
+      load,
+      unshared: UNSHARED,
+    };
     try {
       const onCall = (made: Call): void => void (call = made);
       const body = await this.core.guard.call(target, undefined, [key], undefined, onCall);
@@ -141,26 +149,31 @@ export class Routes {
     } finally {
       hasReturned = true;
       this.report(context, call);
+      if (call) this.watchHeaders(route, variant, call);
     }
   }
 
   /** Whether other requests may get what the handler returned or threw for this one. */
-  private mayShare(route: Route, request: Request, { unshared, headers }: Changes): boolean {
+  private mayShare(route: Route, request: Request, unshared: string | undefined): boolean {
     // An interceptor or a pipe that runs inside the load may have signed the request in.
     if (isPersonal(request)) return false;
-    if (unshared) {
-      this.warnOnce(route, 'unshared', `is not cached when it ${unshared}. ${CACHE_THE_SERVICE}`);
-      return false;
-    }
-    if (headers.length > 0) {
-      const fix = 'Use @Header(), or an interceptor that is bound before HotCacheInterceptor.';
-      this.warnOnce(
-        route,
-        'headers',
-        `sets ${headers.join(', ')} as it runs, which a hit will lack. ${fix}`,
-      );
-    }
-    return true;
+    if (!unshared) return true;
+    const fix = 'Use @Header() or @HttpCode(), or an interceptor bound before HotCacheInterceptor.';
+    const text = `is not cached when it ${unshared}. ${fix} ${CACHE_THE_SERVICE}`;
+    this.warnOnce(route, 'unshared', text);
+    return false;
+  }
+
+  private watchHeaders(route: Route, variant: Variant, { source }: Call): void {
+    let headers = this.changing.get(route);
+    if (!headers) this.changing.set(route, (headers = new ChangingHeaders()));
+    if (source !== 'own-load') return headers.repeated(variant);
+    const names = headers.loaded(variant);
+    if (names.length === 0) return;
+    const text =
+      `gets no hits, as each request has another ${names.join(' and ')}, and headers are part ` +
+      "of the key. If no response depends on one, add it to the module's `routes.ignoreHeaders`.";
+    this.warnOnce(route, 'headers', text);
   }
 
   private report(context: ExecutionContext, call: Call | undefined): void {
@@ -181,4 +194,15 @@ export class Routes {
     this.warned.add(topic);
     this.telemetry.warn(topic, () => `${label} ${text}`);
   }
+}
+
+/** A response is not served as fresh for longer than its own `Cache-Control` allows. */
+function limited(policy: Policy, lifetime: number): Policy {
+  if (lifetime === Infinity) return policy;
+  const given = policy.ttl;
+  const ttl: Policy['ttl'] =
+    typeof given === 'number'
+      ? Math.min(given, lifetime)
+      : (self, args) => Math.min(given(self, args), lifetime);
+  return { ...policy, ttl, emptyTtl: Math.min(policy.emptyTtl, lifetime), renew: undefined };
 }

@@ -8,6 +8,7 @@ import {
   INTERCEPTOR,
   type Invoker,
 } from '../decorators/declaration.js';
+import { Instances } from './instances.js';
 import { Link } from './link.js';
 import { type Provider, providersOf } from './providers.js';
 
@@ -24,6 +25,7 @@ export class Binder implements OnModuleInit {
   constructor(
     private readonly modules: ModulesContainer,
     private readonly link: Link,
+    private readonly instances: Instances,
     lazyModules: LazyModuleLoader,
   ) {
     this.bindAll();
@@ -40,15 +42,17 @@ export class Binder implements OnModuleInit {
   }
 
   private bindAll(): void {
+    this.instances.forget();
     for (const provider of providersOf(this.modules)) {
-      this.bind(provider.instance);
+      this.bind(provider.instance, provider);
       if (provider.isFactory && !this.watched.has(provider)) this.watchFactory(provider);
     }
   }
 
-  private bind(instance: unknown): unknown {
+  private bind(instance: unknown, provider: Provider): unknown {
     if (isObject(instance) && declarationsOf(prototypeOf(instance)).length > 0) {
       (instance as Bound)[INTERCEPTOR] = this.link;
+      if (provider.isFactory) this.instances.made(instance, provider);
     }
     return instance;
   }
@@ -59,7 +63,8 @@ export class Binder implements OnModuleInit {
     provider.metatype = new Proxy(provider.metatype as Factory, {
       apply: (factory, self, args: unknown[]) => {
         const product = factory.apply(self, args);
-        return isPromise(product) ? product.then((made) => this.bind(made)) : this.bind(product);
+        const bind = (made: unknown): unknown => this.bind(made, provider);
+        return isPromise(product) ? product.then(bind) : bind(product);
       },
     });
   }

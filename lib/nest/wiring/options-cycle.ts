@@ -1,6 +1,6 @@
 import type { ModulesContainer } from '@nestjs/core';
 import { CacheConfigError } from '../../errors.js';
-import { type Provider, providersOf } from './providers.js';
+import { dependenciesOf, type Provider, providersOf } from './providers.js';
 import { CACHE_GUARD_OPTIONS } from './registrations.js';
 
 /**
@@ -23,9 +23,7 @@ export function refuseOptionsCycle(modules: ModulesContainer): void {
 
 /** The providers that lead from `start` to `end`, if it waits for `end`. */
 function pathBetween(start: Provider, end: Provider, seen: Set<Provider>): Provider[] | undefined {
-  const properties = start.getPropertiesMetadata()?.map(({ wrapper }) => wrapper);
-  // `flat` drops the holes that missing optional dependencies leave.
-  for (const next of [start.getCtorMetadata() ?? [], properties ?? []].flat()) {
+  for (const next of dependenciesOf(start)) {
     if (next === end) return [];
     // Nest waits neither for a provider that it has made, nor for one that uses `forwardRef`.
     if (next.initTime !== undefined || next.forwardRef || seen.has(next)) continue;

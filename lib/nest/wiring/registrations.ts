@@ -6,21 +6,20 @@ import { IN_PROCESS, isClient, type RedisSource } from '../../store/redis/redis-
 /** The injection token of the module's options: in a test, `overrideProvider` replaces them. */
 export const CACHE_GUARD_OPTIONS = 'nestjs-cache-guard:options';
 
-/** What to log if the module's registrations are not one cache. Only the last of them says it. */
+/** What is wrong, if the module's registrations are not one cache. */
 export function rivalRegistrations(modules: ModulesContainer, own: Settings): string | undefined {
   const all = [...modules.values()].filter(({ providers }) => providers.has(Settings));
   const settings = all.map(({ providers }) => providers.get(Settings)!.instance as Settings);
   const given = all.map(({ providers }) => providers.get(CACHE_GUARD_OPTIONS)?.instance);
-  if (settings.at(-1) !== own) return undefined;
   if (all.length === 1) return undefined;
   const areAlike = given.every((options) => isDeepStrictEqual(options, given[0]));
   if (areAlike && own.redis !== IN_PROCESS) return undefined;
   const names = settings.map(({ redis, namespace }) => `'${namespace}' on ${serverOf(redis)}`);
   return (
     `CacheGuardModule is registered ${all.length} times, as separate caches: namespace ` +
-    `${names.join(', and ')}. Decorated methods use the last to start, but an injected ` +
-    'CacheGuardService may belong to another, and then its evictions miss. Import the module ' +
-    'once; in a test, replace its options with overrideProvider(CACHE_GUARD_OPTIONS).'
+    `${names.join(', and ')}. An eviction in one would miss the entries of another. ` +
+    'Import the module once; in a test, replace its options with ' +
+    'overrideProvider(CACHE_GUARD_OPTIONS).'
   );
 }
 

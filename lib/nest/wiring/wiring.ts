@@ -3,6 +3,7 @@ import { ModulesContainer } from '@nestjs/core';
 import { INTERCEPTOR } from '../decorators/declaration.js';
 import { HotCacheInterceptor } from '../hot-cache.interceptor.js';
 import { Binder } from './binder.js';
+import { Instances } from './instances.js';
 import { Link } from './link.js';
 import { refuseOptionsCycle } from './options-cycle.js';
 
@@ -10,6 +11,7 @@ import { refuseOptionsCycle } from './options-cycle.js';
 export const WIRING: Provider[] = [
   Link,
   Binder,
+  Instances,
   {
     provide: INTERCEPTOR,
     inject: [Link, ModulesContainer],

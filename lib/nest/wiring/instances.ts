@@ -1,0 +1,112 @@
+import { Injectable, Scope } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
+import { prototypeOf } from '../../runtime/objects.js';
+import { dependenciesOf, prototypeIn, type Provider, providersOf } from './providers.js';
+
+/** What Nest's providers show about the instances of one class. */
+interface Findings {
+  /** Why two instances may answer one call differently, such as `is transient`. */
+  readonly differ: string | undefined;
+  /** That reason, if it is that the class has several singletons. */
+  readonly rivals: string | undefined;
+  /** The name of a request-scoped provider that it injects, directly or not. */
+  readonly requestScoped: string | undefined;
+}
+
+/** Knows whether the instances of a class can share results. */
+@Injectable()
+export class Instances {
+  private findings = new WeakMap<object, Findings>();
+  private foundAt = 0;
+  private changes = 0;
+  /** The factories that have made an instance of each class. Nest does not record that. */
+  private readonly factories = new WeakMap<object, Set<Provider>>();
+  private readonly passedOn = new WeakSet<object>();
+
+  constructor(private readonly modules: ModulesContainer) {}
+
+  /** It grows whenever an earlier finding may have become untrue. */
+  get version(): number {
+    return this.changes + this.modules.size;
+  }
+
+  forget(): void {
+    this.changes++;
+  }
+
+  /** A factory has returned an instance. It may only have passed on that of another provider. */
+  made(instance: object, factory: Provider): void {
+    const prototype = prototypeOf(instance)!;
+    const known = this.factories.get(prototype) ?? new Set<Provider>();
+    if (known.has(factory) || factory.isAlias || this.passedOn.has(instance)) return;
+    const isOwner = (provider: Provider): boolean =>
+      provider.instance === instance && (!provider.isFactory || known.has(provider));
+    if (providersOf(this.modules).some(isOwner)) return void this.passedOn.add(instance);
+    this.factories.set(prototype, known.add(factory));
+    this.forget();
+  }
+
+  of(prototype: object): Findings {
+    if (this.foundAt !== this.version) this.findings = new WeakMap();
+    this.foundAt = this.version;
+    let found = this.findings.get(prototype);
+    if (!found) this.findings.set(prototype, (found = this.examine(prototype)));
+    return found;
+  }
+
+  private examine(prototype: object): Findings {
+    const providers = providersOf(this.modules).filter((provider) =>
+      provider.isFactory
+        ? this.factories.get(prototype)?.has(provider)
+        : prototypeIn(provider) === prototype,
+    );
+    const injected = requestScopedAmong(providers.flatMap(dependenciesOf), new Set());
+    const requestScoped = injected && nameOf(injected);
+    const has = (scope: Scope): boolean => providers.some((provider) => provider.scope === scope);
+    const finding = (differ?: string, rivals?: string): Findings => ({
+      differ,
+      rivals,
+      requestScoped,
+    });
+
+    if (providers.length === 0) return finding('is no provider, so each instance may be different');
+    if (has(Scope.REQUEST)) return finding('is request-scoped');
+    if (injected) return finding(`injects ${requestScoped}, which is request-scoped`);
+    if (has(Scope.TRANSIENT)) return finding('is transient');
+    const [first, ...others] = providers as [Provider, ...Provider[]];
+    const other = others.find((provider) => !areAlike(first, provider, new Set()));
+    if (!other) return finding();
+    const places = [first, other].map((each) => `${nameOf(each)} in ${each.host?.name}`);
+    const rivals = `is provided as ${places.join(' and as ')}, which may answer differently`;
+    return finding(rivals, rivals);
+  }
+}
+
+/** Nest's `isDependencyTreeStatic` also counts guards, and keeps an answer given during the boot. */
+function requestScopedAmong(providers: Provider[], seen: Set<Provider>): Provider | undefined {
+  for (const provider of providers) {
+    if (seen.has(provider)) continue;
+    if (provider.scope === Scope.REQUEST) return provider;
+    const found = requestScopedAmong(dependenciesOf(provider), seen.add(provider));
+    if (found) return found;
+  }
+  return undefined;
+}
+
+/** One instance, or two that Nest made in the same way, as for a class that two modules list. */
+function areAlike(one: Provider, other: Provider, seen: Set<Provider>): boolean {
+  if (one === other || seen.has(one)) return true;
+  if (one.instance === other.instance && (one.instance !== null || !one.isFactory)) return true;
+  if (one.isNotMetatype || one.metatype !== other.metatype || one.token !== other.token) {
+    return false;
+  }
+  const [ours, theirs] = [dependenciesOf(one), dependenciesOf(other)];
+  const path = new Set(seen).add(one);
+  return (
+    ours.length === theirs.length && ours.every((each, at) => areAlike(each, theirs[at]!, path))
+  );
+}
+
+function nameOf({ name }: Provider): string {
+  return String(name);
+}
