@@ -34,8 +34,10 @@ export type {
   CacheGuardOptions,
   CacheGuardOptionsFactory,
 } from './options/module-options.interface.js';
+export type { PostgresDriver, PostgresOptions } from './options/postgres.js';
+export { postgresMigration, type PostgresMigrationOptions } from './postgres/migration.js';
 export type { CacheEvent } from './telemetry/cache-event.interface.js';
 export { type CacheGuardHealth, CacheGuardHealthIndicator } from './nest/cache-guard.health.js';
-export type { CacheStats, MethodStats } from './telemetry/cache-stats.interface.js';
+export type { CacheStats, MethodStats, PostgresStats } from './telemetry/cache-stats.interface.js';
 export { evictAfter, type EvictAfterNames } from './validity/evict-after.js';
 export { cacheTag } from './validity/sources.js';

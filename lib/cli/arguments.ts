@@ -18,6 +18,7 @@ const OPTIONS = {
   cert: TEXT,
   'cert-key': TEXT,
   sentinel: TEXT,
+  down: FLAG,
   json: FLAG,
   yes: { ...FLAG, short: 'y' },
   help: { ...FLAG, short: 'h' },
@@ -32,13 +33,15 @@ const COMMANDS = {
   'evict-tag': { least: 1, most: Infinity, takes: 'one tag or more', hasScope: false },
   'evict-calls': { least: 1, most: Infinity, takes: 'a method, such as Shop.find', hasScope: true },
   clear: { least: 0, most: 0, takes: 'no keys', hasScope: false },
+  lag: { least: 0, most: 0, takes: 'no arguments', hasScope: false },
+  sql: { least: 0, most: Infinity, takes: 'tables', hasScope: false },
 };
 
 type Given = ReturnType<typeof parseArgs<{ options: typeof OPTIONS; allowPositionals: true }>>;
 
 /** A command line, checked. */
 export interface Invocation {
-  readonly command: keyof typeof COMMANDS;
+  readonly command: Exclude<keyof typeof COMMANDS, 'sql'>;
   /** Its keys, its tags, its prefix, or its method and arguments. */
   readonly names: string[];
   readonly server: Server;
@@ -48,12 +51,19 @@ export interface Invocation {
   readonly yes: boolean;
 }
 
+/** The one command that needs no server. */
+export interface SqlInvocation {
+  readonly command: 'sql';
+  readonly tables: string[];
+  readonly down: boolean;
+}
+
 /** Nothing if it asks for help. No error repeats a misplaced argument: it may hold a password. */
 export function parseInvocation(
   args: string[],
   env: NodeJS.ProcessEnv,
   canAsk: boolean,
-): Invocation | undefined {
+): Invocation | SqlInvocation | undefined {
   const { values, positionals } = split(args);
   const [name = '', ...names] = positionals;
   if (values.help || name === 'help') return undefined;
@@ -64,14 +74,20 @@ export function parseInvocation(
     throw usage(`Give one of the commands ${Object.keys(COMMANDS).join(', ')}. See --help.`);
   }
 
-  const command = name as Invocation['command'];
+  const command = name as keyof typeof COMMANDS;
   const { least, most, takes, hasScope } = COMMANDS[command];
   const { scope, json = false, yes = false } = values;
   if (names.length < least || names.length > most) throw usage(`${command} takes ${takes}.`);
-  if (least > 0 && names.includes('')) throw usage(`${command} got an empty argument.`);
+  if (most > 1 && names.includes('')) throw usage(`${command} got an empty argument.`);
   if (scope !== undefined && !hasScope) {
     throw usage(`${command} acts on all scopes, so it takes no --scope.`);
   }
+  if (command === 'sql') {
+    if (names.some((text) => text.includes('://')))
+      throw usage('sql takes tables, and needs no URL.');
+    return { command, tables: names, down: values.down ?? false };
+  }
+  if (values.down) throw usage('Only sql takes --down.');
   if (command === 'clear' && !yes && !canAsk) {
     throw usage('clear asks first, and there is no terminal. Add --yes.');
   }

@@ -1,3 +1,4 @@
+import { parseProgress, PROGRESS } from '../postgres/progress.js';
 import { inspect } from '../read/inspect.js';
 import { idInName, nameOfKey } from '../runtime/store-name.js';
 import type { RedisStore } from '../store/redis/redis.store.js';
@@ -120,6 +121,16 @@ export class Commands {
     await this.store.clear();
     if (wasEmpty) throw this.emptyNamespace();
     await this.print([[{ cleared: namespace }, `Cleared the namespace ${quoted(namespace)}`]]);
+  }
+
+  async lag(): Promise<void> {
+    const progress = parseProgress(await this.store.record(PROGRESS));
+    if (!progress) {
+      const namespace = quoted(this.given.namespace);
+      throw new Failure(`No process follows PostgreSQL for the namespace ${namespace}.`);
+    }
+    const lag = Math.max(0, Math.round(this.store.now() - progress.done.at));
+    await this.print([[{ lag }, `Writes to PostgreSQL are evicted up to ${lag} ms ago`]]);
   }
 
   /** A key with no entry is evicted too: a process may be loading it, or have it in memory. */

@@ -12,6 +12,9 @@ Commands:
                        Evict the calls that begin with these arguments (text or JSON), of a
                        method with default keys
   clear                Evict every entry of the namespace, in all scopes
+  sql [table]...       Print the migration that lets the cache follow these PostgreSQL tables,
+                       or all of the current schema. With --down, the way back
+  lag                  Show how far the cache is behind PostgreSQL
 
 Options:
   --redis <url>        redis://[user:password@]host[:port][/db], or rediss:// for TLS.

@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import { postgresMigration } from '../postgres/migration.js';
 import { parseInvocation } from './arguments.js';
 import { Commands } from './commands.js';
 import { connect } from './connect.js';
@@ -9,6 +10,10 @@ import { Terminal } from './terminal.js';
 async function run(terminal: Terminal): Promise<void> {
   const invocation = parseInvocation(process.argv.slice(2), process.env, terminal.canAsk);
   if (!invocation) return void (await terminal.print(HELP.split('\n')));
+  if (invocation.command === 'sql') {
+    const { tables, down } = invocation;
+    return void (await terminal.print(postgresMigration(tables, { down }).trimEnd().split('\n')));
+  }
   const store = await connect(invocation.server, invocation.namespace);
   await new Commands(store, invocation, terminal)[invocation.command]();
 }

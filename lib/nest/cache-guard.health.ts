@@ -1,12 +1,13 @@
 import { Injectable } from '@nestjs/common';
 import { Settings } from '../options/settings.js';
 import { readAll, Store } from '../store/store.interface.js';
+import type { PostgresStats } from '../telemetry/cache-stats.interface.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 
 /** One indicator's part of a `@nestjs/terminus` report. */
 export type CacheGuardHealth<Key extends string = string> = Record<
   Key,
-  { status: 'up'; mode: 'healthy' | 'degraded' | 'disabled' }
+  { status: 'up'; mode: 'healthy' | 'degraded' | 'disabled'; postgres?: PostgresStats }
 >;
 
 /** A health indicator for `@nestjs/terminus`, or for a route of your own. */
@@ -24,13 +25,18 @@ export class CacheGuardHealthIndicator {
    * calls are answered without Redis, so failing readiness would only take the whole fleet out.
    */
   async check<Key extends string = 'cache'>(key = 'cache' as Key): Promise<CacheGuardHealth<Key>> {
-    return { [key]: { status: 'up', mode: await this.mode() } } as CacheGuardHealth<Key>;
+    const mode = await this.mode();
+    const { postgres } = this.telemetry.stats();
+    return {
+      [key]: { status: 'up', mode, ...(postgres && { postgres }) },
+    } as CacheGuardHealth<Key>;
   }
 
   private async mode(): Promise<CacheGuardHealth[string]['mode']> {
     if (!this.settings.enabled) return 'disabled';
     // An idle process has sent nothing that could have met an outage.
     await readAll(this.store, ['health']);
-    return this.telemetry.stats().degraded ? 'degraded' : 'healthy';
+    const { degraded, postgres } = this.telemetry.stats();
+    return degraded || postgres?.following === false ? 'degraded' : 'healthy';
   }
 }

@@ -26,12 +26,22 @@ export interface MethodStats {
   errors: number;
 }
 
+/** How closely the fleet follows PostgreSQL, as far as this process knows. */
+export interface PostgresStats {
+  /** Milliseconds. Every write that was committed longer ago than this has been evicted. */
+  lag: number;
+  /** `false` past `maxLag`: entries that depend on the database are then not served. */
+  following: boolean;
+}
+
 /** What `CacheGuardService.stats()` returns: the totals, and the same for each method. */
 export interface CacheStats extends MethodStats {
   /** `evict` events. */
   evictions: number;
   /** Whether Redis is unreachable or refusing writes now. */
   degraded: boolean;
+  /** Only with the module's `postgres`. */
+  postgres?: PostgresStats;
   /** By `'Class.method'`. All calls of `getOrLoad` count under that name. */
   methods: Record<string, MethodStats>;
 }

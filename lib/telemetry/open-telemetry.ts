@@ -120,10 +120,15 @@ export class OpenTelemetry {
     const degraded = meter.createObservableGauge('cache_guard.degraded', {
       description: '1 while Redis is unreachable or refusing writes',
     });
+    const lag = meter.createObservableGauge('cache_guard.postgres.lag', {
+      unit: 's',
+      description: 'The age of the oldest write to PostgreSQL that may not be evicted yet',
+    });
     const collect: Api.BatchObservableCallback = (result) => {
       const stats = this.telemetry.stats();
       result.observe(evictions, stats.evictions);
       result.observe(degraded, Number(stats.degraded));
+      if (stats.postgres) result.observe(lag, stats.postgres.lag / 1_000);
       for (const { field, counter } of counters) {
         let rest = stats[field];
         for (const [method, counts] of Object.entries(stats.methods)) {
@@ -134,7 +139,7 @@ export class OpenTelemetry {
         if (field === 'errors') result.observe(counter, rest);
       }
     };
-    const all = [evictions, degraded, ...counters.map(({ counter }) => counter)];
+    const all = [evictions, degraded, lag, ...counters.map(({ counter }) => counter)];
     meter.addBatchObservableCallback(collect, all);
     this.stopObserving = () => meter.removeBatchObservableCallback(collect, all);
   }

@@ -3,7 +3,7 @@ import { Subject as Emitter } from 'rxjs';
 import { CacheConfigError } from '../errors.js';
 import type { StoreObserver } from '../store/store.interface.js';
 import type { CacheEvent, ErrorPhase } from './cache-event.interface.js';
-import type { CacheStats } from './cache-stats.interface.js';
+import type { CacheStats, PostgresStats } from './cache-stats.interface.js';
 import { COUNTERS, type Meter, type Subject, zeroCounts } from './meter.js';
 import { describe, QuietLogger } from './quiet-logger.js';
 
@@ -54,6 +54,8 @@ export class Telemetry {
   private readonly outsideCalls = { errors: 0, evictions: 0 };
   private degraded = false;
 
+  /** Set by what follows PostgreSQL. */
+  postgres: (() => PostgresStats) | undefined;
   readonly events$ = this.emitter.asObservable();
 
   meter(method: string): Meter {
@@ -67,6 +69,7 @@ export class Telemetry {
       ...zeroCounts(),
       ...this.outsideCalls,
       degraded: this.degraded,
+      ...(this.postgres && { postgres: this.postgres() }),
       methods: {},
     };
     for (const { method, counts } of this.meters.values()) {

@@ -15,7 +15,7 @@ export interface Follower {
    */
   complete(sources: Sources): void | Promise<void>;
   /** A name that every entry has which was followed under this policy. One without it is a miss. */
-  requiredName?(policy: Policy): string | undefined;
+  requiredName(policy: Policy): string | undefined;
   /** Whether `objectionTo` could object to anything now. Every hit asks, so it must be quick. */
   readonly mayObject: boolean;
   /** Why an entry that depends on these names may not be served now, though their stamps stand. */

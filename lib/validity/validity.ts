@@ -50,7 +50,7 @@ export class Validity implements ValidityFace {
 
   /** The names that an entry must have under a policy with these tags. */
   required(policy: Policy, tags: readonly string[]): readonly string[] {
-    const name = this.follower?.requiredName?.(policy);
+    const name = this.follower?.requiredName(policy);
     return name === undefined ? tags : [...tags, name];
   }
 

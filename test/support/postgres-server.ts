@@ -20,7 +20,7 @@ const SETTINGS = [
 ];
 
 /** PostgreSQL refuses to run as root, so root runs it as `nobody`. */
-function account() {
+export function account() {
   if (process.getuid?.() !== 0) return undefined;
   const id = (flag: string) => Number(execFileSync('id', [flag, 'nobody'], { encoding: 'utf8' }));
   return { uid: id('-u'), gid: id('-g') };
@@ -60,7 +60,19 @@ export class PostgresServer {
   }
 
   get url() {
-    return `postgres://postgres@${HOST}:${this.port}/postgres?sslmode=disable`;
+    return this.urlOf('postgres');
+  }
+
+  urlOf(database: string, user = 'postgres') {
+    return `postgres://${user}@${HOST}:${this.port}/${database}?sslmode=disable`;
+  }
+
+  /** Runs a script in psql, which no hook in this process sees. Gives the rows, one a line. */
+  async psql(database: string, script: string, user = 'postgres') {
+    const args = ['-XqAt', '-v', 'ON_ERROR_STOP=1', this.urlOf(database, user)];
+    const running = promisify(execFile)(join(dirname(this.binary), 'psql'), args);
+    running.child.stdin!.on('error', () => {}).end(script);
+    return (await running).stdout.trim();
   }
 
   /** A connection for the test's own queries. It is closed when the test or the file ends. */

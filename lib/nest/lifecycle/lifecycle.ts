@@ -1,7 +1,8 @@
-import { Injectable, type OnModuleInit } from '@nestjs/common';
+import { Inject, Injectable, type OnModuleInit } from '@nestjs/common';
 import { Core } from '../../core/core.js';
 import { RedisLockService } from '../../lock/redis-lock.service.js';
 import { Settings } from '../../options/settings.js';
+import { PostgresFollower } from '../../postgres/postgres-follower.js';
 import { NodeRuntime } from '../../runtime/node-runtime.js';
 import { Store } from '../../store/store.interface.js';
 import { OpenTelemetry } from '../../telemetry/open-telemetry.js';
@@ -21,6 +22,7 @@ export class Lifecycle implements OnModuleInit {
     private readonly runtime: NodeRuntime,
     private readonly telemetry: Telemetry,
     private readonly otel: OpenTelemetry,
+    @Inject(PostgresFollower) private readonly postgres: PostgresFollower | null,
     shutdown: Shutdown,
   ) {
     shutdown.add(() => this.close());
@@ -32,6 +34,7 @@ export class Lifecycle implements OnModuleInit {
       this.bootCheck.run();
       await this.otel.open();
       if (enabled) await Promise.all([this.store.open(), this.locks.open()]);
+      await this.postgres?.open();
     } catch (error) {
       // Nest does not shut down an application that failed to start.
       await this.close();
@@ -40,6 +43,7 @@ export class Lifecycle implements OnModuleInit {
   }
 
   private async close(): Promise<void> {
+    await this.postgres?.close();
     await this.core.close();
     this.runtime.close();
     this.otel.close();

@@ -4,6 +4,7 @@ import { Core, type Environment } from '../../core/core.js';
 import { EnvelopeSerializer } from '../../values/envelope.serializer.js';
 import { RedisLockService } from '../../lock/redis-lock.service.js';
 import { Settings } from '../../options/settings.js';
+import { PostgresFollower } from '../../postgres/postgres-follower.js';
 import { CallContext } from '../../runtime/call-context.js';
 import { NodeRuntime } from '../../runtime/node-runtime.js';
 import { Runtime } from '../../runtime/runtime.js';
@@ -49,5 +50,20 @@ export const CORE_PROVIDERS: Provider[] = [
       const named = Object.keys(ENVIRONMENT).map((name, index) => [name, parts[index]]);
       return new Core(Object.fromEntries(named) as Environment);
     },
+  },
+  {
+    provide: PostgresFollower,
+    inject: [Settings, Core, CallContext, Store, Runtime, Telemetry],
+    useFactory: (
+      { postgres, enabled }: Settings,
+      { validity }: Core,
+      context: CallContext,
+      store: Store,
+      runtime: Runtime,
+      telemetry: Telemetry,
+    ) =>
+      postgres && enabled
+        ? new PostgresFollower(postgres, { validity, context, store, runtime, telemetry })
+        : null,
   },
 ];

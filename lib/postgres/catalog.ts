@@ -1,0 +1,194 @@
+import type { Database } from './database.js';
+import type { KeyKind } from './names.js';
+import { SCHEMA_VERSION } from './schema.js';
+import { type Token, tokenize } from './sql-text.js';
+
+/** What a table's trigger notes, as `cache_guard.layout` decided when the table was watched. */
+interface Layout {
+  readonly version: number;
+  readonly source: string;
+  readonly keys: readonly (readonly [string, KeyKind])[];
+  readonly apart: readonly string[];
+  readonly main: readonly string[];
+}
+
+/** A table whose every change is noted. */
+export interface Table extends Omit<Layout, 'keys' | 'version'> {
+  readonly columns: readonly string[];
+  readonly primaryKey: readonly string[];
+  /** The columns by whose values rows are named. */
+  readonly keys: ReadonlyMap<string, KeyKind>;
+  readonly hasRowSecurity: boolean;
+  /** Whether it is a parent, a child or a partition. */
+  readonly isInherited: boolean;
+}
+
+interface Description {
+  server: string;
+  tables: {
+    schema: string;
+    name: string;
+    layout: Layout;
+    columns: [name: string, kind: KeyKind | null][];
+    primaryKey: string[];
+    hasRowSecurity: boolean;
+    isInherited: boolean;
+  }[];
+  materialized: [schema: string, name: string][];
+  views: [name: string, definition: string | null][];
+  functions: string[];
+  operators: string[];
+}
+
+/** Differs for a replica, for another database and after a restart. */
+export const SERVER = `pg_catalog.concat(pg_catalog.current_database(), ' ',
+  pg_catalog.pg_is_in_recovery(), ' ',
+  pg_catalog.encode(pg_catalog.timestamptz_send(pg_catalog.pg_postmaster_start_time()), 'hex'))`;
+
+/** Lower ids are PostgreSQL's own objects. */
+const USERS = 16384;
+
+const OUR_TRIGGERS = `SELECT t.*, t.xmin AS written FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
+  WHERE p.oid >= ${USERS} AND pronamespace = to_regnamespace('cache_guard')`;
+
+/**
+ * Changes with whatever can change a query's meaning without a write. A row's `xmin` also shows a
+ * change that was undone, such as a trigger that was disabled for a while.
+ */
+export const FINGERPRINT = `(
+  WITH ours AS (${OUR_TRIGGERS}),
+  lasting AS NOT MATERIALIZED (SELECT * FROM pg_class WHERE oid >= ${USERS} AND relpersistence <> 't'),
+  read AS (SELECT oid, relname FROM lasting WHERE relkind = 'v' OR oid IN (SELECT tgrelid FROM ours)),
+  facts(fact) AS (
+    SELECT concat('t', oid, ' ', written) FROM ours
+    UNION ALL SELECT concat('c', (oid, relname, relnamespace, relrowsecurity, relowner, relacl, reloptions))
+      FROM lasting WHERE relname IN (SELECT relname FROM read)
+    UNION ALL SELECT concat('a', attrelid, ' ', attnum, ' ', xmin) FROM pg_attribute
+      WHERE attnum > 0 AND attrelid = ANY (ARRAY(SELECT oid FROM read
+        UNION ALL SELECT oid FROM lasting WHERE relkind = 'c'))
+    UNION ALL SELECT concat('i', inhrelid, ' ', xmin) FROM pg_inherits
+      WHERE inhparent IN (SELECT oid FROM read)
+    UNION ALL SELECT concat('r', oid, ' ', xmin) FROM pg_rewrite
+      WHERE oid >= ${USERS} AND ev_class IN (SELECT oid FROM read)
+    UNION ALL SELECT concat('p', oid, ' ', xmin) FROM pg_proc WHERE oid >= ${USERS}
+      AND pronamespace::regnamespace::text NOT LIKE 'pg_temp%'
+    UNION ALL SELECT concat('o', oid, ' ', xmin) FROM pg_operator WHERE oid >= ${USERS}
+    UNION ALL SELECT concat('k', oid, ' ', xmin) FROM pg_cast WHERE oid >= ${USERS}
+    UNION ALL SELECT concat('e', oid, ' ', xmin) FROM pg_enum
+    UNION ALL SELECT concat('n', oid, ' ', nspname) FROM pg_namespace WHERE nspname NOT LIKE 'pg_%temp_%')
+  SELECT sum(hashtextextended(fact, 0))::text FROM facts)`;
+
+/** PostgreSQL's stable functions that read the clock, the session or other tables. */
+const READS_MORE =
+  '^(now|age|.*_timestamp|current_.*|.*_user|getpgusername|pg_.*|has_.*|txid_.*|mxid_age|' +
+  '.*_to_xml.*|inet_(client|server)_.*|to_reg.*|.*_description|row_security_active)$';
+
+// An extension's stable function in C is taken to read its arguments alone, unless it gives rows.
+const DESCRIPTION = `
+  WITH ours AS (${OUR_TRIGGERS} AND tgenabled = 'A'),
+  unknown AS (
+    SELECT p.oid, proname FROM pg_proc p JOIN pg_language l ON l.oid = prolang
+    WHERE provolatile = 'v' OR (provolatile = 's' AND CASE WHEN p.oid < ${USERS}
+      THEN proname ~ '${READS_MORE}' AND proname NOT IN ('to_timestamp', 'pg_typeof')
+      ELSE lanname NOT IN ('c', 'internal') OR proretset END))
+  SELECT json_build_object(
+    'server', ${SERVER},
+    'tables', ARRAY(
+      SELECT json_build_object('schema', nspname, 'name', relname, 'hasRowSecurity', relrowsecurity,
+        'isInherited', c.oid IN (SELECT unnest(ARRAY[inhrelid, inhparent]) FROM pg_inherits),
+        'layout', convert_from(trigger.args, getdatabaseencoding())::json,
+        'primaryKey', ARRAY(SELECT attname FROM pg_index JOIN pg_attribute
+          ON attrelid = indrelid AND attnum = ANY (indkey) WHERE indrelid = c.oid AND indisprimary),
+        'columns', ARRAY(
+          SELECT json_build_array(attname, CASE WHEN atttypid IN (20, 21, 23) THEN 'integer'
+            WHEN atttypid = 2950 THEN 'uuid'
+            WHEN atttypid IN (25, 1043) AND collisdeterministic THEN 'text' END)
+          FROM pg_attribute LEFT JOIN pg_collation o ON o.oid = attcollation
+          WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped))
+      FROM ours t JOIN pg_class c ON c.oid = tgrelid JOIN pg_namespace n ON n.oid = relnamespace,
+        LATERAL (SELECT substr(tgargs, 1, length(tgargs) - 1) AS args) trigger
+      -- 29 is AFTER INSERT OR UPDATE OR DELETE FOR EACH ROW, and 32 is AFTER TRUNCATE.
+      WHERE tgtype = 29 AND (tgrelid, tgfoid) IN (SELECT tgrelid, tgfoid FROM ours WHERE tgtype = 32)),
+    'materialized', ARRAY(SELECT json_build_array(schemaname, matviewname) FROM pg_matviews),
+    'views', ARRAY(SELECT json_build_array(relname, pg_get_viewdef(oid)) FROM pg_class
+      WHERE relkind = 'v' AND oid >= ${USERS} AND relpersistence <> 't'),
+    'functions', ARRAY(SELECT proname FROM unknown UNION SELECT proname FROM pg_aggregate
+      JOIN pg_proc p ON p.oid = aggfnoid WHERE p.oid >= ${USERS}
+        AND ARRAY[aggtransfn, aggfinalfn]::oid[] && ARRAY(SELECT oid FROM unknown)),
+    'operators', ARRAY(
+      SELECT oprname FROM pg_operator WHERE oid >= ${USERS} AND oprcode IN (SELECT oid FROM unknown)
+      UNION SELECT unnest(ARRAY[typname::text, split_part(format_type(t.oid, NULL), ' ', 1)])
+      FROM pg_cast k JOIN pg_type t ON t.oid = casttarget
+      WHERE k.oid >= ${USERS} AND castfunc IN (SELECT oid FROM unknown)))`;
+
+const idOf = (schema: string, name: string): string => `${schema}\0${name}`;
+
+/** What is known of the database's schema, at one time. */
+export class Catalog {
+  readonly server: string;
+  /** The functions that may read more than their arguments, by name. */
+  readonly functions: ReadonlySet<string>;
+  /** The operators, and the types of the casts, that call such a function. */
+  readonly operators: ReadonlySet<string>;
+  private readonly watched = new Map<string, Table>();
+  private readonly tableNames: ReadonlySet<string>;
+  private readonly materialized: ReadonlySet<string>;
+  private readonly views = new Map<string, Token[]>();
+
+  static async read(database: Database): Promise<Catalog> {
+    return new Catalog(await database.json<Description>(DESCRIPTION));
+  }
+
+  private constructor(description: Description) {
+    this.server = description.server;
+    this.functions = new Set(description.functions);
+    this.operators = new Set(description.operators);
+    this.tableNames = new Set(description.tables.map(({ name }) => name));
+    this.materialized = new Set(description.materialized.map((view) => idOf(...view)));
+    for (const [name, definition] of description.views) {
+      this.views.set(name, [...(this.views.get(name) ?? []), ...tokenize(definition ?? '')]);
+    }
+    for (const { schema, name, layout, columns, ...rest } of description.tables) {
+      if (layout.version !== SCHEMA_VERSION) continue;
+      const kinds = new Map(columns);
+      // A column's type may have changed since the trigger was made.
+      const keys = new Map(layout.keys.filter(([column, kind]) => kinds.get(column) === kind));
+      this.watched.set(idOf(schema, name), {
+        ...layout,
+        ...rest,
+        keys,
+        columns: [...kinds.keys()],
+      });
+    }
+  }
+
+  get tables(): Iterable<Table> {
+    return this.watched.values();
+  }
+
+  table(schema: string, name: string): Table | undefined {
+    return this.watched.get(idOf(schema, name));
+  }
+
+  hasTableNamed(name: string): boolean {
+    return this.tableNames.has(name);
+  }
+
+  isMaterialized(schema: string, name: string): boolean {
+    return this.materialized.has(idOf(schema, name));
+  }
+
+  /** A query, followed by each view that it may use, at any depth. */
+  withViews(query: readonly Token[]): Token[] {
+    const all = [...query];
+    const added = new Set<string>();
+    for (const { kind, text } of all) {
+      const view = kind !== 'string' && !added.has(text) && this.views.get(text);
+      if (!view) continue;
+      added.add(text);
+      all.push({ kind: 'symbol', text: ';' });
+      for (const token of view) all.push(token);
+    }
+    return all;
+  }
+}

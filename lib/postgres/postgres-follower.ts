@@ -1,0 +1,108 @@
+import type { Policy } from '../options/policy.js';
+import type { PostgresSettings } from '../options/postgres.js';
+import type { CallContext } from '../runtime/call-context.js';
+import type { Runtime } from '../runtime/runtime.js';
+import type { Store } from '../store/store.interface.js';
+import type { Telemetry } from '../telemetry/telemetry.js';
+import type { Sources } from '../validity/sources.js';
+import type { Follower, Objection, ValidityFace } from '../validity/validity.interface.js';
+import { Database } from './database.js';
+import { intercept } from './driver.js';
+import { DATABASE } from './names.js';
+import { Outbox } from './outbox.js';
+import { OwnWrites } from './own-writes.js';
+import { Queries } from './queries.js';
+import { Reads } from './reads.js';
+import { refusal } from './refusals.js';
+import { WakeUps } from './wake-ups.js';
+
+interface Parts {
+  readonly validity: ValidityFace;
+  readonly context: CallContext;
+  readonly store: Store;
+  readonly runtime: Runtime;
+  readonly telemetry: Telemetry;
+}
+
+const NOTHING_SEEN =
+  'No query of a table was seen. The value may come from `set`, an identity map, a DataLoader, an ' +
+  'argument, or a copy of pg that is not in `postgres.driver`. Query the rows in the method';
+
+/**
+ * Ties entries to the rows that their loads read. `Reads` names what a query read. Triggers name
+ * what a write changed, for `OwnWrites` to evict at once and for `Outbox` to evict soon after.
+ */
+export class PostgresFollower implements Follower {
+  private readonly database: Database;
+  private readonly outbox: Outbox;
+  private readonly writes: OwnWrites;
+  private readonly reads: Reads;
+  private readonly wakeUps: WakeUps;
+  private readonly stopIntercepting: () => void;
+  private readonly createdAt: number;
+  private closing: Promise<void> | undefined;
+
+  constructor(
+    private readonly settings: PostgresSettings,
+    private readonly parts: Parts,
+  ) {
+    const { validity, runtime, telemetry } = parts;
+    const database = (this.database = new Database(settings));
+    this.outbox = new Outbox({ ...parts, database });
+    const writes = (this.writes = new OwnWrites(validity, this.outbox, telemetry));
+    const reads = (this.reads = new Reads(validity, database, runtime));
+    const wakeUps = (this.wakeUps = new WakeUps(validity, runtime));
+    this.stopIntercepting = intercept(
+      settings.drivers,
+      new Queries({ ...parts, reads, writes, wakeUps }),
+    );
+    this.createdAt = runtime.now();
+    validity.follow(this);
+    telemetry.postgres = () => ({ lag: this.lag, following: !this.isBehind });
+  }
+
+  /** Never rejects: the database may be down, or its migration may be yet to run. */
+  open(): Promise<void> {
+    return this.outbox.open();
+  }
+
+  close(): Promise<void> {
+    this.stopIntercepting();
+    return (this.closing ??= this.outbox.close().then(() => this.database.close()));
+  }
+
+  requiredName(policy: Policy): string | undefined {
+    return policy.postgres ? DATABASE : undefined;
+  }
+
+  get mayObject(): boolean {
+    return this.writes.hasOpen || this.isBehind;
+  }
+
+  objectionTo(names: readonly string[]): Objection | undefined {
+    if (this.writes.touches(names)) return 'alone';
+    return this.isBehind && names.includes(DATABASE) ? 'miss' : undefined;
+  }
+
+  async complete(sources: Sources): Promise<void> {
+    if (
+      sources.subject.policy.postgres &&
+      !this.reads.hasRead(sources) &&
+      sources.cachedCalls === 0
+    ) {
+      sources.refuse(refusal(NOTHING_SEEN));
+    }
+    // The end of a load wakes others, such as the next that waits for a slot.
+    await new Promise<void>((resolve) => this.wakeUps.apart(resolve));
+  }
+
+  private get isBehind(): boolean {
+    return this.parts.store.now() - this.outbox.followedUntil > this.settings.maxLag;
+  }
+
+  private get lag(): number {
+    const { store, runtime } = this.parts;
+    const lag = store.now() - this.outbox.followedUntil;
+    return Math.max(0, Math.round(lag === Infinity ? runtime.now() - this.createdAt : lag));
+  }
+}

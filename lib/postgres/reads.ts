@@ -1,0 +1,136 @@
+import type { Moment, Runtime } from '../runtime/runtime.js';
+import type { Sources } from '../validity/sources.js';
+import type { ValidityFace } from '../validity/validity.interface.js';
+import { Catalog, SERVER } from './catalog.js';
+import type { Database } from './database.js';
+import { dependenciesOf } from './dependencies.js';
+import { ask, type Client, type Result } from './driver.js';
+import { DATABASE } from './names.js';
+import { type PlanNode, readPlan } from './plan.js';
+import { CAUSES, queryRefusal, Unfollowable } from './refusals.js';
+import type { Session } from './session.js';
+import { outline, tokenize } from './sql-text.js';
+
+/** A query of the application that has ended. */
+export interface Query {
+  readonly client: Client;
+  readonly session: Session;
+  readonly text: string;
+  readonly values: unknown[] | undefined;
+  /** Nothing if it failed. */
+  readonly result: Result | Result[] | undefined;
+  readonly wasInTransaction: boolean;
+}
+
+const KEEP_STAMP_FOR = 3_600_000;
+/** Each name costs a hit one more stamp to read. Past these limits, the table is followed. */
+const MAX_ROWS = 200;
+const MAX_ROWS_OF_BATCH = 50;
+const READ = /^(?:\s|\(|--.*[\n\r]|\/\*(?:[^*]|\*(?!\/))*\*\/)*(?:select|with|values|table)\b/i;
+const SETTINGS = /^((set|reset|show|discard) [^;]*(; ?|$))+$/;
+
+/** Whether a text begins as a read does. Its plan tells the rest. */
+export function looksLikeRead(text: string): boolean {
+  return READ.test(text);
+}
+
+interface Load {
+  readonly firstQueryAt: Moment;
+  readonly catalog: Promise<Catalog>;
+}
+
+/** Adds what a load's queries read to its sources. */
+export class Reads {
+  private readonly loads = new WeakMap<Sources, Load>();
+  private readonly answered = new WeakSet<Sources>();
+  private latest: { stamp: string | undefined; catalog: Promise<Catalog> } | undefined;
+
+  constructor(
+    private readonly validity: ValidityFace,
+    private readonly database: Database,
+    private readonly runtime: Runtime,
+  ) {}
+
+  /** Called before a load's query is sent. */
+  begin(sources: Sources): Load {
+    let load = this.loads.get(sources);
+    if (!load) {
+      const stamp = this.validity.stampOf(DATABASE, KEEP_STAMP_FOR);
+      const catalog = stamp.then((it) => this.catalogUnder(it, sources));
+      catalog.catch(() => {});
+      this.loads.set(sources, (load = { firstQueryAt: this.runtime.moment(), catalog }));
+    }
+    return load;
+  }
+
+  hasRead(sources: Sources): boolean {
+    return this.answered.has(sources);
+  }
+
+  /** A query of one load has answered another, whose result may rest on all that the first read. */
+  share(from: Sources, to: Sources): void {
+    to.inherit(from);
+    if (this.hasRead(from)) this.answered.add(to);
+    // An eviction between that query and the start of this load would go unnoticed.
+    if (this.begin(from).firstQueryAt < to.began) to.degrade();
+  }
+
+  /** The query's connection must stay with its caller until this resolves. Never rejects. */
+  async note(query: Query, sources: Sources): Promise<void> {
+    try {
+      sources.add(await this.namesOf(query, sources));
+    } catch (error) {
+      const cause = error instanceof Unfollowable ? error.message : CAUSES.unexplained(error);
+      sources.refuse(queryRefusal(query.text, cause), query.wasInTransaction);
+    }
+  }
+
+  /**
+   * Each change of schema evicts `DATABASE`. So a catalog that was read under that name's present
+   * stamp is either current, or the entry is yet to be evicted.
+   */
+  private catalogUnder(stamp: string | undefined, sources: Sources): Promise<Catalog> {
+    // Without a stamp the catalog may be out of date, which Redis's return must not make lasting.
+    if (stamp === undefined) sources.degrade();
+    if (this.latest && (stamp === undefined || stamp === this.latest.stamp))
+      return this.latest.catalog;
+    const latest = (this.latest = { stamp, catalog: Catalog.read(this.database) });
+    latest.catalog.catch(() => {
+      if (this.latest === latest) this.latest = undefined;
+    });
+    return latest.catalog;
+  }
+
+  private async namesOf(query: Query, sources: Sources): Promise<string[]> {
+    const { client, session, text, values, result } = query;
+    if (query.wasInTransaction) throw new Unfollowable(CAUSES.transaction());
+    if (!result) throw new Unfollowable(CAUSES.failed());
+    const isRead = looksLikeRead(text);
+    if (!isRead && SETTINGS.test(outline(tokenize(text)))) return [];
+    if (Array.isArray(result)) throw new Unfollowable(CAUSES.several());
+    if (!isRead || result.command !== 'SELECT') throw new Unfollowable(CAUSES.write());
+    if (sources.refusal) return [];
+
+    const lookUp = (sql: string, given?: unknown[]): Promise<(string | null)[]> =>
+      // It would run after that statement: perhaps in a transaction, or under other settings.
+      session.otherStatements > 0 || session.isInTransaction
+        ? Promise.reject(new Unfollowable(CAUSES.crowded()))
+        : ask(client, sql, given);
+    const [[json], catalog] = await Promise.all([
+      lookUp(`EXPLAIN (VERBOSE, COSTS OFF, FORMAT JSON) ${text}`, values),
+      this.begin(sources).catalog,
+    ]);
+    if (session.server !== catalog.server)
+      session.server = String(await lookUp(`SELECT ${SERVER}`));
+    if (session.server !== catalog.server) throw new Unfollowable(CAUSES.server());
+
+    const [{ Plan: plan }] = JSON.parse(String(json)) as [{ Plan: PlanNode }];
+    const reading = readPlan(text, plan, catalog);
+    // A query of no table, such as an ORM's `SELECT version()`, does not show that reads are seen.
+    if (!reading || (reading.scans.length === 0 && !/\bfrom\b/i.test(text))) return [];
+    this.answered.add(sources);
+    // Each entry of a batch depends on the rows of all.
+    const room = sources.subject.size > 1 ? MAX_ROWS_OF_BATCH : MAX_ROWS - sources.names.size;
+    return [DATABASE, ...(await dependenciesOf(reading, lookUp, room))];
+  }
+}

@@ -1,0 +1,208 @@
+import { beforeAll, describe, expect, it } from '@jest/globals';
+import { PostgresServer } from '../support/postgres-server.js';
+import { RedisServer } from '../support/redis-server.js';
+import { startBouncer } from '../support/postgres-bouncer.js';
+import { BLOG, createDatabase, type ReaderApp, startReader } from './support.js';
+
+const SCHEMA = `${BLOG}
+  CREATE VIEW byline AS SELECT p.id, title, name FROM post p JOIN author a ON a.id = author_id;
+  CREATE VIEW loud AS SELECT id, upper(name) AS name FROM byline;
+  CREATE TABLE event (id int, kind int, note text, PRIMARY KEY (kind, id)) PARTITION BY LIST (kind);
+  CREATE TABLE event_1 PARTITION OF event FOR VALUES IN (1);
+  CREATE TABLE event_2 (note text, kind int NOT NULL, id int NOT NULL);
+  ALTER TABLE event ATTACH PARTITION event_2 FOR VALUES IN (2);
+  CREATE TABLE animal (id int PRIMARY KEY, name text);
+  CREATE TABLE dog (legs int) INHERITS (animal);
+  CREATE EXTENSION citext;
+  CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+  CREATE TABLE spelt (
+    id uuid PRIMARY KEY, mail citext UNIQUE, amount numeric UNIQUE, nick text COLLATE loose UNIQUE,
+    code char(4) UNIQUE, plain text UNIQUE, doc json);
+  CREATE INDEX ON post (id) WHERE views > 5;`;
+
+const RESET = `TRUNCATE author, event, animal, spelt CASCADE; ${BLOG.slice(BLOG.indexOf('INSERT'))}
+  INSERT INTO event VALUES (1, 1, 'a'), (2, 2, 'b'); INSERT INTO dog VALUES (1, 'Rex', 4)`;
+
+const ID = 'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11';
+const SPELT = `INSERT INTO spelt VALUES ('${ID}', 'A@x', 1.0, 'Al', 'ab', 'it''s "Ü", {x}', '{}')`;
+const RENAME = `UPDATE author SET name = 'Anna' WHERE id = 1`;
+const RETITLE = `UPDATE post SET title = 'Uno' WHERE id = 1`;
+const VIEW = 'UPDATE post SET views = 9 WHERE id = 1';
+const NEW_POST = `INSERT INTO post VALUES (3, 1, 'three', 'Three')`;
+const OTHER_POST = `UPDATE post SET title = 'Dos' WHERE id = 2`;
+const OTHER_AUTHOR = `UPDATE author SET name = 'Bo' WHERE id = 2`;
+const BYLINE = 'SELECT title, name FROM post p JOIN author a ON a.id = author_id WHERE p.id = 1';
+
+/** A query with its values, a write that changes its result, and one that must leave it cached. */
+const CASES: [name: string, query: [string, ...unknown[]], changes: string, spares?: string][] = [
+  ['a row by its key', ['SELECT * FROM post WHERE id = $1', 1], RETITLE, OTHER_POST],
+  ['a key spelt as text', ['SELECT * FROM post WHERE id = $1::bigint', ' 01'], VIEW, OTHER_POST],
+  ['a row that did not exist', ['SELECT * FROM post WHERE id = 3'], NEW_POST, OTHER_POST],
+  [
+    'a list of keys',
+    ['SELECT * FROM post WHERE id = ANY ($1)', [1, 3, null]],
+    NEW_POST,
+    OTHER_POST,
+  ],
+  ['keys joined by OR', ['SELECT * FROM post WHERE id = 1 OR id = 3'], NEW_POST, OTHER_POST],
+  ['an OR of two columns', [`SELECT * FROM post WHERE id = 1 OR slug = 'three'`], NEW_POST],
+  ['a negated key', ['SELECT * FROM post WHERE NOT (id = 1)'], OTHER_POST],
+  ['a text key', ['SELECT * FROM post WHERE slug = $1', 'three'], NEW_POST, OTHER_POST],
+  [
+    'a row that leaves a list',
+    ['SELECT id FROM post WHERE author_id = 1'],
+    'UPDATE post SET author_id = 2',
+    VIEW,
+  ],
+  [
+    'a row that joins a list',
+    ['SELECT id FROM post WHERE author_id = 1'],
+    'UPDATE post SET author_id = 1',
+    OTHER_POST,
+  ],
+  ['a list without the counter', ['SELECT title FROM post ORDER BY id LIMIT 5'], RETITLE, VIEW],
+  ['an order by the counter', ['SELECT id FROM post ORDER BY views DESC, id DESC'], VIEW],
+  ['a count', ['SELECT count(*) FROM post'], NEW_POST, VIEW],
+  ['a sum', ['SELECT sum(views) FROM post'], VIEW, RENAME],
+  ['a whole row', ['SELECT count(*) FILTER (WHERE p::text LIKE $1) FROM post p', '%9%'], VIEW],
+  ['a partial index', ['SELECT id FROM post WHERE views > 5'], VIEW],
+  ['a join', [BYLINE], RENAME, `${OTHER_AUTHOR}; ${VIEW}; UPDATE author SET karma = 1`],
+  ['a join whose other side moves', [BYLINE], 'UPDATE post SET author_id = 2'],
+  [
+    'a left join to nothing',
+    ['SELECT body FROM author a LEFT JOIN comment c ON c.id = a.id + 2 WHERE a.id = 1'],
+    `INSERT INTO comment VALUES (3, 2, 'x')`,
+  ],
+  [
+    'the kept side of a left join',
+    [
+      'SELECT a.name, p.id FROM author a LEFT JOIN post p ON p.author_id = a.id AND p.id = 1 AND a.id = 1 ORDER BY a.id',
+    ],
+    OTHER_AUTHOR,
+  ],
+  [
+    'a subquery',
+    ['SELECT (SELECT name FROM author WHERE id = author_id) FROM post WHERE id = 1'],
+    RENAME,
+    OTHER_AUTHOR,
+  ],
+  [
+    'NOT IN',
+    ['SELECT count(*) FROM (SELECT * FROM post) s WHERE views NOT IN (SELECT karma FROM author)'],
+    VIEW,
+  ],
+  [
+    'NOT EXISTS',
+    ['SELECT id FROM post p WHERE NOT EXISTS (SELECT FROM comment WHERE post_id = p.id)'],
+    'DELETE FROM comment WHERE id = 1',
+  ],
+  [
+    'a CTE',
+    ['WITH c AS MATERIALIZED (SELECT * FROM post) SELECT title FROM c WHERE id = 1'],
+    RETITLE,
+  ],
+  [
+    'a recursive CTE',
+    [
+      'WITH RECURSIVE r(n) AS (SELECT 1 UNION SELECT id + 1 FROM post JOIN r ON id = n) SELECT max(n) FROM r',
+    ],
+    NEW_POST,
+  ],
+  ['a union', ['SELECT name FROM author UNION ALL SELECT title FROM post ORDER BY 1'], RETITLE],
+  ['a window', ['SELECT id, rank() OVER (ORDER BY views) FROM post ORDER BY id'], VIEW],
+  [
+    'a subquery in LIMIT',
+    ['SELECT id FROM author ORDER BY id LIMIT (SELECT max(views) FROM post)'],
+    VIEW,
+  ],
+  ['a view of a view', ['SELECT * FROM loud WHERE id = 1'], RENAME, OTHER_AUTHOR],
+  ['columns under other names', ['SELECT title FROM post p(author_id, id) WHERE id = 1'], NEW_POST],
+  ['a partitioned table', ['SELECT * FROM event ORDER BY id'], `UPDATE event_2 SET note = 'c'`],
+  ['a partition', ['SELECT * FROM event_2 ORDER BY id'], 'UPDATE event SET kind = 2'],
+  ['a truncated partition', ['SELECT * FROM event ORDER BY id'], 'TRUNCATE event_1'],
+  ['a parent table', ['SELECT * FROM animal WHERE id = 1'], `UPDATE dog SET name = 'Max'`],
+  ['a child table', ['SELECT * FROM dog'], `UPDATE animal SET name = 'Max'`],
+  [
+    'a cascade',
+    ['SELECT * FROM comment WHERE id = 1'],
+    'DELETE FROM author WHERE id = 1',
+    'DELETE FROM author WHERE id = 2',
+  ],
+  [
+    'an upsert',
+    ['SELECT * FROM author WHERE id = 1'],
+    `INSERT INTO author VALUES (1, 'x') ON CONFLICT (id) DO UPDATE SET name = 'x'`,
+  ],
+  [
+    'a MERGE',
+    ['SELECT * FROM author WHERE id = 1'],
+    'MERGE INTO author USING post ON author.id = post.id WHEN MATCHED THEN UPDATE SET name = title',
+  ],
+  [
+    'a write in a CTE',
+    ['SELECT * FROM post WHERE id = 1'],
+    `WITH w AS (${RETITLE} RETURNING id) SELECT * FROM w`,
+  ],
+  ['TRUNCATE', ['SELECT * FROM comment WHERE id = 1'], 'TRUNCATE post CASCADE'],
+  [
+    'very many rows',
+    ['SELECT * FROM author WHERE id = 2000'],
+    'INSERT INTO author SELECT generate_series(3, 2000)',
+  ],
+  [
+    'a replica role',
+    ['SELECT * FROM post WHERE id = 1'],
+    `BEGIN; SET LOCAL session_replication_role = replica; SET LOCAL client_min_messages = error; ${RETITLE}; COMMIT`,
+  ],
+  ['a uuid in capitals', ['SELECT id FROM spelt WHERE id = $1', ID], SPELT],
+  ['citext', ['SELECT id FROM spelt WHERE mail = $1', 'a@X'], SPELT],
+  ['numeric', ['SELECT id FROM spelt WHERE amount = 1'], SPELT],
+  ['a loose collation', ['SELECT id FROM spelt WHERE nick = $1', 'AL'], SPELT],
+  [
+    'a collation in the query',
+    ['SELECT id FROM post WHERE slug COLLATE loose = $1', 'THREE'],
+    NEW_POST,
+  ],
+  ['padded text', ['SELECT id FROM spelt WHERE code = $1', 'ab '], SPELT],
+  ['text with quotes', ['SELECT id FROM spelt WHERE plain = $1', `it's "Ü", {x}`], SPELT],
+  [
+    'such text in a list',
+    ['SELECT id FROM spelt WHERE plain = ANY ($1)', [`it's "Ü", {x}`, 'NULL']],
+    SPELT,
+  ],
+];
+
+let server: PostgresServer;
+let redis: RedisServer;
+beforeAll(async () => {
+  [server, redis] = await Promise.all([PostgresServer.start(), RedisServer.start()]);
+});
+
+describe.each(['directly', 'behind PgBouncer'])('a query that runs %s', (route) => {
+  let app: ReaderApp;
+  beforeAll(async () => {
+    const { name } = await createDatabase(server, SCHEMA);
+    const host = route === 'directly' ? server : await startBouncer(server);
+    app = await startReader(redis.url, host.urlOf(name));
+  });
+
+  it.each(CASES)('follows %s', async (...[, [text, ...values], changes, spares]) => {
+    await app.pool.query(RESET);
+    const before = await app.read(text, ...values);
+    if (spares) await app.pool.query(spares);
+    // On a busy machine the leader may repeat the eviction of the reset.
+    if (!(await app.isHit(text, ...values))) {
+      await app.pool.query(RESET);
+      await app.caughtUp();
+      await app.read(text, ...values);
+      if (spares) await app.pool.query(spares);
+    }
+    expect(app.errors()).toEqual([]);
+    expect(await app.isHit(text, ...values)).toBe(true);
+
+    await app.pool.query(changes);
+    const after = await app.read(text, ...values);
+    expect(after).toEqual((await app.pool.query(text, values)).rows);
+    expect(after).not.toEqual(before);
+  });
+});

@@ -1,0 +1,87 @@
+import { Injectable } from '@nestjs/common';
+import { HotCache, postgresMigration } from 'nestjs-cache-guard';
+import type { CacheGuardOptions } from 'nestjs-cache-guard';
+import pg from 'pg';
+import { startApp } from '../support/app.js';
+import { until } from '../support/async.js';
+import { onCleanUp } from '../support/cleanup.js';
+import type { PostgresServer } from '../support/postgres-server.js';
+
+export const BLOG = `
+  CREATE TABLE author (id int PRIMARY KEY, name text, karma int DEFAULT 0);
+  CREATE TABLE post (
+    id int PRIMARY KEY, author_id int REFERENCES author ON DELETE CASCADE,
+    slug varchar(80) UNIQUE, title text, views int DEFAULT 0);
+  CREATE TABLE comment (id int PRIMARY KEY, post_id int REFERENCES post ON DELETE CASCADE, body text);
+  INSERT INTO author VALUES (1, 'Ann'), (2, 'Bob');
+  INSERT INTO post VALUES (1, 1, 'one', 'One'), (2, 2, 'two', 'Two');
+  INSERT INTO comment VALUES (1, 1, 'First'), (2, 2, 'Second');`;
+
+let databases = 0;
+
+/** A new database with its tables watched. `outside` runs SQL as another service would. */
+export async function createDatabase(server: PostgresServer, schema = BLOG, watch = true) {
+  const name = `test_${++databases}`;
+  await server.psql('postgres', `CREATE DATABASE ${name}`);
+  const outside = (sql: string) => server.psql(name, sql);
+  await outside(`${schema}; ${watch ? postgresMigration() : ''}`);
+  return { name, url: server.urlOf(name), outside };
+}
+
+export function openPool(url: string, options: pg.PoolConfig = {}) {
+  const pool = new pg.Pool({ connectionString: url, ...options }).on('error', () => {});
+  onCleanUp(() => pool.end());
+  return pool;
+}
+
+export async function connect(url: string) {
+  const client = new pg.Client(url).on('error', () => {});
+  await client.connect();
+  onCleanUp(() => client.end());
+  return client;
+}
+
+/** An application whose cached method runs any query. */
+export async function startReader(
+  redis: string,
+  url: string,
+  options: Partial<CacheGuardOptions> & { maxLag?: number; poolSize?: number } = {},
+) {
+  const { maxLag = 60_000, poolSize, ...rest } = options;
+  const pool = openPool(url, { max: poolSize });
+  let loads = 0;
+
+  @Injectable()
+  class Reader {
+    @HotCache({ ttl: '1h' })
+    async rows(text: string, values: unknown[]) {
+      loads++;
+      return (await pool.query(text, values)).rows;
+    }
+  }
+
+  const postgres = { url, driver: pg, maxLag };
+  const app = await startApp({ redis, postgres, settleTime: 0, ...rest }, { providers: [Reader] });
+  const reader = app.module.get(Reader);
+  const read = (text: string, ...values: unknown[]) => reader.rows(text, values);
+  const isHit = async (text: string, ...values: unknown[]) => {
+    const before = loads;
+    await read(text, ...values);
+    return loads === before;
+  };
+  /** Caches any work under a key, and says whether it had to run. */
+  const load = async <T>(key: string, work: () => Promise<T>) => {
+    let ran = false;
+    const value = await app.cache.getOrLoad(key, () => ((ran = true), work()), { ttl: '1h' });
+    return { value, ran };
+  };
+  /** Resolves once the leader has evicted all that was committed before the call. */
+  const caughtUp = async () => {
+    const began = performance.now();
+    await until(() => app.cache.stats().postgres!.lag + 20 < performance.now() - began);
+  };
+  const errors = () => app.eventsOf('error').map(({ error }) => (error as Error).message);
+  return { ...app, pool, read, isHit, load, caughtUp, errors };
+}
+
+export type ReaderApp = Awaited<ReturnType<typeof startReader>>;
