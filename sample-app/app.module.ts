@@ -1,33 +1,37 @@
 import { type DynamicModule, Module } from '@nestjs/common';
 import { CacheGuardModule } from 'nestjs-cache-guard';
-import { randomUUID } from 'node:crypto';
 import { Database } from './database/database.js';
 import { Drain } from './drain.js';
+import { Entries } from './live/entries.js';
 import { FilterWarmUp } from './live/filter-warm-up.js';
 import { LiveController } from './live/live.controller.js';
 import { QueryMeter } from './live/query-meter.js';
-import { RunService } from './live/run.service.js';
+import { RunController } from './live/run.controller.js';
+import { Outages } from './live/trouble.js';
+import { Turns } from './live/turns.js';
+import { Volleys } from './live/volleys.js';
 import { ProductController } from './products/product.controller.js';
 import { ProductRepository } from './products/product.repository.js';
 import { ProductService } from './products/product.service.js';
-import { SETTINGS, type Settings } from './settings.js';
+import { type AppSettings, SETTINGS } from './settings.js';
 
 @Module({
-  controllers: [ProductController, LiveController],
+  controllers: [ProductController, LiveController, RunController],
   providers: [
     Database,
     Drain,
+    Entries,
     FilterWarmUp,
+    Outages,
     ProductRepository,
     ProductService,
     QueryMeter,
-    RunService,
+    Turns,
+    Volleys,
   ],
 })
 export class AppModule {
-  static register(settings: Settings): DynamicModule {
-    // An embedded database starts anew with each process, so its entries must too.
-    const namespace = settings.DATABASE_URL ? 'flash-sale' : `flash-sale-${randomUUID()}`;
+  static register(settings: AppSettings): DynamicModule {
     const limit = settings.MAX_CONCURRENT_LOADS;
     return {
       module: AppModule,
@@ -36,7 +40,7 @@ export class AppModule {
         CacheGuardModule.forRoot({
           redis: settings.REDIS_URL,
           redisTimeout: settings.REDIS_TIMEOUT_MS,
-          namespace: settings.CACHE_NAMESPACE ?? namespace,
+          namespace: settings.CACHE_NAMESPACE ?? 'flash-sale',
           maxConcurrentLoads: limit === 'off' ? undefined : limit,
           maxLoadsInOutage: settings.MAX_LOADS_IN_OUTAGE,
         }),

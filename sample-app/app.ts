@@ -4,11 +4,11 @@ import type { NestExpressApplication } from '@nestjs/platform-express';
 import { fileURLToPath } from 'node:url';
 import { AppModule } from './app.module.js';
 import { QueryMeter } from './live/query-meter.js';
-import type { Settings } from './settings.js';
+import type { AppSettings } from './settings.js';
 
 /** The app, not yet listening. */
 export async function createApp(
-  settings: Settings,
+  settings: AppSettings,
   options: NestApplicationOptions = {},
 ): Promise<NestExpressApplication> {
   const app = await NestFactory.create<NestExpressApplication>(AppModule.register(settings), {
@@ -18,6 +18,8 @@ export async function createApp(
     forceCloseConnections: true,
     ...options,
   });
+  // A crowd opens its connections ahead of time, and they must last.
+  app.getHttpServer().keepAliveTimeout = 0;
   app.useGlobalPipes(new StandardSchemaValidationPipe());
   app.use(app.get(QueryMeter).middleware);
   // Without a prefix, every request would look for a file first.

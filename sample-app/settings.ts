@@ -6,7 +6,7 @@ const whole = (min: number, max: number): z.ZodType<number> =>
 const schema = z.object({
   HOST: z.string().default('127.0.0.1'),
   PORT: whole(0, 65_535).default(3000),
-  /** Without it, an embedded PostgreSQL that lives as long as the process. */
+  /** Without it, the app starts a PostgreSQL that ends with it. */
   DATABASE_URL: z.url({ protocol: /^postgres(ql)?$/, error: 'Give a postgres:// URL' }).optional(),
   /** Added to every query, since a table this small answers too fast to need a cache. */
   QUERY_LATENCY_MS: whole(0, 1_000).default(50),
@@ -22,6 +22,9 @@ const schema = z.object({
 });
 
 export type Settings = z.infer<typeof schema>;
+
+/** The settings once there is a database. */
+export type AppSettings = Settings & { DATABASE_URL: string };
 
 export const SETTINGS = Symbol('Settings');
 

@@ -5,7 +5,7 @@ import { createApp } from '../app.js';
 import { Database } from '../database/database.js';
 import type { CachedMethod } from '../live/scenarios.js';
 import { ProductService } from '../products/product.service.js';
-import type { Settings } from '../settings.js';
+import type { AppSettings } from '../settings.js';
 
 /** A query was issued or has ended. `at` is on the system's clock, which all processes share. */
 export interface Activity {
@@ -19,12 +19,10 @@ const activity: Activity[] = [];
 
 const commands = {
   /** Starts the app in place of the one before, and returns its address. */
-  serve: async (settings: Settings): Promise<string> => {
+  serve: async (settings: AppSettings): Promise<string> => {
     await app?.close();
     app = await createApp(settings, { logger: ['warn', 'error'] });
     cache = app.get(CacheGuardService);
-    // The crowd opens its connections ahead of time, and they must last.
-    app.getHttpServer().keepAliveTimeout = 0;
     await app.listen(0, '127.0.0.1');
     app.get(Database).activity$.subscribe((change) => {
       activity.push({ at: process.hrtime.bigint(), change });

@@ -1,6 +1,6 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { extname } from 'node:path';
-import type { Settings } from '../settings.js';
+import type { AppSettings } from '../settings.js';
 import type { Activity, Commands } from './app-process.js';
 import { adopt } from './children.js';
 
@@ -23,7 +23,7 @@ export class Fleet {
   }
 
   /** Starts the app anew in every process. */
-  async serve(settings: Settings): Promise<void> {
+  async serve(settings: AppSettings): Promise<void> {
     this.origins = await Promise.all(this.children.map((child) => call(child, 'serve', settings)));
   }
 

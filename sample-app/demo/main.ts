@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { parseArgs } from 'node:util';
 import { POOL_SIZE } from '../database/database.js';
-import { startEmbeddedPostgres } from '../database/embedded-postgres.js';
 import { AVALANCHE, CART, FLOOD, LOOKUP, STAMPEDE } from '../live/scenarios.js';
-import { readSettings, type Settings } from '../settings.js';
+import { startTemporaryPostgres } from '../servers/temporary-postgres.js';
+import { type AppSettings, readSettings } from '../settings.js';
 import { exit, stop, stopChildrenOnExit } from './children.js';
 import { Fleet } from './fleet.js';
 import { findRedis } from './redis.js';
@@ -29,22 +29,22 @@ async function demo(requests: number): Promise<void> {
   console.log(
     redis
       ? `Fleet:    3 app processes on ${redis.origin}`
-      : 'Fleet:    1 app process with the in-process store (with a Redis at hand, it is 3)',
+      : 'Fleet:    1 app process with the in-process store',
   );
   console.log(
-    `Database: ${DATABASE_URL ? 'the one at DATABASE_URL' : 'embedded PostgreSQL (PGlite)'}`,
+    `Database: ${DATABASE_URL ? 'the one at DATABASE_URL' : 'a PostgreSQL started for this run'}`,
   );
   console.log(
     `          ${QUERY_LATENCY_MS} ms added to each query, ${POOL_SIZE} connections a process`,
   );
 
-  const [fleet, embedded] = await Promise.all([
+  const [fleet, database] = await Promise.all([
     Fleet.fork(redis ? 3 : 1),
-    DATABASE_URL ? undefined : startEmbeddedPostgres(),
+    DATABASE_URL ? { url: DATABASE_URL, stop: undefined } : startTemporaryPostgres(),
   ]);
   const settings = {
     ...given,
-    DATABASE_URL: DATABASE_URL ?? embedded?.url,
+    DATABASE_URL: database.url,
     REDIS_URL: redis?.url ?? 'in-process',
     // Never the user's: the demo clears it.
     CACHE_NAMESPACE: `flash-sale-demo-${randomUUID()}`,
@@ -55,12 +55,12 @@ async function demo(requests: number): Promise<void> {
   else await fleet.cache('clear');
 
   await stop();
-  await embedded?.stop();
+  await database.stop?.();
   console.log(LEGEND);
   console.log('\nTo watch these on live charts: npm start');
 }
 
-async function showFailures(fleet: Fleet, settings: Settings, requests: number): Promise<void> {
+async function showFailures(fleet: Fleet, settings: AppSettings, requests: number): Promise<void> {
   await fleet.serve({ ...settings, MAX_CONCURRENT_LOADS: 'off' });
   printHeading(`Stampede: ${requests} requests at once for one product whose entry has expired`);
   for (const variant of STAMPEDE.variants) {
@@ -84,7 +84,7 @@ async function showFailures(fleet: Fleet, settings: Settings, requests: number):
 
 async function showOutage(
   fleet: Fleet,
-  { MAX_LOADS_IN_OUTAGE }: Settings,
+  { MAX_LOADS_IN_OUTAGE }: AppSettings,
   requests: number,
   killRedis: () => Promise<void>,
 ): Promise<void> {

@@ -1,10 +1,9 @@
-import { spawn, spawnSync } from 'node:child_process';
+import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { type AddressInfo, createServer } from 'node:net';
+import { freePort, HOST } from '../servers/address.js';
+import { redisBinary } from '../servers/redis-binary.js';
 import { adopt } from './children.js';
-
-const HOST = '127.0.0.1';
 
 export interface DemoRedis {
   url: string;
@@ -13,24 +12,12 @@ export interface DemoRedis {
   kill?: () => Promise<void>;
 }
 
-/**
- * The Redis that was named, or one of the demo's own. It never tries a default port: what listens
- * there is someone else's.
- */
+/** The Redis that was named, or one of the demo's own. A machine that has none installs it. */
 export async function findRedis(): Promise<DemoRedis | undefined> {
-  const { REDIS_URL, REDIS_SERVER } = process.env;
+  const { REDIS_URL } = process.env;
   if (REDIS_URL === 'in-process') return undefined;
   if (REDIS_URL) return { url: REDIS_URL, origin: 'the Redis at REDIS_URL' };
-  if (REDIS_SERVER && !runs(REDIS_SERVER)) {
-    throw new Error(`REDIS_SERVER is ${REDIS_SERVER}, which does not run. Correct it or unset it.`);
-  }
-  const binary = REDIS_SERVER || ['redis-server', 'valkey-server'].find(runs);
-  if (!binary) return undefined;
-  return start(binary);
-}
-
-function runs(binary: string): boolean {
-  return spawnSync(binary, ['--version']).status === 0;
+  return start(redisBinary());
 }
 
 async function start(binary: string): Promise<DemoRedis> {
@@ -52,12 +39,4 @@ async function start(binary: string): Promise<DemoRedis> {
     server.stderr?.on('data', (chunk) => (log += String(chunk)));
     server.on('error', reject).on('close', () => reject(new Error(`${binary} ended:\n${log}`)));
   });
-}
-
-async function freePort(): Promise<number> {
-  const server = createServer().listen(0, HOST);
-  await once(server, 'listening');
-  const { port } = server.address() as AddressInfo;
-  await once(server.close(), 'close');
-  return port;
 }

@@ -1,11 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Crowd, summarize, type Summary } from '../live/crowd.js';
+import { Crowd } from '../live/crowd.js';
 import { AVALANCHE, FLOOD, LOOKUP, type Route } from '../live/scenarios.js';
+import { summarize, type Summary } from '../live/visits.js';
 import { HOT_PRODUCTS } from '../products/product.service.js';
 import type { Fleet } from './fleet.js';
 
-/** Fewer than the 128 connections that macOS lets wait for a listener. */
-const CONNECT_BATCH = 100;
 const REFRESH_LIMIT_MS = 30_000;
 const [HOT_ID] = HOT_PRODUCTS;
 
@@ -70,11 +69,8 @@ export async function outage(
 async function measure(fleet: Fleet, paths: string[], steps: Steps = {}): Promise<Measurement> {
   const crowd = new Crowd();
   try {
-    // Ever larger waves of hits open the connections and warm the code, so neither is timed.
-    const hits = fleet.urls(paths.map(() => LOOKUP.path(HOT_ID)));
-    for (let wave = CONNECT_BATCH; wave < hits.length + CONNECT_BATCH; wave += CONNECT_BATCH) {
-      await Promise.all(hits.slice(0, wave).map((url) => crowd.visit(url)));
-    }
+    // Hits open the connections and warm the code, so neither is timed.
+    await crowd.connect(fleet.urls(paths.map(() => LOOKUP.path(HOT_ID))));
     await steps.before?.();
     await fleet.takeQueries();
     const missesBefore = await fleet.misses();

@@ -14,7 +14,7 @@ export class QueryCount {
   total = 0;
   /** The most that were open at once, running or waiting for a connection. */
   peak = 0;
-  private open = 0;
+  open = 0;
   private recentPeak = 0;
 
   record(change: 1 | -1): void {
@@ -54,8 +54,8 @@ export class QueryMeter {
     else next();
   };
 
-  start(): QueryCount {
-    return (this.current = new QueryCount());
+  start(count: QueryCount): void {
+    this.current = count;
   }
 
   stop(): void {

@@ -28,8 +28,8 @@ export interface Scenario {
   requests: { default: number; max: number };
   /** The requests are sent at an even rate over this time. */
   arrivalMs: number;
-  /** If given, the entries are cached before the run, and expire this long into it. */
-  expiryMs?: number;
+  /** If given, the entry is cached before the run, and this happens to it `atMs` into the run. */
+  event?: { label: string; atMs: number };
   /** The id that each request asks for. */
   ids: (requests: number) => number[];
   /** The status of a right answer. */
@@ -63,7 +63,7 @@ export const STAMPEDE: Scenario = {
   headline: 'queries',
   requests: { default: 1_500, max: 3_000 },
   arrivalMs: 3_000,
-  expiryMs: 1_000,
+  event: { label: 'entry expires', atMs: 1_000 },
   ids: (requests) => Array<number>(requests).fill(HOT_PRODUCTS[0]),
   status: 200,
   variants: [
@@ -98,7 +98,8 @@ export const AVALANCHE: Scenario = {
     },
     {
       name: 'batched',
-      description: 'The cart route uses @HotCacheMany, so the ids that queue share a query.',
+      description:
+        'The cart route uses @HotCacheMany, so the ids that queue share a query. The faster they come, the fewer queries.',
       ...CART,
     },
   ],

@@ -29,11 +29,10 @@ export class ProductRepository implements OnModuleInit {
   constructor(private readonly database: Database) {}
 
   async onModuleInit(): Promise<void> {
-    await this.database.query(SET_UP).catch((cause: NodeJS.ErrnoException) => {
-      const fix = 'Check DATABASE_URL, or unset it for an embedded database.';
-      throw new Error(`Could not set up ${TABLE}: ${cause.message || cause.code}. ${fix}`, {
-        cause,
-      });
+    await this.database.query(SET_UP).catch((cause: Error) => {
+      const reason = cause.message.replace(/\.$/, '');
+      const fix = 'Check DATABASE_URL. Without it, the app starts a server of its own.';
+      throw new Error(`Could not set up ${TABLE}: ${reason}. ${fix}`, { cause });
     });
   }
 

@@ -1,28 +1,37 @@
-/** The app sends something twice a second, so this much silence means that it is frozen. */
-const SILENCE_SECONDS = 10;
+/** During a run the app sends something twice a second, so this much silence means it is frozen. */
+const SILENCE_MS = 10_000;
+/** Lets the app tell this tab's runs from those of others. */
+const TAB = String(Math.random());
 
-const UNREACHABLE = 'The app cannot be reached. Check that “npm start” is still running.';
-const FROZEN = `The app has not answered for ${SILENCE_SECONDS} seconds. Look at its terminal, and restart it if it is stuck.`;
-const CUT_SHORT =
-  'The app ended the run early. Look at its terminal, and restart it if it has stopped.';
+/** Why there is no result. `kind` is a key of `TROUBLES` in words.js. */
+export class Trouble extends Error {
+  constructor(kind, detail = '') {
+    super(detail);
+    this.kind = kind;
+  }
+}
 
-export async function fetchScenarios() {
+export async function fetchJson(path) {
   let text = '';
-  for await (const chunk of request('/scenarios')) text += chunk;
+  for await (const chunk of request(path)) text += chunk;
   return JSON.parse(text);
 }
 
-/** Yields a run's samples. It throws, with a message for the user, unless the run is complete. */
-export async function* fetchRun(plan, signal) {
+/** Yields the lines of a run's report. It throws a `Trouble` unless the run is complete. */
+export async function* fetchRun({ name, variants }, requests, signal) {
   const headers = { 'Content-Type': 'application/json' };
-  const options = { method: 'POST', headers, body: JSON.stringify(plan), signal };
+  const body = JSON.stringify({ scenario: name, requests, tab: TAB });
   let [rest, last] = ['', undefined];
-  for await (const chunk of request('/runs', options)) {
+  for await (const chunk of request('/runs', { method: 'POST', headers, body, signal })) {
     const lines = (rest + chunk).split('\n');
     rest = lines.pop();
-    for (const line of lines.filter(Boolean)) yield (last = JSON.parse(line));
+    for (const line of lines.filter(Boolean)) {
+      last = JSON.parse(line);
+      if (last.trouble) throw new Trouble(last.trouble);
+      yield last;
+    }
   }
-  if (!last?.done) throw new Error(CUT_SHORT);
+  if (!last?.done || last.variant !== variants.at(-1).name) throw new Trouble('cut');
 }
 
 /** Yields the text of a response as it comes, and gives up on an app that is silent. */
@@ -30,21 +39,19 @@ async function* request(path, options = {}) {
   const silence = new AbortController();
   const signal = AbortSignal.any([silence.signal, options.signal].filter(Boolean));
   const heard = async (promise) => {
-    const timer = setTimeout(() => silence.abort(), SILENCE_SECONDS * 1000);
+    const timer = setTimeout(() => silence.abort(), SILENCE_MS);
     try {
       return await promise;
-    } catch (cause) {
-      throw new Error(silence.signal.aborted ? FROZEN : UNREACHABLE, { cause });
+    } catch {
+      throw new Trouble(silence.signal.aborted ? 'frozen' : 'unreachable');
     } finally {
       clearTimeout(timer);
     }
   };
 
   const response = await heard(fetch(path, { ...options, signal }));
-  if (!response.ok) {
-    const { message } = await heard(response.json().catch(() => ({})));
-    throw new Error(message ?? `The app answered HTTP ${response.status}. Look at its terminal.`);
-  }
+  if (response.status === 409) throw new Trouble('busy');
+  if (!response.ok) throw new Trouble('error', `It answered HTTP ${response.status}.`);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let chunk = await heard(reader.read()); !chunk.done; chunk = await heard(reader.read())) {
     yield chunk.value;

@@ -1,6 +1,8 @@
 import { count, svg } from './dom.js';
 
 const MARGIN = { left: 48, right: 14, top: 20, bottom: 22 };
+/** The most pixels that a character of a label takes. */
+const CHARACTER = 7;
 /** A square, a circle and a diamond: lines differ in more than colour. */
 const MARKS = ['m-3.5-3.5h7v7h-7z', 'm-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0', 'm0-5l5 5l-5 5l-5-5z'];
 /** Pixels between two marks of a line. */
@@ -15,13 +17,14 @@ export function swatch(line) {
 }
 
 /** Draws `valueOf(sample)` over time, one line for each list of samples in `results`. */
-export function drawChart(chart, { arrivalMs, expiryMs, variants }, results, valueOf, axisFor) {
+export function drawChart(chart, { arrivalMs, event, variants }, results, valueOf, axisFor) {
   const { width, height } = chart.getBoundingClientRect();
-  const { left, top } = MARGIN;
+  const { top } = MARGIN;
   const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
   const all = results.flat();
   const time = linearAxis(Math.max(arrivalMs, ...all.map(({ ms }) => ms)) / 1000);
   const axis = axisFor(Math.max(1, ...all.map(valueOf)));
+  const left = Math.max(MARGIN.left, 8 + CHARACTER * count(axis.ticks.at(-1)).length);
   const x = (ms) => left + time.share(ms / 1000) * (right - left);
   const y = (value) => bottom - axis.share(value) * (bottom - top);
   const label = (x, y, anchor, text) => svg('text', { x, y, 'text-anchor': anchor }, text);
@@ -35,10 +38,10 @@ export function drawChart(chart, { arrivalMs, expiryMs, variants }, results, val
     ...time.ticks.map((tick) => label(x(tick * 1000), height - 4, 'middle', `${tick} s`)),
   );
   if (all.length === 0) chart.append(label((left + right) / 2, height / 2, 'middle', 'No run yet'));
-  else if (expiryMs) {
-    const at = x(expiryMs);
-    chart.append(svg('line', { class: 'expiry', x1: at, x2: at, y1: top - 4, y2: bottom }));
-    chart.append(label(at, top - 8, 'middle', 'entry expires'));
+  else if (event) {
+    const at = x(event.atMs);
+    chart.append(svg('line', { class: 'event', x1: at, x2: at, y1: top - 4, y2: bottom }));
+    chart.append(label(at, top - 8, 'middle', event.label));
   }
   const lines = results.map((samples) =>
     samples

@@ -14,4 +14,9 @@ const builder =
 export const html = builder('http://www.w3.org/1999/xhtml');
 export const svg = builder('http://www.w3.org/2000/svg');
 
+/** Leaves an equal text alone: a screen reader reads out every change of a status or a notice. */
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
 export const count = (value) => value.toLocaleString('en');

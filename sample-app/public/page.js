@@ -1,85 +1,67 @@
 /* global ResizeObserver */
-import { fetchRun, fetchScenarios } from './api.js';
-import { count, find, html } from './dom.js';
-import { showResults, showVariants } from './results.js';
+import { fetchJson, fetchRun, Trouble } from './api.js';
+import { buildControls, showFiring } from './controls.js';
+import { find, setText } from './dom.js';
+import { isInTrouble, showNotice, showTrouble } from './notice.js';
+import { showResults, showScenario } from './results.js';
+import * as words from './words.js';
 
-const ADVICE = {
-  'HTTP 500': 'Check that the database is up: the app’s terminal has the error.',
-  CACHE_WAIT_TIMEOUT: 'They waited too long for a load. Fire fewer, or raise MAX_CONCURRENT_LOADS.',
-};
-
-const form = find('form');
-/** Each scenario's last complete results: for each of its variants, a list of samples. */
+/** Each scenario's last complete run. A run has a list of `samples` for each variant. */
 const complete = new Map();
-/** The scenario that is being fired, its results so far, and what stops it. */
+/** The run that is under way. */
 let firing;
 let selected;
 
-try {
-  build(await fetchScenarios());
-} catch (error) {
-  find('#error').textContent = `${error.message} Then reload this page.`;
-}
+const say = (status) => setText(find('#status'), status);
 
-function build({ scenarios, setUp }) {
-  for (const scenario of scenarios) {
-    const radio = html('input', { type: 'radio', name: 'scenario', value: scenario.name });
-    radio.checked = scenario === scenarios[0];
-    radio.addEventListener('change', () => select(scenario));
-    const text = [html('b', {}, scenario.title), html('small', {}, scenario.summary)];
-    find('#scenarios').append(html('label', {}, radio, ...text));
-  }
-  find('#set-up').textContent = `${setUp}. Only the queries of a run’s own requests are counted.`;
-  form.hidden = find('#results').hidden = false;
-  form.addEventListener('submit', (event) => {
-    event.preventDefault();
-    if (!firing) void fire(selected, form.elements.requests.valueAsNumber);
-  });
-  find('#stop').addEventListener('click', () => firing?.stop.abort());
-  select(scenarios[0]);
+await load();
+
+async function load() {
+  const page = await fetchJson('/scenarios').catch((trouble) => showTrouble(trouble, load));
+  if (!page) return;
+  find('#set-up').textContent = `${page.setUp}. Only the queries of a run’s own requests count.`;
+  find('#results').hidden = false;
+  buildControls(page.scenarios, { select, fire, stop: () => firing?.stop.abort() });
   new ResizeObserver(render).observe(find('#charts'));
 }
 
 function select(scenario) {
   selected = scenario;
-  const { max, default: value } = scenario.requests;
-  Object.assign(form.elements.requests, { max, value });
-  find('#description').textContent = scenario.description;
-  if (!firing) say('Ready.');
-  showVariants(scenario);
+  showScenario(scenario);
   render();
-}
-
-function say(status, error = '') {
-  find('#status').textContent = status;
-  find('#error').textContent = error;
+  if (firing || isInTrouble()) return;
+  showNotice();
+  if (complete.has(scenario)) conclude(complete.get(scenario));
+  else say('Ready.');
 }
 
 function render() {
-  // A button that is `disabled` would lose the keyboard's focus.
-  find('#fire').ariaDisabled = Boolean(firing);
-  find('#stop').ariaDisabled = !firing;
-  const results = firing?.scenario === selected ? firing.results : complete.get(selected);
-  showResults(selected, results ?? []);
+  showFiring(Boolean(firing));
+  showResults(selected, firing?.scenario === selected ? firing : complete.get(selected));
 }
 
-/** Runs each variant in turn. The results are kept only if all of them reach their end. */
-async function fire(scenario, requests) {
-  const { results, stop } = (firing = { scenario, results: [], stop: new AbortController() });
+function conclude(run) {
+  say(words.describeResults(run));
+  showNotice(words.describeFailures(run));
+}
+
+/** A run's results replace the last ones only if every variant reaches its end. */
+async function fire(requests) {
+  if (firing) return;
+  const run = (firing = { scenario: selected, requests, samples: [], stop: new AbortController() });
+  showNotice();
+  say(words.describeProgress(run, 'starting', 0));
+  render();
   try {
-    for (const variant of scenario.variants) await run(variant, requests);
-    complete.set(scenario, results);
-    const failures = describeFailures(results);
-    say(
-      failures ? `${scenario.title} ended with failures.` : describe(scenario, results),
-      failures,
-    );
+    for await (const line of fetchRun(run.scenario, requests, run.stop.signal)) follow(run, line);
+    complete.set(run.scenario, run);
+    conclude(run);
   } catch (error) {
-    const kept = complete.has(scenario)
-      ? 'The last complete results are shown.'
-      : 'Nothing was kept.';
-    if (stop.signal.aborted) say(`Stopped. ${kept}`);
-    else say(`Interrupted. ${kept}`, error.message);
+    if (run.stop.signal.aborted) return say(`${words.nameOf(run)}: stopped.`);
+    const trouble = error instanceof Trouble ? error : new Trouble('error', error.message);
+    const status = words.describeTrouble(run, trouble.kind);
+    say(status);
+    showTrouble(trouble, () => say(`${status} You can fire again now.`));
   } finally {
     firing = undefined;
     find('progress').value = 0;
@@ -87,36 +69,13 @@ async function fire(scenario, requests) {
   }
 }
 
-async function run(variant, requests) {
-  const { scenario, results, stop } = firing;
-  const samples = [];
-  results.push(samples);
-  const step = `${variant.name} (${results.length} of ${scenario.variants.length})`;
-  say(`Starting ${step}…`);
+function follow(run, line) {
+  const { variants } = run.scenario;
+  const index = variants.findIndex(({ name }) => name === line.variant);
+  say(words.describeProgress(run, line.phase, index));
+  if (line.phase !== 'running') return;
+  (run.samples[index] ??= []).push(line);
+  const share = (line.answered + line.refused + line.failed) / run.requests;
+  find('progress').value = (index + share) / variants.length;
   render();
-  const plan = { scenario: scenario.name, variant: variant.name, requests };
-  for await (const sample of fetchRun(plan, stop.signal)) {
-    // Once only: a screen reader reads out every change of the status.
-    if (samples.push(sample) === 1) say(`Running ${step}…`);
-    const share = (sample.answered + sample.refused + sample.failed) / requests;
-    find('progress').value = (results.length - 1 + share) / scenario.variants.length;
-    render();
-  }
-}
-
-function describe({ title, headline, variants }, results) {
-  const figures = variants.map(
-    ({ name }, index) => `${name} ${count(results[index].at(-1)[headline])}`,
-  );
-  return `${title} done. ${headline === 'peak' ? 'Most queries at once' : 'Queries'}: ${figures.join(', ')}.`;
-}
-
-function describeFailures(results) {
-  const totals = results.map((samples) => samples.at(-1));
-  const failed = totals.reduce((sum, total) => sum + total.failed, 0);
-  if (failed === 0) return '';
-  const reasons = [...new Set(totals.flatMap((total) => total.reasons))];
-  const advice =
-    reasons.map((reason) => ADVICE[reason]).find(Boolean) ?? 'Look at the app’s terminal.';
-  return `${count(failed)} of the requests failed (${reasons.join(', ')}). ${advice}`;
 }

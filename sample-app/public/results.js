@@ -1,5 +1,6 @@
 import { drawChart, linearAxis, logAxis, swatch } from './chart.js';
 import { count, find, html, svg } from './dom.js';
+import { nameOf } from './words.js';
 
 const NONE = '–';
 const time = (ms) => (ms === null ? NONE : `${ms < 10 ? ms.toFixed(1) : count(Math.round(ms))} ms`);
@@ -47,7 +48,7 @@ for (const { id, title, unit } of CHARTS) {
 }
 
 /** Names a scenario's variants, in the legend and under the table. */
-export function showVariants({ variants }) {
+export function showScenario({ variants }) {
   find('#legend').replaceChildren(
     ...variants.map(({ name }, line) => html('li', { 'data-line': line }, swatch(line), name)),
   );
@@ -58,8 +59,10 @@ export function showVariants({ variants }) {
   );
 }
 
-/** `results` has a list of samples for each of the scenario's variants that has started. */
-export function showResults(scenario, results) {
+/** Shows a run of the scenario, complete or not, if there is one. */
+export function showResults(scenario, run) {
+  const results = run?.samples ?? [];
+  find('#results-title').textContent = run ? nameOf(run) : scenario.title;
   showTable(scenario, results);
   for (const { id, valueOf, axisFor = linearAxis } of CHARTS) {
     drawChart(find(`#${id}`), scenario, results, valueOf, axisFor);

@@ -1,11 +1,10 @@
 import { beforeAll, describe, expect, it } from '@jest/globals';
 import { CacheGuardService } from 'nestjs-cache-guard';
-import pg from 'pg';
-import { startEmbeddedPostgres } from '../../sample-app/database/embedded-postgres.js';
+import type pg from 'pg';
 import { ProductRepository } from '../../sample-app/products/product.repository.js';
 import { ProductService } from '../../sample-app/products/product.service.js';
 import { gate, times, until } from '../support/async.js';
-import { onCleanUp } from '../support/cleanup.js';
+import { PostgresServer } from '../support/postgres-server.js';
 import { RedisServer } from '../support/redis-server.js';
 import { holdReads, type Shop, startShop } from './shop.js';
 
@@ -31,12 +30,9 @@ async function queriesDuring(work: () => Promise<unknown>) {
 
 beforeAll(async () => {
   redis = await RedisServer.start();
-  const postgres = await startEmbeddedPostgres();
-  onCleanUp(() => postgres.stop());
+  const postgres = await PostgresServer.start();
   databaseUrl = postgres.url;
-  sql = new pg.Client(databaseUrl);
-  await sql.connect();
-  onCleanUp(() => sql.end());
+  sql = await postgres.client();
 
   await sql.query("CREATE TABLE products AS SELECT 'mine' AS owner");
   await redis.admin.set('product:1', 'mine');
@@ -264,13 +260,5 @@ describe('bad input gets 400, and costs no query', () => {
   ])('a run with %j', async (fault, message) => {
     const plan = { scenario: 'stampede', variant: 'unguarded', requests: 1, ...fault };
     expect(await refused('POST', '/runs', plan)).toContain(message);
-  });
-
-  it.each([
-    [{ guard: 'none', requests: 1 }, 'logical-expire'],
-    [{ guard: 'mutex', requests: 0 }, 'requests'],
-    [{ guard: 'mutex', requests: 3_001 }, '3000'],
-  ])('a stampede of %j', async (plan, message) => {
-    expect(await refused('POST', '/stampede', plan)).toContain(message);
   });
 });

@@ -1,9 +1,10 @@
-import { beforeAll, describe, expect, it } from '@jest/globals';
+import { describe, expect, it } from '@jest/globals';
 import { once } from 'node:events';
+import { existsSync } from 'node:fs';
 import { connect } from 'node:net';
-import { startEmbeddedPostgres } from '../../sample-app/database/embedded-postgres.js';
+import pg from 'pg';
 import { readSettings } from '../../sample-app/settings.js';
-import { onCleanUp } from '../support/cleanup.js';
+import { until } from '../support/async.js';
 import { PostgresServer } from '../support/postgres-server.js';
 import { startOneShard } from '../support/topologies.js';
 import { run, serve } from './program.js';
@@ -40,6 +41,15 @@ async function expectFullRun(env: NodeJS.ProcessEnv, fleet: string, lastRows: un
   return demo.output();
 }
 
+/** The directory of the server whose URL the app printed. */
+async function databaseFiles(output: string) {
+  const sql = new pg.Client(/postgres:\/\/\S+/.exec(output)![0]);
+  await sql.connect();
+  const { rows } = await sql.query('SHOW data_directory').finally(() => sql.end());
+  expect(existsSync(rows[0].data_directory)).toBe(true);
+  return rows[0].data_directory as string;
+}
+
 describe('settings', () => {
   it('take an empty variable as unset', () => {
     expect(readSettings({ PORT: '', REDIS_URL: '' })).toEqual(readSettings({}));
@@ -60,7 +70,7 @@ it(
   'the app serves with no server set up, and stops on a signal with a connection open',
   async () => {
     const app = await serve('sample-app/main.ts');
-    expect(app.output()).toContain('database: embedded, cache: in-process');
+    const files = await databaseFiles(app.output());
     expect(await (await fetch(`${app.origin}/sale/1`)).json()).toMatchObject({ id: 1 });
     expect(await (await fetch(app.origin)).text()).toContain('Cache failures, live');
     const spare = connect(Number(new URL(app.origin).port), '127.0.0.1').on('error', () => {});
@@ -70,23 +80,30 @@ it(
 
     expect(await app.exited).toBe('SIGTERM');
     expect(app.output()).not.toMatch(/error/i);
+    await until(() => !existsSync(files));
+  },
+  SLOW,
+);
+
+it(
+  'the PostgreSQL that the app started ends with it, even if the app is killed',
+  async () => {
+    const app = await serve('sample-app/main.ts');
+    const files = await databaseFiles(app.output());
+
+    app.signalGroup('SIGKILL');
+
+    await until(() => !existsSync(files));
+    await expect(databaseFiles(app.output())).rejects.toThrow('ECONNREFUSED');
   },
   SLOW,
 );
 
 describe('the demo', () => {
-  // One database for all runs: an embedded one takes seconds to start.
-  let DATABASE_URL: string;
-  beforeAll(async () => {
-    const postgres = await startEmbeddedPostgres();
-    onCleanUp(() => postgres.stop());
-    DATABASE_URL = postgres.url;
-  }, SLOW);
-
   it(
     'kills only a Redis that it started, and goes on without it',
     async () => {
-      await expectFullRun({ DATABASE_URL, MAX_LOADS_IN_OUTAGE: '1' }, 'started for this run', [
+      await expectFullRun({ MAX_LOADS_IN_OUTAGE: '1' }, 'started for this run', [
         ['seen before: outageTtl', '0', '0', '0', '0'],
         ['new: maxLoadsInOutage: 1', '30', expect.stringMatching(/^[123]$/), '30', '0'],
       ]);
@@ -95,9 +112,9 @@ describe('the demo', () => {
   );
 
   it(
-    'runs one process where there is no Redis, and says so',
+    'runs one process if it is told to use no Redis, and says so',
     async () => {
-      await expectFullRun({ DATABASE_URL, PATH: '', REDIS_SERVER: '' }, '1 app process');
+      await expectFullRun({ REDIS_URL: 'in-process' }, '1 app process');
     },
     SLOW,
   );
@@ -105,7 +122,7 @@ describe('the demo', () => {
   it(
     'stops its Redis and its app processes when it is interrupted',
     async () => {
-      const demo = run([DEMO], { DATABASE_URL });
+      const demo = run([DEMO]);
       await demo.printed(/3 app processes on a .* started for this run[^]*Stampede/);
 
       // To the demo alone. Ctrl-C reaches the children too, which is the easier case.

@@ -8,12 +8,10 @@ import { onCleanUp } from '../support/cleanup.js';
 export type Shop = Awaited<ReturnType<typeof startShop>>;
 
 /** The sample app in this process, with a way to send it requests. */
-export async function startShop(env: NodeJS.ProcessEnv) {
+export async function startShop(env: NodeJS.ProcessEnv & { DATABASE_URL: string }) {
   const settings = readSettings({ QUERY_LATENCY_MS: '0', REDIS_TIMEOUT_MS: '10000', ...env });
-  const app = await createApp(settings, { logger: false });
+  const app = await createApp({ ...settings, DATABASE_URL: env.DATABASE_URL }, { logger: false });
   onCleanUp(() => app.close());
-  // A busy test machine must not have idle connections closed under its requests.
-  app.getHttpServer().keepAliveTimeout = 0;
   await app.listen(0, '127.0.0.1');
   const origin = await app.getUrl();
   const request = (method: string, path: string, body?: unknown, signal?: AbortSignal) =>

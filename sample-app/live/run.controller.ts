@@ -1,0 +1,60 @@
+import { Body, ConflictException, Controller, Get, Post, Res } from '@nestjs/common';
+import type { ServerResponse } from 'node:http';
+import { isIPv6 } from 'node:net';
+import { Entries } from './entries.js';
+import { type Plan, plan } from './plan.js';
+import { type Report, Run } from './run.js';
+import { type Outage, Outages } from './trouble.js';
+import { Turns } from './turns.js';
+import { Volleys } from './volleys.js';
+
+const HEARTBEAT_MS = 500;
+
+/** Fires the live page's runs. */
+@Controller()
+export class RunController {
+  constructor(
+    private readonly turns: Turns,
+    private readonly volleys: Volleys,
+    private readonly entries: Entries,
+    private readonly outages: Outages,
+  ) {}
+
+  /** What would keep a run from starting now. */
+  @Get('status')
+  async status(): Promise<{ trouble: Outage | 'busy' | null }> {
+    return { trouble: this.turns.isTaken ? 'busy' : ((await this.outages.find()) ?? null) };
+  }
+
+  /** What a visitor asks for to open its connection. */
+  @Get('ping')
+  ping(): void {}
+
+  /** Sends one line of JSON for each report, and stops if the client leaves. */
+  @Post('runs')
+  async fire(@Body({ schema: plan }) body: Plan, @Res() response: ServerResponse): Promise<void> {
+    if (response.closed) return;
+    const turn = this.turns.take(body.tab);
+    if (!turn) throw new ConflictException('Another run is under way. Wait for its end.');
+    response.on('close', () => turn.abort());
+    response.writeHead(200, { 'Content-Type': 'application/x-ndjson' }).flushHeaders();
+    // Empty lines let the page tell a run that is slow to start from an app that is frozen.
+    const heartbeat = setInterval(() => response.write('\n'), HEARTBEAT_MS);
+    const report = (line: Report): void => void response.write(`${JSON.stringify(line)}\n`);
+    const audience = { origin: ownOrigin(response), report, signal: turn.signal };
+    const { volleys, entries, outages } = this;
+    try {
+      await new Run(body, audience, { volleys, entries, outages }).perform();
+    } finally {
+      clearInterval(heartbeat);
+      turn.abort();
+      response.end();
+    }
+  }
+}
+
+/** From the socket, not the Host header: no client can aim a run elsewhere. */
+function ownOrigin({ req }: ServerResponse): string {
+  const { localAddress = '', localPort } = req.socket;
+  return `http://${isIPv6(localAddress) ? `[${localAddress}]` : localAddress}:${localPort}`;
+}

@@ -1,0 +1,33 @@
+/** How one request ended. `ms` runs from sending it to the last byte of the response. */
+export type Visit =
+  | { outcome: 'answered'; sentAt: number; ms: number; body: string }
+  /** The cache turned it away on purpose, to spare the database. */
+  | { outcome: 'refused' }
+  | { outcome: 'failed'; reason: string };
+
+export interface Summary {
+  answered: number;
+  refused: number;
+  failed: number;
+  /** Of the answered requests, in milliseconds; `null` if there are none. */
+  p50: number | null;
+  p99: number | null;
+}
+
+/** Percentiles are by nearest rank. They leave out errors, which would pass for fast answers. */
+export function summarize(visits: readonly Visit[]): Summary {
+  const times = visits
+    .filter((visit) => visit.outcome === 'answered')
+    .map(({ ms }) => ms)
+    .sort((a, b) => a - b);
+  const percentile = (p: number): number | null =>
+    times[Math.ceil((p * times.length) / 100) - 1] ?? null;
+  const refused = visits.filter(({ outcome }) => outcome === 'refused').length;
+  const failed = visits.length - times.length - refused;
+  return { answered: times.length, refused, failed, p50: percentile(50), p99: percentile(99) };
+}
+
+/** Why requests failed, each reason once. */
+export function reasonsOf(visits: readonly Visit[]): string[] {
+  return [...new Set(visits.flatMap((visit) => (visit.outcome === 'failed' ? visit.reason : [])))];
+}
