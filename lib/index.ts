@@ -41,3 +41,5 @@ export { type CacheGuardHealth, CacheGuardHealthIndicator } from './nest/cache-g
 export type { CacheStats, MethodStats, PostgresStats } from './telemetry/cache-stats.interface.js';
 export { evictAfter, type EvictAfterNames } from './validity/evict-after.js';
 export { cacheTag } from './validity/sources.js';
+export { createCacheGuardStub } from './nest/testing/stub.js';
+export type { CacheGuardStub, StubRecord } from './nest/testing/stub.interface.js';

@@ -41,7 +41,7 @@ const evictOptions = parse.options({
   of: parse.callback,
 });
 
-type Names = ReturnType<typeof named>;
+export type Names = ReturnType<typeof named>;
 type Rule = ReturnType<typeof evictOptions> & { owner: string };
 
 /** Enforces `@HotCacheEvict`. */
@@ -65,7 +65,6 @@ export class Evictions {
 
   async around(declaration: Declaration, self: object, args: unknown[]): Promise<unknown> {
     const rule = this.ruleOf(declaration);
-    const { owner, fromResult } = rule;
     const run = (): unknown => runOriginal(declaration, self, args);
     if (!this.settings.enabled) return hearingEvictAfter(() => {}, run);
 
@@ -82,16 +81,9 @@ export class Evictions {
     const work = async (write: Write): Promise<unknown> => {
       const result = await run();
       // The write is done. From here on, no failure may make it look as if it were not.
-      const parts = await attempt(report, async () => {
-        // Awaited, or an `async` one would pass for an object that names nothing.
-        const given: unknown = await fromResult?.call(self, result, ...args);
-        return this.partsOf(
-          rule,
-          self,
-          named(given ?? {}, { owner, option: 'fromResult()' }),
-          scope,
-        );
-      });
+      const parts = await attempt(report, async () =>
+        this.partsOf(rule, self, await resultNames(rule, self, result, args), scope),
+      );
       for (const part of parts ?? []) await attempt(report, () => void write.add(part()));
       return result;
     };
@@ -147,7 +139,7 @@ export function namedNow(declaration: Declaration, self: object, args: unknown[]
   return { ...(declaration.options as object), ...names };
 }
 
-function namesOf(rule: Rule, self: object, args: unknown[]): Required<Names> {
+export function namesOf(rule: Rule, self: object, args: unknown[]): Required<Names> {
   const { key = [], tags = [], methods = [] } = rule;
   return {
     key: parse.evaluate(key, self, args),
@@ -156,7 +148,18 @@ function namesOf(rule: Rule, self: object, args: unknown[]): Required<Names> {
   };
 }
 
-function parseRule({ prototype, name, options }: Declaration): Rule {
+export async function resultNames(
+  rule: Rule,
+  self: object,
+  result: unknown,
+  args: unknown[],
+): Promise<Names> {
+  // Awaited, or an `async` one would pass for an object that names nothing.
+  const given: unknown = await rule.fromResult?.call(self, result, ...args);
+  return named(given ?? {}, { owner: rule.owner, option: 'fromResult()' });
+}
+
+export function parseRule({ prototype, name, options }: Declaration): Rule {
   const place = { owner: `@HotCacheEvict on ${labelOf(prototype, name)}`, option: '' };
   const { of, ...rule } = evictOptions(options ?? {}, place);
   const given = Object.values(rule);

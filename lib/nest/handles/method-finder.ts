@@ -84,7 +84,12 @@ export class MethodFinder {
   }
 }
 
-function declarationOf(prototype: object | null, name: PropertyKey, owner: string): Declaration {
+/** Throws if the class has no cached method of this name. */
+export function declarationOf(
+  prototype: object | null,
+  name: PropertyKey,
+  owner: string,
+): Declaration {
   const cached = cachedMethodsOf(prototype);
   const declaration = cached.find((declared) => declared.name === name);
   if (declaration) return declaration;

@@ -1,35 +1,39 @@
 import { expect, it, jest } from '@jest/globals';
 import { Inject, Injectable } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
-import { CacheGuardModule, HotCache } from 'nestjs-cache-guard';
+import { CacheGuardService, createCacheGuardStub, HotCache } from 'nestjs-cache-guard';
 
 @Injectable()
 class PriceService {
-  constructor(@Inject('query') private readonly query: (id: number) => Promise<number>) {}
+  constructor(
+    @Inject('query') private readonly query: (id: number) => Promise<number>,
+    private readonly cache: CacheGuardService,
+  ) {}
 
   @HotCache({ ttl: '1m' })
   priceOf(id: number): Promise<number> {
     return this.query(id);
   }
+
+  async changed(id: number): Promise<void> {
+    await this.cache.of(PriceService, 'priceOf').evict(id);
+    await this.cache.evictTags('offers');
+  }
 }
 
-it('runs as written when you make the instance', async () => {
-  const query = jest.fn(async () => 10);
-  const prices = new PriceService(query);
-  await prices.priceOf(1);
-  await prices.priceOf(1);
-  expect(query).toHaveBeenCalledTimes(2);
+it('records evictions when you make the instance', async () => {
+  const cache = createCacheGuardStub();
+  await new PriceService(async () => 10, cache).changed(7);
+  expect(cache.evicted).toEqual([{ method: 'PriceService.priceOf', args: [7] }, { tag: 'offers' }]);
 });
 
-it('is cached, with no server, in a testing module', async () => {
+it('runs uncached in a testing module', async () => {
   const query = jest.fn(async () => 10);
   const module = await Test.createTestingModule({
-    imports: [CacheGuardModule.forRoot({ redis: 'in-process' })],
+    imports: [createCacheGuardStub().module],
     providers: [PriceService, { provide: 'query', useValue: query }],
   }).compile();
-  const prices = module.get(PriceService);
-  await prices.priceOf(1);
-  await prices.priceOf(1);
-  expect(query).toHaveBeenCalledTimes(1);
-  await module.close();
+  await module.get(PriceService).priceOf(1);
+  await module.get(PriceService).priceOf(1);
+  expect(query).toHaveBeenCalledTimes(2);
 });
