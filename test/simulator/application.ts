@@ -112,10 +112,8 @@ export class Application {
     const source = { index, key: names[0]!, gives: 'row', resultTag, write } as const;
     history.sources.push(source);
     const target = this.targetOf(process, false, this.takesSecondPolicy());
-    return invalidator.set(
-      callOf(process, target, source.key),
-      rowOf(source, target.policy.version),
-    );
+    const address = { owner: 'set', target, self: undefined, args: [source.key] };
+    return process.core.operations.set(address, rowOf(source, target.policy.version));
   }
 
   private record(

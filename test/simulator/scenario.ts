@@ -62,6 +62,7 @@ export function scenarioOf(seed: number) {
       tagLag: seed % 7 === 1 ? 40 : 0,
     },
     module: {
+      settleTime: 0,
       lock: { lease: random.pick([1_500, 1_500, 5_000]) },
       maxConcurrentLoads: isOverload ? 1 : sometimes(0.3, random.between(1, 3)),
       maxLoadsInOutage: isFaulty ? sometimes(0.3, random.between(1, 2)) : undefined,

@@ -39,7 +39,7 @@ function checkEmpty(world: World, holder: string, counts: Record<string, number>
 function heldBy({ core, locks }: Process) {
   return {
     flights: core['flights']['byId'].size,
-    'tags of flights': core['flights']['byTag'].size,
+    'names of flights': core['flights']['byName'].size,
     slots: core['slots']['using'],
     'requests for slots': core['slots']['queued'],
     'locks of loads': locks.loads['held'].size,

@@ -36,6 +36,8 @@ export function checkLoad(world: World, load: Load) {
   if (!isStored(world, last) || mayBeOverruled(world, last) || hasExcuse) return;
   // A process that stalls between its claim and its load may have lost the lock meanwhile.
   if (world.isFaulty && mayBeOverruled(world, load)) return;
+  // An entry ends with those that its load read.
+  if (world.history.calls.some(({ parent }) => parent === last.run)) return;
   const { ttl, refreshAhead } = world.scenario.policy;
   // It may be a refresh if its call has its answer, which a batch keeps until all its ids have one.
   if (refreshAhead && (load.call.ended !== NEVER || load.call.kind === 'batch')) return;
@@ -52,6 +54,7 @@ export function checkFences(world: World) {
     if (event.type !== 'fenced') continue;
     const isBefore = ({ began }: { began: Stamp }) => began.order < at.order;
     const hasCause =
+      calls.some(({ parent }) => parent?.calls.some(({ key }) => key === event.key)) ||
       writes.some((write) => isBefore(write) && mayConcern(write, event.key)) ||
       calls.some((call) => isBefore(call) && call.key === event.key && call.process !== process) ||
       world.history.loadsOf(event.key).filter(({ run }) => isBefore(run)).length > 1;

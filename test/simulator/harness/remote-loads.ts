@@ -6,9 +6,8 @@ import type {
   HoldStatus,
   LoadStore,
 } from '../../../lib/store/load-store.interface.js';
+import { nameOfKey } from '../../../lib/runtime/store-name.js';
 import type { Transport } from './transport.js';
-
-export const entryKey = (id: string) => `entry ${id}`;
 
 /** The protocol of loads over the network, as `RedisLoads` speaks it. */
 export class RemoteLoads implements LoadStore {
@@ -22,7 +21,7 @@ export class RemoteLoads implements LoadStore {
     const claims = await this.transport.sendSet<ClaimRequest, Claim>(
       `claim ${requests.map(({ id, mode }) => `${id} ${mode}`).join()}`,
       requests,
-      ({ id }) => entryKey(id),
+      ({ id }) => nameOfKey(id),
       (sent) => (server) => server.loads.claim(sent),
       { status: 'unreachable' },
     );
@@ -40,7 +39,7 @@ export class RemoteLoads implements LoadStore {
     return this.transport.sendSet<Hold, HoldStatus>(
       `renew ${holds.map(({ id }) => id).join()}`,
       holds,
-      ({ id }) => entryKey(id),
+      ({ id }) => nameOfKey(id),
       (sent) => (server) => server.loads.renew(sent, lease),
       'unreachable',
     );
@@ -50,7 +49,7 @@ export class RemoteLoads implements LoadStore {
     const statuses = await this.transport.sendSet<CommitRequest, HoldStatus>(
       `commit ${requests.map(({ hold, ending }) => `${hold.id} ${ending.action}`).join()}`,
       requests,
-      ({ hold }) => entryKey(hold.id),
+      ({ hold }) => nameOfKey(hold.id),
       (sent) => (server) => server.loads.commit(sent),
       'unreachable',
     );

@@ -1,22 +1,23 @@
 import { Subject } from 'rxjs';
-import { readAll, Store } from '../../../lib/store/store.interface.js';
+import { noticeOfEviction, readAll, Store } from '../../../lib/store/store.interface.js';
 import type {
   LockRef,
   Notice,
   SlotDemand,
   Stored,
   StoreObserver,
-  TagRequest,
+  Stamped,
+  StampRequest,
+  EntryAction,
   Write,
 } from '../../../lib/store/store.interface.js';
+import { nameOfKey } from '../../../lib/runtime/store-name.js';
 import type { Command } from './connection.js';
 import type { Network } from './network.js';
-import { entryKey, RemoteLoads } from './remote-loads.js';
+import { RemoteLoads } from './remote-loads.js';
 import { Subscription } from './subscription.js';
 import { AWAY, EVERYTHING, Transport } from './transport.js';
 import type { VirtualRuntime } from './virtual-runtime.js';
-
-const tagKey = (tag: string) => `tag ${tag}`;
 
 /** One process's view of the shared store. It promises what `RedisStore` promises, and no more. */
 export class RemoteStore extends Store {
@@ -24,6 +25,7 @@ export class RemoteStore extends Store {
   readonly transport: Transport;
   readonly subscription: Subscription;
   readonly loads: RemoteLoads;
+  readonly intents = undefined;
 
   constructor(
     process: string,
@@ -62,40 +64,28 @@ export class RemoteStore extends Store {
   }
 
   read(
+    names: readonly string[],
     ids: readonly string[],
-    tags: readonly string[],
     onReply: (at: number, text: Stored) => void,
   ) {
-    const keys = [...ids.map(entryKey), ...tags.map(tagKey)];
-    const isOwed = keys.map((key) => this.transport.owesEviction(key));
+    const isOwed = [...names, ...ids.map(nameOfKey)].map((name) =>
+      this.transport.owesEviction(name),
+    );
     const reply = (texts: Stored[]) =>
       isOwed.forEach((owed, index) => onReply(index, owed ? undefined : texts[index]));
-    const texts = this.transport.send('read', (server) => readAll(server, ids, tags));
+    const texts = this.transport.send('read', (server) => readAll(server, ids, names));
     (ids.length === 0 ? this.fromTagShard(texts) : texts).then(reply, () => reply([]));
   }
 
-  keepTags(requests: readonly TagRequest[]) {
-    const tokens = this.transport.sendSet<TagRequest, Stored>(
-      'keepTags',
+  stamp(requests: readonly StampRequest[]) {
+    const stamps = this.transport.sendSet<StampRequest, Stamped | undefined>(
+      'stamp',
       requests,
-      ({ tag }) => tagKey(tag),
-      (sent) => (server) => server.keepTags(sent),
+      ({ name }) => name,
+      (sent) => (server) => server.stamp(sent),
       undefined,
     );
-    return this.fromTagShard(tokens);
-  }
-
-  tagLogEnd(keepFor: number) {
-    return this.transport.send('tagLogEnd', (server) => server.tagLogEnd(keepFor));
-  }
-
-  evictedSince(end: string, tags: readonly string[]) {
-    return this.transport.send('evictedSince', (server) => server.evictedSince(end, tags));
-  }
-
-  /** With one server, the eviction that follows a failed note fails too, and its replay has both. */
-  logTags(tags: readonly string[]) {
-    return this.transport.send('logTags', (server) => server.logTags(tags));
+    return this.fromTagShard(stamps);
   }
 
   /** A write that comes after its deadline does nothing, so it cannot land once it has rejected. */
@@ -103,8 +93,8 @@ export class RemoteStore extends Store {
     const deadline = this.now() + this.timeout;
     const command: Command<boolean> = async (server) =>
       server.now() < deadline && (await server.set(id, write), true);
-    return this.invalidate('evicted', [id], async () => {
-      if (this.transport.owesEviction(entryKey(id))) throw AWAY;
+    return this.invalidate([nameOfKey(id)], async () => {
+      if (this.transport.owesEviction(nameOfKey(id))) throw AWAY;
       const isSent = this.transport.state === 'up';
       if (await this.transport.send(`set ${id}`, command).catch(() => false)) return;
       if (isSent) await this.runtime.sleep(deadline - this.now());
@@ -112,20 +102,19 @@ export class RemoteStore extends Store {
     });
   }
 
-  evict(ids: readonly string[]) {
-    return this.invalidate('evicted', ids, () => this.sendEviction('evict', ids));
+  evict(names: readonly string[], entries: EntryAction = 'evict') {
+    return this.invalidate(names, () => this.sendEviction(names, entries));
   }
 
-  expire(ids: readonly string[]) {
-    return this.invalidate('evicted', ids, () => this.sendEviction('expire', ids));
-  }
-
-  evictTags(tags: readonly string[]) {
-    return this.invalidate('tag-evicted', tags, () => this.sendEviction('evictTags', tags));
-  }
-
-  clear() {
-    return this.invalidate('cleared', [''], () => this.sendClear());
+  async clear() {
+    try {
+      await this.sendClear();
+    } catch (error) {
+      this.transport.evictLater(EVERYTHING, () => this.sendClear());
+      throw error;
+    } finally {
+      this.notices$.next({ type: 'cleared', name: '' });
+    }
   }
 
   async lock(ref: LockRef, token: string, lease: number, waiter?: string) {
@@ -161,14 +150,15 @@ export class RemoteStore extends Store {
   }
 
   /** Whatever kind fails, an eviction is owed in its place. This process hears of it either way. */
-  private async invalidate(type: Notice['type'], names: readonly string[], send: () => unknown) {
+  private async invalidate(names: readonly string[], send: () => unknown) {
     try {
       await send();
     } catch (error) {
-      for (const name of names) this.evictLater(type, name);
+      for (const name of names)
+        this.transport.evictLater(name, () => this.sendEviction([name], 'evict'));
       throw error;
     } finally {
-      for (const name of names) this.notices$.next({ type, name });
+      for (const name of names) this.notices$.next(noticeOfEviction(name));
     }
   }
 
@@ -178,21 +168,9 @@ export class RemoteStore extends Store {
     return reply.finally(() => this.runtime.sleep(random.between(0, options.tagLag!)));
   }
 
-  private evictLater(type: Notice['type'], name: string) {
-    const { transport } = this;
-    if (type === 'cleared') return transport.evictLater(EVERYTHING, () => this.sendClear());
-    if (type === 'evicted') {
-      return transport.evictLater(entryKey(name), () => this.sendEviction('evict', [name]));
-    }
-    transport.evictLater(tagKey(name), async () => {
-      await this.logTags([name]);
-      await this.sendEviction('evictTags', [name]);
-    });
-  }
-
-  private sendEviction(operation: 'evict' | 'expire' | 'evictTags', names: readonly string[]) {
-    return this.transport.send(`${operation} ${names.join()}`, (server) =>
-      server[operation](names),
+  private sendEviction(names: readonly string[], entries: EntryAction) {
+    return this.transport.send(`${entries} ${names.join()}`, (server) =>
+      server.evict(names, entries),
     );
   }
 
@@ -200,11 +178,16 @@ export class RemoteStore extends Store {
     return this.transport.send('unlock', (server) => server.unlock(ref, token));
   }
 
-  /** As on Redis: a pass over the locks, one over the entries, and the notice. Loads go on between. */
+  /** As on Redis: a pass over the entries, one over the stamps, and the notice. Loads go on between. */
   private async sendClear() {
     const { transport } = this;
-    await transport.send('clear locks', async (server) => server.loads.locks.clear());
-    await transport.send('clear entries', async (server) => server['texts'].clear('entry'));
+    for (const kind of ['entry', 'stamp']) {
+      await transport.send('begin ledger', async (server) => server['ledger'].beginAnew());
+      await transport.send(`clear each ${kind}`, async (server) => {
+        const { texts } = server['texts'] as any;
+        for (const key of [...texts.keys()]) if (key[0] === kind[0]) texts.delete(key);
+      });
+    }
     await transport.send('announce clear', async (server) =>
       server.notices$.next({ type: 'cleared', name: '' }),
     );

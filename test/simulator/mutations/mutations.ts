@@ -13,7 +13,7 @@ const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
     'the count of running loads': ['running.length >= MAX_RUNNING'],
     "the claim's check of the entry": ["current !== '' && current !== seen"],
     'the fence': ['const isStored = isHeld &&', 'const isStored ='],
-    'the write id as a fence': ["(base !== '' && writeIdOf(this.texts.get('entry', id)) === base)"],
+    'the write id as a fence': ["writeIdOf(this.texts.get('entry', id)) === base"],
     'the results that fenced loads leave': ['othersWait && text && !isStored'],
     'the notice to waiting processes': ['else if (othersWait)', 'else if (false)'],
     'the release of a lock': ['else if (isLocked) this', 'else if (false) this'],
@@ -27,16 +27,13 @@ const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
     "a user's lock": ['(table.get(name) ?? token) === token', 'true'],
     "the notice of a user's free lock": ['to !== undefined'],
   },
-  'store/in-process/lease-table.ts': {
-    "clear's deletion of the locks": ['this.rows.clear();', ''],
-  },
   'lock/load-locks.ts': {
-    'the renewal of leases': ['this.stopWatchdog ??= this.renewLater();', ''],
-    "the end of the watchdog's timer": ['this.stopWatchdog?.();', ''],
+    'the renewal of leases': ['this.renewer.add(hold);', ''],
+    "the end of the watchdog's timer": ['this.renewer.delete(hold);', ''],
   },
   'flight/load.ts': {
     'the rule for calls that join a load late': ['call.began < confirmed.moment', 'true'],
-    "the check of a late call's tags": ['call.tags.every((tag) => checked.has(tag))', 'true'],
+    "the check of a late call's tags": ['call.required.every((name) => checked.has(name))', 'true'],
     'the ban on keeping a fenced result': [
       "telemetry.record('fenced', call);",
       'local.keep(call, built.entry!, this.ask());',
@@ -64,15 +61,14 @@ const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
   'flight/waiter.ts': {
     'the ban on waiting inside a batch': ['this.parent?.mayBlock(this.call.id) ?? false'],
   },
-  'flight/fence.ts': {
-    "the commit's check of tags": ['if (this.tags.length === 0) return commit;', 'return commit;'],
+  'validity/fence.ts': {
+    "the commit's check of tags": ['if (this.names.length === 0) return commit;', 'return commit;'],
   },
   'validity/stamps.ts': {
-    'the log of evicted tags': ['evicted.length > 0'],
+    "a hit's check of its stamps": ['now !== stamp'],
   },
   'read/reader.ts': {
-    "a hit's check of its tokens": ['current !== token'],
-    "a hit's check for missing tags": ['!entry.hasTags(call.tags)'],
+    "a hit's check for missing tags": ['entry.has(call.required) &&', ''],
     "a hit's check of its version": ['entry.version !== version'],
   },
   'read/local-cache.ts': {
@@ -80,9 +76,9 @@ const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
       '!this.isEvictedSince(asked.moment, id, entry)',
       'true',
     ],
-    'the drop of an evicted key from memory': ['this.drop(name);', ''],
-    'the drop of an evicted tag from memory': ['this.idsByTag.get(name) ?? []', '[]'],
-    "memoryTtl's limit": ['now < kept.asked.time + memoryTtl', 'true'],
+    'the drop of an evicted key from memory': ['this.drop(notice.name);', ';'],
+    'the drop of an evicted tag from memory': ['this.idsByName.get(name) ?? []', '[]'],
+    "memoryTtl's limit": ['now < asked.time + policy.memoryTtl', 'true'],
     "outageTtl's limit": ['this.runtime.now() < kept.asked.time + outageTtl', 'true'],
   },
   'core/read-path.ts': {
