@@ -47,7 +47,7 @@ export class CacheLoadTimeoutError extends CacheGuardError {
 }
 
 /**
- * A load was not started, to protect the database: the method's `breaker` is open, or the id is
+ * A load was not started, to protect the database: the `breaker` of its method and scope is open, or the id is
  * not among its `knownIds` and `unknownPerSecond` is used up. HTTP 503.
  */
 export class CacheLoadRefusedError extends CacheGuardError {

@@ -13,6 +13,7 @@ import { Guard } from './guard.js';
 import { Invalidator } from '../validity/invalidator.js';
 import { LocalCache } from '../read/local-cache.js';
 import { Operations } from './operations.js';
+import { Breakers } from '../extras/breakers.js';
 import { KnownIds } from '../extras/known-ids/known-ids.js';
 import { Loader } from '../origin/loader.js';
 import { Origin } from '../origin/origin.js';
@@ -60,7 +61,8 @@ export class Core {
     const loader = new Loader(this.validity, context, runtime, telemetry, otel);
     const answer = (call: Call): Promise<unknown> => this.reads.answer(call);
     this.knownIds = new KnownIds({ runtime, context, store, telemetry, answer }, settings);
-    this.origin = new Origin(this.slots, loader, this.knownIds, context, runtime, telemetry);
+    const gates = [this.knownIds, new Breakers(runtime, telemetry)];
+    this.origin = new Origin(this.slots, loader, gates, context, runtime, telemetry);
 
     const local = new LocalCache(settings.maxBytes, store, runtime);
     const parts = {

@@ -44,11 +44,11 @@ export class Verifier {
   /** May check a fresh hit in the background. Call it in the caller's async context. */
   sample(call: Call, entry: Entry): void {
     const { runtime, store, telemetry } = this.parts;
-    const { meter, target } = call;
+    const { meter } = call;
     const current = this.rounds.get(meter);
     if (current && (current.room === 0 || current.first.others !== call.others)) return;
     // In an outage the database has enough to do. And a call that waited got a load's own result.
-    if (this.closed || store.isDegraded || call.hasWaited || target.isFilter) return;
+    if (this.closed || store.isDegraded || call.hasWaited) return;
     if (runtime.random() >= call.policy.verify) return;
 
     const round = current ?? this.beginRound(call);
@@ -108,6 +108,8 @@ export class Verifier {
   /** Compares what hits would return. Payloads may differ for equal values, as a cipher's do. */
   private compare({ policy, target }: Call, cached: Envelope, result: LoadResult): string[] {
     if (result.status === 'failure' || result.hasChangedKey) return [];
+    // One that was built from a fallback, or from rows not yet committed, is rightly different.
+    if (result.sources?.isDegraded || result.sources?.isPrivate) return [];
     const isCached = cached.kind === 'value';
     // What a run of many ids threw says nothing about one of them.
     if (result.status === 'answer') return isCached && !target.batch ? [WHOLE] : [];

@@ -1,9 +1,7 @@
-import { NotFoundException } from '@nestjs/common';
 import { formatEnvelope } from '../values/envelope-format.js';
 import type { Envelope, EnvelopeKind, StampedNames } from '../values/envelope.js';
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { evaluate } from '../options/parsers.js';
-import { isObject, prototypeOf } from '../runtime/objects.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { Store, Write } from '../store/store.interface.js';
 import type { Call } from '../read/call.js';
@@ -37,11 +35,6 @@ export interface LoadFacts {
   readonly keepAtMost?: number;
   /** A reason not to store the result, found before it was built. */
   readonly error?: unknown;
-}
-
-/** A subclass would come back as its base class, so only the class itself counts. */
-export function isNotFound(error: unknown): error is NotFoundException {
-  return isObject(error) && prototypeOf(error) === NotFoundException.prototype;
 }
 
 export function kindOf(value: unknown): EnvelopeKind {

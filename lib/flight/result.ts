@@ -1,4 +1,5 @@
 import { CacheConfigError } from '../errors.js';
+import { isNotFound } from '../options/answers.js';
 import { resultTagsOf } from '../options/policy.js';
 import type { LoadResult } from '../origin/run.js';
 import type { Call } from '../read/call.js';
@@ -6,7 +7,7 @@ import { MAX_NAMES } from '../validity/sources.js';
 import { unstamped } from '../validity/stamps.js';
 import type { StampedNames } from '../values/envelope.js';
 import { isReadOnce, readOnceError } from '../values/read-once.js';
-import { type Built, isNotFound, kindOf, type LoadFacts } from './entry-builder.js';
+import { type Built, kindOf, type LoadFacts } from './entry-builder.js';
 import type { Permit } from './load.js';
 import type { FlightParts } from './parts.js';
 

@@ -31,7 +31,7 @@ export class KeyTargets {
     parse.text(key, { owner, option: 'key' });
     const { scope, ...own } = scopedPolicy(given ?? {}, this.placeOf(owner));
     const policy = this.settings.policyOf({ ...base, ...own }, owner);
-    const target = { policy, meter: this.telemetry.meter(owner), key, load };
+    const target = { policy, meter: this.telemetry.meter(owner), key, load, hasManySources: true };
     return { owner, target, self: undefined, args: [key], scope };
   }
 
@@ -43,6 +43,7 @@ export class KeyTargets {
       meter: this.telemetry.meter(owner),
       key: (_self, [key]) => parse.text(key, place),
       load,
+      hasManySources: true,
       batch: batchOf({ owner, maxBatch }),
     };
     return { target, scope };

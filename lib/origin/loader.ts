@@ -5,7 +5,7 @@ import type { OpenTelemetry } from '../telemetry/open-telemetry.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import { copyOf } from '../values/arguments.js';
 import type { Call } from '../read/call.js';
-import { isNotFound } from '../flight/entry-builder.js';
+import { isNotFound } from '../options/answers.js';
 import type { LoadResult, MethodResult, Run } from './run.js';
 import type { Sources } from '../validity/sources.js';
 import type { Validity } from '../validity/validity.js';
@@ -33,7 +33,13 @@ export class Loader {
     this.telemetry.loadBegan(first);
 
     const { policy, args, meter } = first;
-    const sources = this.validity.begin({ method: meter.method, policy, args, size: run.ids.size });
+    const sources = this.validity.begin({
+      method: meter.method,
+      policy,
+      args,
+      size: run.ids.size,
+      isBackground: background,
+    });
     const wasSame = calls.map((call) => call.currentKey() === call.key);
     const running = span.within(() => this.race(run, calls, sources));
     // What the method does to its arguments before it first awaits, it does on every call.

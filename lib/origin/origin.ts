@@ -1,31 +1,27 @@
 import { CacheConfigError, CacheLoadRefusedError, CacheWaitTimeoutError } from '../errors.js';
 import type { CallContext } from '../runtime/call-context.js';
 import type { Runtime } from '../runtime/runtime.js';
-import type { Meter } from '../telemetry/meter.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import { Fingerprints, type Snapshot } from '../values/arguments.js';
 import type { Call } from '../read/call.js';
-import { kindOf } from '../flight/entry-builder.js';
-import { Breaker } from '../extras/breaker.js';
-import type { Admission, KnownIds } from '../extras/known-ids/known-ids.js';
+import type { Admission, Gate, Reason, Report } from './gate.interface.js';
 import type { Loader } from './loader.js';
 import { QueuedRuns } from './queued-runs.js';
 import { type Applicant, type LoadResult, type Place, type Refusal, Run } from './run.js';
 import { Slot, type Slots } from './slots.js';
 
-/** All that stands between a flight and the user's method: known ids, batches, the breaker and slots. */
+/** All that stands between a flight and the user's method: gates, batches and slots. */
 export class Origin {
   /** The runs of this tick that more ids may join. */
   private readonly openRuns = new Map<string, Run>();
   private readonly queuedRuns = new QueuedRuns();
   private readonly fingerprints = new Fingerprints();
   private readonly argumentTexts = new WeakMap<Snapshot, string>();
-  private readonly breakers = new Map<Meter, Breaker>();
 
   constructor(
     private readonly slots: Slots,
     private readonly loader: Loader,
-    private readonly knownIds: KnownIds,
+    private readonly gates: readonly Gate[],
     private readonly context: CallContext,
     private readonly runtime: Runtime,
     private readonly telemetry: Telemetry,
@@ -47,10 +43,10 @@ export class Origin {
   /** Gives a key a place in a run. One that `isReturning` has had its wait in the queue. */
   join(applicant: Applicant, isReturning: boolean, onChange: () => void): Place {
     const { batch } = applicant.call.target;
-    const admission = this.knownIds.admit(applicant);
-    if (admission === 'refused') {
+    const admission = this.judge(applicant);
+    if (admission !== 'admitted' && admission !== 'rationed') {
       const refused = new Run(applicant, this.start).add(applicant, onChange);
-      refused.become('refused', this.byUnknownId);
+      refused.become('refused', this.refusalFor(admission));
       return refused;
     }
     // Unknown ids have runs of their own, so that no known id waits at the back with them.
@@ -90,7 +86,6 @@ export class Origin {
 
   private enqueue(run: Run, admission: Admission, isReturning: boolean): void {
     const { call, parent, isBackground } = run.first;
-    if (this.breakerOf(call)?.isOpen) return run.tell('refused', this.byBreaker);
     // A nested load runs on its parent's slot, so even one slot cannot deadlock.
     const shared = parent?.slot?.share();
     if (shared) return this.admit(run, shared);
@@ -105,74 +100,63 @@ export class Origin {
     });
   }
 
-  /** The breaker may have opened while the run queued, or the first filter may have come. */
+  /** The gates are asked again: a breaker may have opened while the run queued. */
   private admit(run: Run, slot: Slot): void {
     const { batch } = run.first.call.target;
     if (batch) this.queuedRuns.fill(run, batch.size, this.slots.isOverloaded);
     run.slot = slot;
-    if (run.first.call.policy.knownIds) run.refuseIf(this.isUnknown, this.byUnknownId);
-    if (this.breakerOf(run.first.call)?.isOpen) run.tell('refused', this.byBreaker);
-    else run.tell('ready');
+    for (const place of run.queued) {
+      const verdict = this.judge(place.applicant);
+      if (verdict === 'admitted' || verdict === 'rationed') place.become('ready');
+      else place.become('refused', this.refusalFor(verdict));
+    }
+  }
+
+  private judge(applicant: Applicant): Admission | Reason {
+    let admission: Admission = 'admitted';
+    for (const gate of this.gates) {
+      const verdict = gate.admit(applicant);
+      if (verdict === 'rationed') admission = verdict;
+      else if (verdict !== 'admitted') return verdict;
+    }
+    return admission;
   }
 
   private readonly start = (run: Run): void => {
-    const { call, context } = run.places[0]!.applicant;
-    const breaker = this.breakerOf(call);
-    const report = breaker?.begin();
+    const calls = run.places.map(({ applicant }) => applicant.call);
     const finish = (results: LoadResult[]): void => {
-      report?.(saysNothing(results[0]!, call) ? 'unknown' : results[0]!.status);
       run.slot!.release();
-      run.places.forEach((place, index) => {
-        const result = results[index]!;
-        if (call.policy.knownIds && hasRow(result)) this.knownIds.found(place.applicant.call);
-        place.resolve!(result);
-      });
+      run.places.forEach((place, index) => place.resolve!(results[index]!));
     };
-    if (!breaker || report)
-      return void context.runInAsyncScope(() => this.loader.run(run)).then(finish);
-    // The breaker opened, or another run became its trial, while this one claimed its keys.
-    const result = { error: undefined, duration: 0, hasChangedKey: false, refusal: this.byBreaker };
-    finish(run.places.map(() => ({ status: 'failure', ...result })));
-  };
-
-  private breakerOf({ policy, meter }: Call): Breaker | undefined {
-    if (!policy.breaker) return undefined;
-    let breaker = this.breakers.get(meter);
-    if (!breaker) {
-      const onChange = (isOpen: boolean): void => this.telemetry.breakerChanged(meter, isOpen);
-      this.breakers.set(meter, (breaker = new Breaker(policy.breaker, this.runtime, onChange)));
+    const reports: Report[] = [];
+    for (const gate of this.gates) {
+      const verdict = gate.begin(calls);
+      if (typeof verdict === 'function') reports.push(verdict);
+      if (typeof verdict !== 'string') continue;
+      // A breaker opened, or another run became its trial, while this one claimed its keys.
+      const refusal = this.refusalFor(verdict);
+      const result = { error: undefined, duration: 0, hasChangedKey: false, refusal };
+      return finish(calls.map(() => ({ status: 'failure', ...result })));
     }
-    return breaker;
+    const { context } = run.places[0]!.applicant;
+    void context
+      .runInAsyncScope(() => this.loader.run(run))
+      .then((results) => {
+        for (const report of reports) report(results);
+        finish(results);
+      });
+  };
+
+  private refusalFor(reason: Reason): Refusal {
+    return ({ call }) => {
+      this.telemetry.refused(call, reason);
+      return new CacheLoadRefusedError(call.key, reason);
+    };
   }
-
-  private readonly byBreaker: Refusal = ({ call }) => {
-    this.telemetry.refused(call, 'breaker');
-    return new CacheLoadRefusedError(call.key, 'breaker');
-  };
-
-  private readonly isUnknown = (applicant: Applicant): boolean =>
-    this.knownIds.admit(applicant) === 'refused';
-
-  private readonly byUnknownId: Refusal = ({ call }) => {
-    this.telemetry.refused(call, 'unknown-id');
-    return new CacheLoadRefusedError(call.key, 'unknown-id');
-  };
 
   private readonly byFullQueue: Refusal = ({ call, isBackground }) => {
     const error = new CacheWaitTimeoutError(call.key, 'The queue for load slots is full.');
     this.telemetry.error(isBackground ? 'refresh' : 'wait', error, call);
     return error;
   };
-}
-
-function hasRow(result: LoadResult): boolean {
-  return result.status === 'value' && kindOf(result.value) === 'value';
-}
-
-/** Failures that are no sign of the database's health. A flood must not open an outer breaker. */
-function saysNothing(result: LoadResult, call: Call): boolean {
-  if (result.status !== 'failure') return false;
-  const isRationed =
-    result.error instanceof CacheLoadRefusedError && result.error.reason === 'unknown-id';
-  return isRationed || call.mayHaveAborted(result.error);
 }

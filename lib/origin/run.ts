@@ -106,6 +106,10 @@ export class Run {
     return this.undecided.size;
   }
 
+  get queued(): Place[] {
+    return [...this.undecided].filter((place) => place.isQueued);
+  }
+
   /** Aborts when the run is past `loadTimeout`. */
   get controller(): AbortController {
     return (this.aborter ??= new AbortController());
@@ -137,12 +141,8 @@ export class Run {
     }
   }
 
-  tell(state: 'delayed' | 'ready' | 'refused', refusal?: Refusal): void {
-    for (const place of this.undecided) if (place.isQueued) place.become(state, refusal);
-  }
-
-  refuseIf(test: (applicant: Applicant) => boolean, refusal: Refusal): void {
-    for (const place of this.undecided) if (test(place.applicant)) place.become('refused', refusal);
+  tell(state: 'delayed' | 'refused', refusal?: Refusal): void {
+    for (const place of this.queued) place.become(state, refusal);
   }
 
   /** The method starts when each place has either won its key or left. */

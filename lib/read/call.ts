@@ -24,6 +24,8 @@ export interface Target {
   readonly batch?: Batch;
   /** Set if it builds the filter for another target's `knownIds`. */
   readonly isFilter?: boolean;
+  /** Set if each call brings its own `load`. The key's text before the first `:` then names it. */
+  readonly hasManySources?: boolean;
   /** What `load` gives in place of a result that belongs to one caller. */
   readonly unshared?: string;
   load(self: unknown, args: readonly unknown[], signal: () => AbortSignal): unknown;

@@ -44,8 +44,16 @@ export type CacheEvent =
       /** At most ten, such as `result.items[].price`. `*` stands for a key that may be data. */
       readonly paths: readonly string[];
     })
-  /** A method's `breaker` opened, or closed again. */
-  | { readonly type: 'breaker'; readonly method: string; readonly state: 'open' | 'closed' }
+  /** A `breaker` opened, or closed again. Each method, scope and source has its own. */
+  | {
+      readonly type: 'breaker';
+      readonly method: string;
+      /** Left out for the shared scope. */
+      readonly scope?: string;
+      /** For `getOrLoad` and `getOrLoadMany`, the key's text before the first `:`. */
+      readonly source?: string;
+      readonly state: 'open' | 'closed';
+    }
   /** A call was answered by its `fallback`. */
   | (OfCall & { readonly type: 'fallback'; readonly error: unknown })
   /** A method ran uncached: `bypass` said so, `scope` gave `undefined`, or no other load reached its callers. */

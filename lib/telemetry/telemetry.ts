@@ -120,12 +120,16 @@ export class Telemetry {
     this.warn(`filter ${method}`, () => `${method} takes every id for known: ${reason}`);
   }
 
-  breakerChanged({ method }: Meter, isOpen: boolean): void {
+  /** The log names neither the scope nor the source, which may be personal. The event does. */
+  breakerChanged({ meter, scope }: Subject, source: string | undefined, isOpen: boolean): void {
+    const { method } = meter;
     const change = isOpen
       ? 'keeps failing, so its breaker is open'
       : 'works, so its breaker is closed';
-    this.warn(`breaker ${isOpen} ${method}`, () => `${method} ${change}.`);
-    this.emitter.next({ type: 'breaker', method, state: isOpen ? 'open' : 'closed' });
+    const where = source !== undefined ? ' for some keys' : scope !== null ? ' in one scope' : '';
+    this.warn(`breaker ${isOpen} ${method}`, () => `${method} ${change}${where}.`);
+    const which = { ...(scope !== null && { scope }), ...(source !== undefined && { source }) };
+    this.emitter.next({ type: 'breaker', method, ...which, state: isOpen ? 'open' : 'closed' });
   }
 
   /** A failure that the caller will not see. */

@@ -19,7 +19,7 @@ export interface Subject {
   /** How many entries it loads. Each of them depends on all that the run reads. */
   readonly size: number;
   /** Whether no caller waits for it. */
-  readonly isBackground?: boolean;
+  readonly isBackground: boolean;
 }
 
 /** What one run of a method has read. Its result is valid only while all of that is unchanged. */

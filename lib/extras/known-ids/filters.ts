@@ -119,6 +119,8 @@ export class Filters {
       loadTimeout: Math.max(BUILD_TIMEOUT, call.policy.loadTimeout),
       waitTimeout: Infinity,
       immutable: true,
+      // A filter that lacks an id gives no wrong answer, and each write would have it built again.
+      postgres: false,
     };
     return {
       policy: completePolicy(options, { defaults: {}, lease: 0 }, method),

@@ -1,25 +1,25 @@
+import { kindOf } from '../../flight/entry-builder.js';
 import type { Settings } from '../../options/settings.js';
-import type { Meter } from '../../telemetry/meter.js';
+import type { Gate, Report } from '../../origin/gate.interface.js';
 import type { Call } from '../../read/call.js';
 import type { Applicant } from '../../origin/run.js';
 import { hashOf } from './bloom-filter.js';
 import { nameOf } from './filter-builder.js';
 import { type Filter, type FilterParts, Filters } from './filters.js';
 import { LearntKeys, MAX_LEARNT } from './learnt-keys.js';
+import { Rations } from './rations.js';
 
 const FORGOTTEN = `more than ${MAX_LEARNT} keys were evicted or found since its filter was built. Shorten \`knownIds.refreshEvery\`.`;
 
-/** `rationed`: the id is unknown, and may be loaded behind all others. */
-export type Admission = 'known' | 'rationed' | 'refused';
+type Verdict = ReturnType<Gate['admit']>;
 
 /** Rations the loads of ids that are not known to exist. It never says that a row is missing. */
-export class KnownIds {
+export class KnownIds implements Gate {
   private readonly filters: Filters;
   private readonly learnt = new LearntKeys();
-  /** Each method's ration in the current second, for all its scopes. */
-  private readonly rations = new Map<Meter, { endsAt: number; left: number }>();
+  private readonly rations: Rations;
   /** A call that queues again is not judged again. */
-  private readonly admitted = new WeakMap<Call, Admission>();
+  private readonly admitted = new WeakMap<Call, Verdict>();
 
   constructor(
     private readonly parts: FilterParts,
@@ -27,6 +27,7 @@ export class KnownIds {
   ) {
     const { store } = parts;
     this.filters = new Filters(parts);
+    this.rations = new Rations(parts.runtime);
     store.notices$.subscribe(({ type, name }) => {
       if (!settings.usesKnownIds) return;
       if (type === 'evicted') this.learnt.add(hashOf(name), store.now());
@@ -35,23 +36,29 @@ export class KnownIds {
     });
   }
 
-  admit(applicant: Applicant): Admission {
+  admit(applicant: Applicant): Verdict {
     const { call, purpose, parent } = applicant;
     if (!call.policy.knownIds || purpose !== 'miss' || parent?.first.call.target.isFilter) {
-      return 'known';
+      return 'admitted';
     }
     const earlier = this.admitted.get(call);
     const filter = earlier ? undefined : this.filterFor(applicant);
-    if (!filter) return earlier ?? 'known';
-    const admission = this.isKnown(call, filter) ? 'known' : this.ration(call);
-    this.admitted.set(call, admission);
-    return admission;
+    if (!filter) return earlier ?? 'admitted';
+    let verdict: Verdict = 'admitted';
+    if (!this.isKnown(call, filter)) verdict = this.rations.take(call) ? 'rationed' : 'unknown-id';
+    this.admitted.set(call, verdict);
+    return verdict;
   }
 
-  /** A load has found a row. */
-  found(call: Call): void {
-    const hash = hashOf(nameOf(call, call.args[0]));
-    if (!this.filters.peek(call)?.ids.has(hash)) this.learnt.add(hash, this.parts.store.now());
+  /** An id for which the load finds a row is known from then on. */
+  begin(calls: readonly Call[]): Report | undefined {
+    if (!calls[0]!.policy.knownIds) return undefined;
+    return (results) => {
+      results.forEach((result, index) => {
+        if (result.status === 'value' && kindOf(result.value) === 'value')
+          this.learn(calls[index]!);
+      });
+    };
   }
 
   close(): void {
@@ -73,13 +80,8 @@ export class KnownIds {
     return name !== call.id && this.learnt.has(hashOf(call.id));
   }
 
-  private ration({ meter, policy }: Call): Admission {
-    const now = this.parts.runtime.now();
-    let ration = this.rations.get(meter);
-    if (!ration || now >= ration.endsAt) {
-      ration = { endsAt: now + 1_000, left: policy.knownIds!.unknownPerSecond };
-      this.rations.set(meter, ration);
-    }
-    return ration.left-- > 0 ? 'rationed' : 'refused';
+  private learn(call: Call): void {
+    const hash = hashOf(nameOf(call, call.args[0]));
+    if (!this.filters.peek(call)?.ids.has(hash)) this.learnt.add(hash, this.parts.store.now());
   }
 }

@@ -107,11 +107,11 @@ const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
   'origin/slot-queue.ts': {
     'newest first in overload': ['this.isOverloaded ? this.newest : this.oldest', 'this.oldest'],
   },
-  'extras/breaker.ts': {
-    'the breaker': ['this.runtime.now() < this.openUntil'],
+  'extras/breakers.ts': {
+    'the breaker': ['this.runtime.now() < breaker.openUntil'],
   },
   'extras/known-ids/known-ids.ts': {
-    'the ration of unknown ids': ['ration.left-- > 0', 'true'],
+    'the ration of unknown ids': ['this.rations.take(call)', 'true'],
     'the filter of known ids': ['ids.has(hash) || this.learnt.has(hash)'],
   },
 };
