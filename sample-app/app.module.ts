@@ -1,8 +1,9 @@
 import { type DynamicModule, Module } from '@nestjs/common';
 import { CacheGuardModule } from 'nestjs-cache-guard';
+import pg from 'pg';
 import { Database } from './database/database.js';
 import { Drain } from './drain.js';
-import { Entries } from './live/entries.js';
+import { Events } from './live/events.js';
 import { FilterWarmUp } from './live/filter-warm-up.js';
 import { LiveController } from './live/live.controller.js';
 import { QueryMeter } from './live/query-meter.js';
@@ -20,7 +21,7 @@ import { type AppSettings, SETTINGS } from './settings.js';
   providers: [
     Database,
     Drain,
-    Entries,
+    Events,
     FilterWarmUp,
     Outages,
     ProductRepository,
@@ -41,6 +42,11 @@ export class AppModule {
           redis: settings.REDIS_URL,
           redisTimeout: settings.REDIS_TIMEOUT_MS,
           namespace: settings.CACHE_NAMESPACE ?? 'flash-sale',
+          // Any committed write evicts the entries that read its rows, whoever made it.
+          // Following needs both servers. While one is down, what is cached is served for `maxLag`.
+          postgres: { url: settings.DATABASE_URL, driver: pg, maxLag: '1m' },
+          // With no replica and no identity map, a load that follows a write reads the new row.
+          settleTime: 0,
           maxConcurrentLoads: limit === 'off' ? undefined : limit,
           maxLoadsInOutage: settings.MAX_LOADS_IN_OUTAGE,
         }),

@@ -3,6 +3,7 @@ import { NestFactory } from '@nestjs/core';
 import type { NestExpressApplication } from '@nestjs/platform-express';
 import { fileURLToPath } from 'node:url';
 import { AppModule } from './app.module.js';
+import { setUpDatabase } from './database/set-up.js';
 import { QueryMeter } from './live/query-meter.js';
 import type { AppSettings } from './settings.js';
 
@@ -11,6 +12,7 @@ export async function createApp(
   settings: AppSettings,
   options: NestApplicationOptions = {},
 ): Promise<NestExpressApplication> {
+  await setUpDatabase(settings.DATABASE_URL);
   const app = await NestFactory.create<NestExpressApplication>(AppModule.register(settings), {
     abortOnError: false,
     // A shutdown takes no new requests, and does not wait for a browser's spare connections.

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 const LIMIT_MS = 5_000;
 
-/** Lets requests finish before a shutdown, so that a committed write still gets its eviction. */
+/** Lets requests finish before a shutdown, so that a write still gets its answer. */
 @Injectable()
 export class Drain implements OnModuleInit, BeforeApplicationShutdown {
   private open = 0;

@@ -18,10 +18,15 @@ export function describeOutage(url: string, error: unknown): string {
   return `PostgreSQL at ${host}:${port} does not answer (${message || code}).`;
 }
 
+/** A connection apart from the pool, which gives up on a server that is silent. */
+export function connectionTo(url: string): pg.Client {
+  const options = { connectionString: url, connectionTimeoutMillis: CONNECT_TIMEOUT_MS };
+  return new pg.Client(options).on('error', () => {});
+}
+
 /** Tries a new connection, which waits behind no query. Returns the error of an outage. */
 export async function findOutage(url: string): Promise<unknown> {
-  const options = { connectionString: url, connectionTimeoutMillis: CONNECT_TIMEOUT_MS };
-  const client = new pg.Client(options).on('error', () => {});
+  const client = connectionTo(url);
   try {
     await client.connect();
     return undefined;

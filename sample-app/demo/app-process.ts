@@ -1,9 +1,10 @@
 // One process of the demo's fleet: the sample app as it is, and a channel to take orders on.
 import type { NestExpressApplication } from '@nestjs/platform-express';
-import { CacheGuardHealthIndicator, CacheGuardService } from 'nestjs-cache-guard';
+import { CacheGuardService } from 'nestjs-cache-guard';
 import { createApp } from '../app.js';
 import { Database } from '../database/database.js';
 import type { CachedMethod } from '../live/scenarios.js';
+import { Outages } from '../live/trouble.js';
 import { ProductService } from '../products/product.service.js';
 import type { AppSettings } from '../settings.js';
 
@@ -27,8 +28,7 @@ const commands = {
     app.get(Database).activity$.subscribe((change) => {
       activity.push({ at: process.hrtime.bigint(), change });
     });
-    const health = await app.get(CacheGuardHealthIndicator).check();
-    if (health.cache.mode === 'healthy') return app.getUrl();
+    if ((await app.get(Outages).find()) !== 'redis') return app.getUrl();
     throw new Error('Redis does not answer. Check REDIS_URL, or unset it.');
   },
   expire: (method: CachedMethod, id: number): Promise<void> =>

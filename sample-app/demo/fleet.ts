@@ -22,6 +22,10 @@ export class Fleet {
     return new Fleet(children);
   }
 
+  get size(): number {
+    return this.children.length;
+  }
+
   /** Starts the app anew in every process. */
   async serve(settings: AppSettings): Promise<void> {
     this.origins = await Promise.all(this.children.map((child) => call(child, 'serve', settings)));

@@ -4,11 +4,12 @@ import { POOL_SIZE } from '../database/database.js';
 import { AVALANCHE, CART, FLOOD, LOOKUP, STAMPEDE } from '../live/scenarios.js';
 import { startTemporaryPostgres } from '../servers/temporary-postgres.js';
 import { type AppSettings, readSettings } from '../settings.js';
+import { changedRow } from './changed-row.js';
 import { exit, stop, stopChildrenOnExit } from './children.js';
 import { Fleet } from './fleet.js';
 import { findRedis } from './redis.js';
 import { avalanche, flood, outage, stampede } from './runs.js';
-import { LEGEND, printHeading, printResult } from './table.js';
+import { LEGEND, printHeading, printPrices, printResult } from './table.js';
 
 const MAX_REQUESTS = STAMPEDE.requests.max;
 
@@ -51,6 +52,10 @@ async function demo(requests: number): Promise<void> {
   };
 
   await showFailures(fleet, settings, requests);
+  printPrices(
+    'Changed row: another program adds a cent to a cached price, and no code evicts it',
+    await changedRow(fleet, database.url),
+  );
   if (redis?.kill) await showOutage(fleet, settings, requests, redis.kill);
   else await fleet.cache('clear');
 

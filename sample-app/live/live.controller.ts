@@ -4,6 +4,7 @@ import { Database, POOL_SIZE } from '../database/database.js';
 import { notFound } from '../products/product.controller.js';
 import { type Product, productId } from '../products/product.js';
 import { ProductRepository } from '../products/product.repository.js';
+import { ProductService } from '../products/product.service.js';
 import { SETTINGS, type Settings } from '../settings.js';
 import { type Scenario, SCENARIOS } from './scenarios.js';
 
@@ -11,7 +12,8 @@ import { type Scenario, SCENARIOS } from './scenarios.js';
 @Controller()
 export class LiveController {
   constructor(
-    private readonly products: ProductRepository,
+    private readonly repository: ProductRepository,
+    private readonly products: ProductService,
     private readonly database: Database,
     private readonly cache: CacheGuardService,
     @Inject(SETTINGS) private readonly settings: Settings,
@@ -23,7 +25,12 @@ export class LiveController {
 
   @Get('unguarded/:id')
   async unguarded(@Param('id', { schema: productId }) id: number): Promise<Product> {
-    return (await this.products.find(id)) ?? notFound(id);
+    return (await this.repository.find(id)) ?? notFound(id);
+  }
+
+  @Get('ttl-only/:id')
+  async ttlOnly(@Param('id', { schema: productId }) id: number): Promise<Product> {
+    return (await this.products.findByTtl(id)) ?? notFound(id);
   }
 
   @Get('stats')

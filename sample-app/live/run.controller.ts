@@ -1,7 +1,7 @@
 import { Body, ConflictException, Controller, Get, Post, Res } from '@nestjs/common';
 import type { ServerResponse } from 'node:http';
 import { isIPv6 } from 'node:net';
-import { Entries } from './entries.js';
+import { Events } from './events.js';
 import { type Plan, plan } from './plan.js';
 import { type Report, Run } from './run.js';
 import { type Outage, Outages } from './trouble.js';
@@ -16,7 +16,7 @@ export class RunController {
   constructor(
     private readonly turns: Turns,
     private readonly volleys: Volleys,
-    private readonly entries: Entries,
+    private readonly events: Events,
     private readonly outages: Outages,
   ) {}
 
@@ -42,9 +42,9 @@ export class RunController {
     const heartbeat = setInterval(() => response.write('\n'), HEARTBEAT_MS);
     const report = (line: Report): void => void response.write(`${JSON.stringify(line)}\n`);
     const audience = { origin: ownOrigin(response), report, signal: turn.signal };
-    const { volleys, entries, outages } = this;
+    const { volleys, events, outages } = this;
     try {
-      await new Run(body, audience, { volleys, entries, outages }).perform();
+      await new Run(body, audience, { volleys, events, outages }).perform();
     } finally {
       clearInterval(heartbeat);
       turn.abort();

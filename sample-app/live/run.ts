@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Crowd } from './crowd.js';
-import type { Entries } from './entries.js';
+import type { Events, Trigger } from './events.js';
 import { PauseWatch } from './pause-watch.js';
 import type { Plan } from './plan.js';
 import { unknownId, type Variant } from './scenarios.js';
@@ -37,7 +37,7 @@ export class Run {
   constructor(
     private readonly plan: Plan,
     private readonly audience: Audience,
-    private readonly parts: { volleys: Volleys; entries: Entries; outages: Outages },
+    private readonly parts: { volleys: Volleys; events: Events; outages: Outages },
   ) {
     audience.signal.addEventListener('abort', () => this.scouts.leave());
   }
@@ -71,13 +71,13 @@ export class Run {
     const urls = ids.map((id) => origin + variant.path(id));
     await volleys.use(urls, scenario.status, async (volley) => {
       await volley.crowd.connect(urls.map(() => `${origin}/ping`));
-      await this.prepare(variant, [...new Set(ids)]);
-      await this.fire(variant, ids[0]!, volley);
+      await this.fire(variant, volley, await this.prepare(variant, [...new Set(ids)]));
     });
   }
 
   /** Gives every run the same start, whatever came before it. */
-  private async prepare(variant: Variant, ids: number[]): Promise<void> {
+  private async prepare(variant: Variant, ids: number[]): Promise<Trigger | undefined> {
+    const { event } = this.plan.scenario;
     const visit = (id: number): Promise<Visit> =>
       this.scouts.visit(this.audience.origin + variant.path(id));
     // After an outage of the database, a breaker stays open for a few seconds.
@@ -86,11 +86,13 @@ export class Run {
       await this.wait(RETRY_MS);
     }
     this.check();
-    await this.parts.entries.evict(variant, ids);
-    if (this.plan.scenario.event) await Promise.all(ids.map(visit));
+    await this.parts.events.evict(variant, ids);
+    if (!event) return undefined;
+    await visit(ids[0]!);
+    return this.parts.events.prepare(event, variant, ids[0]!, this.audience.signal);
   }
 
-  private async fire(variant: Variant, id: number, volley: Volley): Promise<void> {
+  private async fire(variant: Variant, volley: Volley, trigger?: Trigger): Promise<void> {
     const { arrivalMs, event } = this.plan.scenario;
     const start = performance.now();
     let [eventAt, sampleAt] = [event?.atMs ?? Infinity, SAMPLE_MS];
@@ -99,7 +101,7 @@ export class Run {
       const ms = performance.now() - start;
       if (ms >= eventAt) {
         eventAt = Infinity;
-        await this.parts.entries.expire(variant, id);
+        volley.change = (await trigger?.()) ?? undefined;
       }
       volley.send(Math.min(ms / arrivalMs, 1));
       if (ms < sampleAt) continue;

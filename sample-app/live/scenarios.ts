@@ -1,9 +1,9 @@
 import { randomInt } from 'node:crypto';
-import { SEEDED_PRODUCTS } from '../products/product.repository.js';
+import { SEEDED_PRODUCTS } from '../database/set-up.js';
 import { HOT_PRODUCTS } from '../products/product.service.js';
 
 /** The methods of `ProductService` that have an entry for each id. */
-export type CachedMethod = 'findOne' | 'findOnSale';
+export type CachedMethod = 'findOne' | 'findOnSale' | 'findByTtl';
 
 export interface Route {
   path: (id: number) => string;
@@ -17,6 +17,13 @@ export interface Variant extends Route {
   description: string;
 }
 
+/** What happens to a cached product, `atMs` into a run. */
+export interface ScenarioEvent {
+  kind: 'expiry' | 'change';
+  label: string;
+  atMs: number;
+}
+
 /** One failure, as a crowd of requests. The page is built from these, and knows none by name. */
 export interface Scenario {
   name: string;
@@ -24,12 +31,12 @@ export interface Scenario {
   summary: string;
   description: string;
   /** The figure that tells the variants apart. */
-  headline: 'queries' | 'peak';
+  headline: 'queries' | 'peak' | 'stale';
   requests: { default: number; max: number };
   /** The requests are sent at an even rate over this time. */
   arrivalMs: number;
-  /** If given, the entry is cached before the run, and this happens to it `atMs` into the run. */
-  event?: { label: string; atMs: number };
+  /** With one, the product is cached before the run. */
+  event?: ScenarioEvent;
   /** The id that each request asks for. */
   ids: (requests: number) => number[];
   /** The status of a right answer. */
@@ -63,7 +70,7 @@ export const STAMPEDE: Scenario = {
   headline: 'queries',
   requests: { default: 1_500, max: 3_000 },
   arrivalMs: 3_000,
-  event: { label: 'entry expires', atMs: 1_000 },
+  event: { kind: 'expiry', label: 'entry expires', atMs: 1_000 },
   ids: (requests) => Array<number>(requests).fill(HOT_PRODUCTS[0]),
   status: 200,
   variants: [
@@ -127,4 +134,33 @@ export const FLOOD: Scenario = {
   ],
 };
 
-export const SCENARIOS: readonly Scenario[] = [STAMPEDE, AVALANCHE, FLOOD];
+export const CHANGED_ID = 7;
+
+export const CHANGED_ROW: Scenario = {
+  name: 'changed-row',
+  title: 'Changed row',
+  summary: 'A write behind the app’s back',
+  description:
+    'A crowd asks for one cached product for three seconds. One second in, another program changes its price in PostgreSQL.',
+  headline: 'stale',
+  requests: { default: 600, max: 3_000 },
+  arrivalMs: 3_000,
+  event: { kind: 'change', label: 'row changes', atMs: 1_000 },
+  ids: (requests) => Array<number>(requests).fill(CHANGED_ID),
+  status: 200,
+  variants: [
+    {
+      name: 'ttl only',
+      description: 'Nothing tells the cache, so the old price is served for five minutes.',
+      path: (id) => `/ttl-only/${id}`,
+      method: 'findByTtl',
+    },
+    {
+      name: 'postgres',
+      description: 'The cache follows the database, and loads the row again. No code evicts it.',
+      ...LOOKUP,
+    },
+  ],
+};
+
+export const SCENARIOS: readonly Scenario[] = [STAMPEDE, AVALANCHE, FLOOD, CHANGED_ROW];

@@ -1,9 +1,10 @@
 import { Crowd } from './crowd.js';
 import { QueryCount } from './query-meter.js';
-import { reasonsOf, summarize, type Summary, type Visit } from './visits.js';
+import { reasonsOf, stalenessOf, summarize } from './visits.js';
+import type { PriceChange, Staleness, Summary, Visit } from './visits.js';
 
 /** A volley so far. Counts are since its start. */
-export interface Sample extends Summary {
+export interface Sample extends Summary, Staleness {
   ms: number;
   queries: number;
   /** The most queries that were open at once. */
@@ -20,7 +21,9 @@ export interface Sample extends Summary {
 export class Volley {
   readonly queries = new QueryCount();
   readonly crowd = new Crowd({ headers: this.queries.headers });
-  readonly visits: Visit[] = [];
+  /** Set once the product's price has changed. */
+  change: PriceChange | undefined;
+  private readonly visits: Visit[] = [];
   private sent = 0;
   private sampled = 0;
 
@@ -51,6 +54,7 @@ export class Volley {
       queries: queries.total,
       peak: queries.peak,
       ...summarize(visits),
+      ...stalenessOf(visits, this.change),
       reasons: reasonsOf(visits),
       recent: { peak: queries.takeRecentPeak(), ...summarize(visits.slice(sampled)) },
       // One sample after the last answer, as a refresh may start after the request that asked.

@@ -1,40 +1,14 @@
-import { Injectable, type OnModuleInit } from '@nestjs/common';
+import { Injectable } from '@nestjs/common';
 import { Database } from '../database/database.js';
+import { TABLE } from '../database/set-up.js';
 import type { Category, NewProduct, Product } from './product.js';
 
-export const SEEDED_PRODUCTS = 500;
-
-/** The only table that the app touches, named so that it meets none of yours. */
-const TABLE = 'cache_guard_sample_products';
 const COLUMNS = 'id, name, category, price_cents AS "priceCents", updated_at AS "updatedAt"';
-
-// One transaction, whose lock makes processes that start together take turns.
-const SET_UP = `
-  SELECT pg_advisory_xact_lock(hashtext('${TABLE}'));
-  CREATE TABLE IF NOT EXISTS ${TABLE} (
-    id          integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    name        text NOT NULL,
-    category    text NOT NULL,
-    price_cents integer NOT NULL,
-    updated_at  timestamptz NOT NULL DEFAULT now()
-  );
-  INSERT INTO ${TABLE} (name, category, price_cents)
-    SELECT 'Product ' || n, (ARRAY['audio', 'cameras', 'games', 'phones'])[n % 4 + 1], 999 + n * 100
-    FROM generate_series(1, ${SEEDED_PRODUCTS}) AS n
-    WHERE NOT EXISTS (SELECT FROM ${TABLE});`;
 
 /** The SQL. It knows nothing of the cache. */
 @Injectable()
-export class ProductRepository implements OnModuleInit {
+export class ProductRepository {
   constructor(private readonly database: Database) {}
-
-  async onModuleInit(): Promise<void> {
-    await this.database.query(SET_UP).catch((cause: Error) => {
-      const reason = cause.message.replace(/\.$/, '');
-      const fix = 'Check DATABASE_URL. Without it, the app starts a server of its own.';
-      throw new Error(`Could not set up ${TABLE}: ${reason}. ${fix}`, { cause });
-    });
-  }
 
   async find(id: number): Promise<Product | null> {
     const sql = `SELECT ${COLUMNS} FROM ${TABLE} WHERE id = $1`;

@@ -1,5 +1,5 @@
 import { Injectable, type OnApplicationBootstrap } from '@nestjs/common';
-import { HotCache, HotCacheEvict, HotCacheMany } from 'nestjs-cache-guard';
+import { HotCache, HotCacheMany } from 'nestjs-cache-guard';
 import type { Category, NewProduct, Product } from './product.js';
 import { ProductRepository } from './product.repository.js';
 
@@ -28,6 +28,7 @@ const PRODUCT = {
   softTimeout: '2s',
 };
 
+/** No method evicts anything: the cache follows the database. See `postgres` in app.module.ts. */
 @Injectable()
 export class ProductService implements OnApplicationBootstrap {
   constructor(readonly repository: ProductRepository) {}
@@ -55,27 +56,24 @@ export class ProductService implements OnApplicationBootstrap {
     return this.repository.find(id);
   }
 
-  /** Any write in the category changes this list, so each one evicts it. */
+  /** Any write in the category evicts this list, and no other. */
   @HotCache({ ttl: '1m' })
   latest(category: Category): Promise<Product[]> {
     return this.repository.latest(category);
   }
 
-  /** The new id may be cached as missing, and only the result can name it. */
-  @HotCacheEvict({
-    fromResult: ({ id, category }) => ({
-      methods: { findOne: [id], findOnSale: [id], latest: [category] },
-    }),
-  })
+  /** For comparison: it does not follow the database, so it serves an old price until its ttl ends. */
+  @HotCache({ ttl: '5m', postgres: false })
+  findByTtl(id: number): Promise<Product | null> {
+    return this.repository.find(id);
+  }
+
+  /** Once it returns, the new id is no longer cached as missing. */
   create(product: NewProduct): Promise<Product> {
     return this.repository.insert(product);
   }
 
   /** Once it returns, no process serves the old price, not even from a load that was under way. */
-  @HotCacheEvict({
-    methods: { findOne: (id) => [id], findOnSale: (id) => [id] },
-    fromResult: (product) => product && { methods: { latest: [product.category] } },
-  })
   setPrice(id: number, priceCents: number): Promise<Product | null> {
     return this.repository.setPrice(id, priceCents);
   }

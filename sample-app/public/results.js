@@ -5,8 +5,10 @@ import { nameOf } from './words.js';
 const NONE = '–';
 const time = (ms) => (ms === null ? NONE : `${ms < 10 ? ms.toFixed(1) : count(Math.round(ms))} ms`);
 
-/** The table's rows, by their field in a sample. */
+/** The table's rows, by their field in a sample. A row or a chart `of` a headline needs that one. */
 const ROWS = {
+  stale: { title: 'Old prices served', of: 'stale' },
+  freshAfter: { title: 'New price served after', format: time, of: 'stale' },
   queries: { title: 'Database queries' },
   peak: { title: 'Most queries at once' },
   answered: { title: 'Answered' },
@@ -17,6 +19,13 @@ const ROWS = {
 };
 
 const CHARTS = [
+  {
+    id: 'stale',
+    title: 'Old prices served',
+    unit: 'total',
+    valueOf: ({ stale }) => stale,
+    of: 'stale',
+  },
   { id: 'queries', title: 'Database queries', unit: 'total', valueOf: ({ queries }) => queries },
   {
     id: 'peak',
@@ -39,16 +48,20 @@ const CHARTS = [
   },
 ];
 
-for (const { id, title, unit } of CHARTS) {
+/** The first four charts that suit a scenario. */
+const chartsOf = ({ headline }) =>
+  CHARTS.filter(({ of = headline }) => of === headline).slice(0, 4);
+
+function figure({ id, title, unit }) {
   const caption = html('figcaption', {}, html('b', {}, title), ' ', html('small', {}, unit));
   const label = `${title}, over time. The results table has the figures.`;
-  find('#charts').append(
-    html('figure', {}, caption, svg('svg', { id, role: 'img', 'aria-label': label })),
-  );
+  return html('figure', {}, caption, svg('svg', { id, role: 'img', 'aria-label': label }));
 }
 
-/** Names a scenario's variants, in the legend and under the table. */
-export function showScenario({ variants }) {
+/** Lays out a scenario's charts, and names its variants in the legend and under the table. */
+export function showScenario(scenario) {
+  const { variants } = scenario;
+  find('#charts').replaceChildren(...chartsOf(scenario).map(figure));
   find('#legend').replaceChildren(
     ...variants.map(({ name }, line) => html('li', { 'data-line': line }, swatch(line), name)),
   );
@@ -64,7 +77,7 @@ export function showResults(scenario, run) {
   const results = run?.samples ?? [];
   find('#results-title').textContent = run ? nameOf(run) : scenario.title;
   showTable(scenario, results);
-  for (const { id, valueOf, axisFor = linearAxis } of CHARTS) {
+  for (const { id, valueOf, axisFor = linearAxis } of chartsOf(scenario)) {
     drawChart(find(`#${id}`), scenario, results, valueOf, axisFor);
   }
 }
@@ -79,7 +92,8 @@ function showTable({ variants, headline }, results) {
       html('small', {}, stateOf(results[line])),
     ),
   );
-  const rows = [...new Set([headline, ...Object.keys(ROWS)])].map((field) => {
+  const fields = Object.keys(ROWS).filter((field) => (ROWS[field].of ?? headline) === headline);
+  const rows = [...new Set([headline, ...fields])].map((field) => {
     const { title, format = count } = ROWS[field];
     const cells = totals.map((total, line) => {
       const cell = html('td', { 'data-line': line }, total ? format(total[field]) : NONE);

@@ -51,7 +51,7 @@ const PHASES = {
   running: (step) => `running ${step}`,
 };
 
-const HEADLINES = { queries: 'Queries', peak: 'Most queries at once' };
+const HEADLINES = { queries: 'Queries', peak: 'Most queries at once', stale: 'Old prices served' };
 
 export const nameOf = ({ scenario, requests }) =>
   `${scenario.title}, ${count(requests)} ${requests === 1 ? 'request' : 'requests'}`;

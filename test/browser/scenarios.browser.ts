@@ -37,6 +37,14 @@ it('a stampede is one query under each guard', async () => {
   for (const time of await tab.row('p99')) expect(time).toMatch(/^[\d,.]+ ms$/);
 });
 
+it('a row that another program changes is read fresh, and stays old under a ttl alone', async () => {
+  expect(await tab.run('Changed row', 300)).toMatch(/done. Old prices served: ttl only/);
+  const [byTtl, followed] = await tab.numbers('stale');
+  expect(followed).toBeLessThan(byTtl!);
+  expect(await tab.row('freshAfter')).toEqual(['–', expect.stringMatching(/ ms$/)]);
+  expect(await tab.numbers('queries')).toEqual([0, 1]);
+});
+
 it('nothing came from elsewhere, and neither the page nor the app logged an error', () => {
   expect(tab.problems).toEqual([]);
   expect(site.app.output()).not.toMatch(/error/i);

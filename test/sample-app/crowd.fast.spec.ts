@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { Crowd } from '../../sample-app/live/crowd.js';
-import { summarize, type Visit } from '../../sample-app/live/visits.js';
+import { stalenessOf, summarize, type Visit } from '../../sample-app/live/visits.js';
 import { times } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 
@@ -48,6 +48,15 @@ describe('a crowd', () => {
     expect(connections).toBe(300);
     expect(summarize(await times(300, () => crowd.visit(url))).answered).toBe(300);
     expect(connections).toBe(300);
+  });
+
+  it('counts an old price only for a request sent after the commit, until the last of them', () => {
+    const visits = [1, 1, 2, 1, 2, 2].map((priceCents, index): Visit => {
+      const body = JSON.stringify({ priceCents });
+      return { outcome: 'answered', sentAt: index * 10, ms: 3, body };
+    });
+    expect(stalenessOf(visits, { at: 5, priceCents: 2 })).toEqual({ stale: 2, freshAfter: 38 });
+    expect(stalenessOf(visits, { at: 5, priceCents: 3 })).toEqual({ stale: 5, freshAfter: null });
   });
 
   it('takes percentiles by nearest rank, of the answered requests alone', () => {

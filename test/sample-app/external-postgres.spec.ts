@@ -70,6 +70,7 @@ it(
 
     expect(lastLine(await report)).toEqual({ trouble: 'database' });
     expect((await get(`${app.origin}/status`)).body).toEqual({ trouble: 'database' });
+    expect((await get(`${app.origin}/sale/2`)).body.id).toBe(2);
     for (const answer of await times(5, (n) => get(`${app.origin}/products/${n + 10}`))) {
       expect(answer).toMatchObject({ status: 503, body: { code: 'DATABASE_UNAVAILABLE' } });
     }

@@ -106,14 +106,14 @@ describe('two sample apps on one database and one Redis', () => {
 
   it('serve the expired product while one query refreshes it under logical-expire', async () => {
     const { body: old } = await a.get('/sale/21');
-    await sql.query('UPDATE cache_guard_sample_products SET price_cents = 1 WHERE id = 21');
-    await a.app.get(CacheGuardService).of(ProductService, 'findOnSale').expire(21);
+    const entries = a.app.get(CacheGuardService).of(ProductService, 'findOnSale');
+    await entries.expire(21);
     const held = holdReads(a, b);
     const visits = async () => {
       const answers = await times(50, (index) => either(index).get('/sale/21'));
       expect(answers.map(({ body }) => body)).toEqual(Array(50).fill(old));
       held.open();
-      await until(async () => (await b.get('/sale/21')).body.priceCents === 1);
+      await until(async () => (await entries.inspect(21)).state === 'fresh');
     };
     expect(await queriesDuring(visits)).toBe(1);
   });
@@ -252,7 +252,7 @@ describe('bad input gets 400, and costs no query', () => {
   });
 
   it.each([
-    [{ scenario: 'constructor' }, 'stampede, avalanche, flood'],
+    [{ scenario: 'constructor' }, 'stampede, avalanche, flood, changed-row'],
     [{ variant: 'guarded' }, 'unguarded, mutex, logical-expire'],
     [{ requests: 0 }, 'requests'],
     [{ requests: 3_001 }, 'at most 3000'],

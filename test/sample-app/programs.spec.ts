@@ -34,6 +34,10 @@ async function expectFullRun(env: NodeJS.ProcessEnv, fleet: string, lastRows: un
     ['knownIds', any, any, '30', any],
     ...lastRows,
   ]);
+  const prices =
+    /^ {2}ttl only +(\d+) +\1 +(\d+) +\2 +-\n {2}postgres +\1 +(\d+) +\2 +\d+ +\d+ ms$/m;
+  const [, before, , after] = prices.exec(demo.output()) ?? [];
+  expect(Number(after)).toBe(Number(before) + 1);
   const [batched, knownIds] = [rows[5]!, rows[7]!];
   expect(Number(batched[1])).toBeLessThan(30);
   expect(Number(knownIds[1]) + Number(knownIds[4])).toBe(30);
@@ -164,7 +168,7 @@ it(
     const sql = await postgres.client();
     const { rowCount } = await sql.query('UPDATE cache_guard_sample_products SET price_cents = 6');
     expect(rowCount).toBe(500);
-    expect(await prices()).toEqual([5, 5, 5]);
+    await until(async () => (await prices()).every((price) => price === 6));
   },
   SLOW,
 );
