@@ -37,6 +37,7 @@ export class Loader {
       method: meter.method,
       policy,
       args,
+      hasDefaultKey: first.target.keyPrefix !== undefined,
       size: run.ids.size,
       isBackground: background,
     });
@@ -46,7 +47,7 @@ export class Loader {
     const keys = calls.map((call) => call.currentKey());
     const result = await running;
     const duration = this.runtime.now() - began;
-    await this.validity.complete(sources);
+    await this.validity.complete(sources, result.status === 'value' ? result.values : undefined);
 
     const batch = first.target.batch && { batchSize: run.ids.size };
     this.telemetry.loadEnded(first, { duration, background, outcome: result.status, ...batch });

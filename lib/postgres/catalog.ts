@@ -1,4 +1,5 @@
 import type { Database } from './database.js';
+import { HiddenRows } from './hidden-rows.js';
 import type { KeyKind } from './names.js';
 import { SCHEMA_VERSION } from './schema.js';
 import { type Token, tokenize } from './sql-text.js';
@@ -130,6 +131,7 @@ export class Catalog {
   readonly functions: ReadonlySet<string>;
   /** The operators, and the types of the casts, that call such a function. */
   readonly operators: ReadonlySet<string>;
+  readonly hiddenRows: HiddenRows;
   private readonly watched = new Map<string, Table>();
   private readonly tableNames: ReadonlySet<string>;
   private readonly materialized: ReadonlySet<string>;
@@ -160,10 +162,7 @@ export class Catalog {
         columns: [...kinds.keys()],
       });
     }
-  }
-
-  get tables(): Iterable<Table> {
-    return this.watched.values();
+    this.hiddenRows = new HiddenRows(this.watched.values());
   }
 
   table(schema: string, name: string): Table | undefined {

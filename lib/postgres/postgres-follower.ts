@@ -13,7 +13,7 @@ import { Outbox } from './outbox.js';
 import { OwnWrites } from './own-writes.js';
 import { Queries } from './queries.js';
 import { Reads } from './reads.js';
-import { refusal } from './refusals.js';
+import { REASONS, refusal } from './refusals.js';
 import { WakeUps } from './wake-ups.js';
 
 interface Parts {
@@ -23,10 +23,6 @@ interface Parts {
   readonly runtime: Runtime;
   readonly telemetry: Telemetry;
 }
-
-const NOTHING_SEEN =
-  'No query of a table was seen. The value may come from `set`, an identity map, a DataLoader, an ' +
-  'argument, or a copy of pg that is not in `postgres.driver`. Query the rows in the method';
 
 /**
  * Ties entries to the rows that their loads read. `Reads` names what a query read. Triggers name
@@ -84,16 +80,19 @@ export class PostgresFollower implements Follower {
     return this.isBehind && names.includes(DATABASE) ? 'miss' : undefined;
   }
 
-  async complete(sources: Sources): Promise<void> {
-    if (
-      sources.subject.policy.postgres &&
-      !this.reads.hasRead(sources) &&
-      sources.cachedCalls === 0
-    ) {
-      sources.refuse(refusal(NOTHING_SEEN));
-    }
+  async complete(sources: Sources, result?: unknown): Promise<void> {
+    if (sources.subject.policy.postgres && !sources.refusal) await this.check(sources, result);
     // The end of a load wakes others, such as the next that waits for a slot.
     await new Promise<void>((resolve) => this.wakeUps.apart(resolve));
+  }
+
+  private async check(sources: Sources, result: unknown): Promise<void> {
+    if (!this.reads.hasRead(sources) && sources.cachedCalls === 0) {
+      return sources.refuse(refusal(REASONS.nothingSeen()));
+    }
+    await this.reads
+      .checkForHiddenRows(sources, result)
+      .catch((error) => sources.refuse(refusal(REASONS.unchecked(error))));
   }
 
   private get isBehind(): boolean {

@@ -7,7 +7,7 @@ import { dependenciesOf } from './dependencies.js';
 import { ask, type Client, type Result } from './driver.js';
 import { DATABASE } from './names.js';
 import { type PlanNode, readPlan } from './plan.js';
-import { CAUSES, queryRefusal, Unfollowable } from './refusals.js';
+import { CAUSES, queryRefusal, REASONS, refusal, Unfollowable } from './refusals.js';
 import type { Session } from './session.js';
 import { outline, tokenize } from './sql-text.js';
 
@@ -61,6 +61,18 @@ export class Reads {
       this.loads.set(sources, (load = { firstQueryAt: this.runtime.moment(), catalog }));
     }
     return load;
+  }
+
+  /** Refuses a result that was built from a row which no query of the load has read. */
+  async checkForHiddenRows(sources: Sources, result: unknown): Promise<void> {
+    const { args, hasDefaultKey } = sources.subject;
+    const { hiddenRows } = await this.begin(sources).catalog;
+    const given = hasDefaultKey ? undefined : hiddenRows.inArguments(args);
+    if (given) return sources.refuse(refusal(REASONS.rowAsArgument(given.source)));
+    // With a default key, a row that was given is part of the key, and may be given back.
+    if (hasDefaultKey && hiddenRows.inArguments(args)) return;
+    const unread = hiddenRows.inResult(result, sources.names);
+    if (unread) sources.refuse(refusal(REASONS.unreadRow(unread.source)));
   }
 
   hasRead(sources: Sources): boolean {

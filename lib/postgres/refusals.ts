@@ -35,6 +35,21 @@ export const CAUSES = {
     'does. Give the method a loader of its own',
 };
 
+/** Why a load cannot be followed though its queries can, and the fix. */
+export const REASONS = {
+  nothingSeen: () =>
+    'No query of a table was seen. The value may come from `set`, an identity map, a DataLoader, ' +
+    'an argument, or a copy of pg that is not in `postgres.driver`. Query the rows in the method',
+  rowAsArgument: (table: string) =>
+    `An argument looks like a row of ${table}, which was read before the method ran and is not ` +
+    'wholly in its `key`. Pass the id and query the row in the method',
+  unreadRow: (table: string) =>
+    `The result holds what looks like a row of ${table} that no query of the method read. It may ` +
+    'come from an identity map or a DataLoader. Use a new entity manager or loader in the method',
+  unchecked: (error: unknown) =>
+    `The result could not be checked (${describe(error)}). Check the database`,
+};
+
 /** Thrown where a query turns out not to be followable. Its message is one of `CAUSES`. */
 export class Unfollowable extends Error {}
 

@@ -61,7 +61,7 @@ export class Session {
     connection.prependListener('commandComplete', ({ text }: { text: string }) =>
       this.completed(text),
     );
-    connection.prependListener('errorMessage', () => (this.lastCommand = ''));
+    connection.prependListener('errorMessage', () => this.failed());
     connection.prependListener('readyForQuery', ({ status }: { status: string }) => {
       this.isInTransaction = status !== 'I';
       if (status === 'I') this.end(this.lastCommand === 'ROLLBACK' ? 'rolled back' : 'committed');
@@ -91,6 +91,16 @@ export class Session {
     // Any connection may commit it later, and that one then finds its writes in the outbox.
     else if (command === 'PREPARE TRANSACTION') this.end('rolled back');
     else if (command === 'COMMIT PREPARED') this.waitFor(this.listener.catchUp());
+  }
+
+  /** The caller hears of an error at once, and a procedure may have committed before it failed. */
+  private failed(): void {
+    this.lastCommand = '';
+    const { writes } = this;
+    if (!writes || this.isInTransaction) return;
+    this.waitFor(this.listener.ended(writes, 'unknown'));
+    // The text may also have begun a transaction, which a savepoint can still rescue.
+    this.listener.began(writes);
   }
 
   private end(outcome: Parameters<WriteListener['ended']>[1]): void {

@@ -16,6 +16,8 @@ export interface Subject {
   readonly method: string;
   readonly policy: Policy;
   readonly args: readonly unknown[];
+  /** Whether its key is made of all its arguments, and not by a function of the user's. */
+  readonly hasDefaultKey?: boolean;
   /** How many entries it loads. Each of them depends on all that the run reads. */
   readonly size: number;
   /** Whether no caller waits for it. */

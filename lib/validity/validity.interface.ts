@@ -13,7 +13,7 @@ export interface Follower {
    * Called when a method has returned or thrown, before its result is stored or shared. It adds to
    * the sources what it has seen the run read, or refuses the result. Never rejects.
    */
-  complete(sources: Sources): void | Promise<void>;
+  complete(sources: Sources, result?: unknown): void | Promise<void>;
   /** A name that every entry has which was followed under this policy. One without it is a miss. */
   requiredName(policy: Policy): string | undefined;
   /** Whether `objectionTo` could object to anything now. Every hit asks, so it must be quick. */

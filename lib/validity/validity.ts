@@ -44,8 +44,8 @@ export class Validity implements ValidityFace {
     return new Sources(subject, this.runtime.moment(), isBackground);
   }
 
-  complete(sources: Sources): void | Promise<void> {
-    return this.follower?.complete(sources);
+  complete(sources: Sources, result?: unknown): void | Promise<void> {
+    return this.follower?.complete(sources, result);
   }
 
   /** The names that an entry must have under a policy with these tags. */

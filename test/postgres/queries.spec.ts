@@ -1,8 +1,6 @@
 import { beforeAll, describe, expect, it } from '@jest/globals';
-import { PostgresServer } from '../support/postgres-server.js';
-import { RedisServer } from '../support/redis-server.js';
 import { startBouncer } from '../support/postgres-bouncer.js';
-import { BLOG, createDatabase, type ReaderApp, startReader } from './support.js';
+import { BLOG, createDatabase, type ReaderApp, startReader, useServers } from './support.js';
 
 const SCHEMA = `${BLOG}
   CREATE VIEW byline AS SELECT p.id, title, name FROM post p JOIN author a ON a.id = author_id;
@@ -172,18 +170,14 @@ const CASES: [name: string, query: [string, ...unknown[]], changes: string, spar
   ],
 ];
 
-let server: PostgresServer;
-let redis: RedisServer;
-beforeAll(async () => {
-  [server, redis] = await Promise.all([PostgresServer.start(), RedisServer.start()]);
-});
+const { servers } = useServers();
 
 describe.each(['directly', 'behind PgBouncer'])('a query that runs %s', (route) => {
   let app: ReaderApp;
   beforeAll(async () => {
-    const { name } = await createDatabase(server, SCHEMA);
-    const host = route === 'directly' ? server : await startBouncer(server);
-    app = await startReader(redis.url, host.urlOf(name));
+    const { name } = await createDatabase(servers.postgres, SCHEMA);
+    const host = route === 'directly' ? servers.postgres : await startBouncer(servers.postgres);
+    app = await startReader(servers.redis.url, host.urlOf(name));
   });
 
   it.each(CASES)('follows %s', async (...[, [text, ...values], changes, spares]) => {

@@ -1,3 +1,4 @@
+import { beforeAll } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { HotCache, postgresMigration } from 'nestjs-cache-guard';
 import type { CacheGuardOptions } from 'nestjs-cache-guard';
@@ -5,7 +6,8 @@ import pg from 'pg';
 import { startApp } from '../support/app.js';
 import { until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
-import type { PostgresServer } from '../support/postgres-server.js';
+import { PostgresServer } from '../support/postgres-server.js';
+import { RedisServer } from '../support/redis-server.js';
 
 export const BLOG = `
   CREATE TABLE author (id int PRIMARY KEY, name text, karma int DEFAULT 0);
@@ -81,7 +83,25 @@ export async function startReader(
     await until(() => app.cache.stats().postgres!.lag + 20 < performance.now() - began);
   };
   const errors = () => app.eventsOf('error').map(({ error }) => (error as Error).message);
-  return { ...app, pool, read, isHit, load, caughtUp, errors };
+  const title = async () => (await read(TITLE))[0]?.title;
+  return { ...app, title, pool, read, isHit, load, caughtUp, errors };
 }
+
+/** The servers of a test file. */
+export function useServers() {
+  const servers = {} as { postgres: PostgresServer; redis: RedisServer };
+  beforeAll(async () => {
+    const [postgres, redis] = await Promise.all([PostgresServer.start(), RedisServer.start()]);
+    Object.assign(servers, { postgres, redis });
+  });
+  const start = async (schema = BLOG, options: Parameters<typeof startReader>[2] = {}) => {
+    const database = await createDatabase(servers.postgres, schema);
+    return { ...database, ...(await startReader(servers.redis.url, database.url, options)) };
+  };
+  return { servers, start };
+}
+
+export const TITLE = 'SELECT title FROM post WHERE id = 1';
+export const retitle = (title: string) => `UPDATE post SET title = '${title}' WHERE id = 1`;
 
 export type ReaderApp = Awaited<ReturnType<typeof startReader>>;

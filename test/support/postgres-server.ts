@@ -14,6 +14,7 @@ const SETTINGS = [
   'unix_socket_directories=',
   'max_connections=200',
   'shared_buffers=16MB',
+  'max_prepared_transactions=5',
   'fsync=off',
   // Some systems send the log to a file, and the start is read from it.
   'logging_collector=off',

@@ -1,0 +1,186 @@
+import { describe, expect, it } from '@jest/globals';
+import { Injectable } from '@nestjs/common';
+import DataLoader from 'dataloader';
+import { HotCache, HotCacheMany } from 'nestjs-cache-guard';
+import pg from 'pg';
+import { startApp } from '../support/app.js';
+import { gate, times } from '../support/async.js';
+import {
+  BLOG,
+  createDatabase,
+  openPool,
+  type ReaderApp,
+  retitle,
+  TITLE,
+  useServers,
+} from './support.js';
+
+const { servers, start } = useServers();
+
+/** Sends its query when `release` opens, in the context of its first caller. */
+function authorLoader({ pool }: ReaderApp, release: Promise<void>) {
+  const batch = async (ids: readonly number[]) => {
+    const { rows } = await pool.query('SELECT id, name FROM author WHERE id = ANY ($1)', [ids]);
+    await pool.query('SELECT count(*) FROM comment');
+    return ids.map((id) => rows.find((row) => row.id === id).name as string);
+  };
+  return new DataLoader(batch, {
+    cache: false,
+    batchScheduleFn: (send) => void release.then(send),
+  });
+}
+
+describe('a query that is sent for several callers', () => {
+  it('counts for each load that waited for it', async () => {
+    const app = await start();
+    const all = gate();
+    const loader = authorLoader(app, all.reached);
+    let waiting = 0;
+    const byline = (id: number) =>
+      app.load(`byline:${id}`, async () => {
+        const { rows } = await app.pool.query('SELECT title FROM post WHERE id = $1', [id]);
+        const name = loader.load(id);
+        if (++waiting === 2) void all.pass();
+        return `${rows[0].title} by ${await name}`;
+      });
+    await Promise.all([byline(1), byline(2)]);
+    expect(await Promise.all([byline(1), byline(2)])).toMatchObject([
+      { ran: false },
+      { ran: false },
+    ]);
+
+    await app.pool.query(`UPDATE author SET name = upper(name)`);
+    const after = await Promise.all([byline(1), byline(2)]);
+    expect(after.map(({ value }) => value)).toEqual(['One by ANN', 'Two by BOB']);
+  });
+
+  it('leaves a load unstored if it ran outside any', async () => {
+    const app = await start();
+    const joined = gate();
+    const loader = authorLoader(app, joined.reached);
+    const uncached = loader.load(2);
+    const work = async () => {
+      await app.pool.query(TITLE);
+      const name = loader.load(1);
+      void joined.pass();
+      return name;
+    };
+    await Promise.all([app.load('k', work), uncached]);
+    expect(app.errors()).toEqual([expect.stringContaining('shared DataLoader')]);
+    expect((await app.load('k', work)).ran).toBe(true);
+  });
+});
+
+it('keeps loads apart that only wait for a connection or a slot', async () => {
+  const app = await start(BLOG, { poolSize: 1, maxConcurrentLoads: 3 });
+  const load = (id: number) =>
+    app.load(`k${id}`, async () => {
+      const client = id % 2 ? await app.pool.connect() : undefined;
+      const { rows } = await (client ?? app.pool).query('SELECT * FROM post WHERE id = $1', [id]);
+      client?.release();
+      return rows;
+    });
+  await Promise.all([times(12, load), times(30, () => app.pool.query('SELECT now()'))]);
+  for (let id = 0; id < 12; id++) {
+    const { dependsOn } = await app.cache.inspect(`k${id}`);
+    expect(dependsOn?.sort()).toEqual(['pg database', 'pg public.post', `pg public.post id=${id}`]);
+  }
+});
+
+describe('a row that was read before the load', () => {
+  class Author {
+    constructor(
+      public id: number,
+      public name: string,
+      public karma = 0,
+    ) {}
+  }
+
+  it.each([
+    ['of a table that it did not read', TITLE],
+    ['beside another row of its table', 'SELECT * FROM author WHERE id = 2'],
+  ])('leaves the result unstored, %s', async (_, text) => {
+    const app = await start();
+    const work = (query: string) => async () => {
+      await app.pool.query(query);
+      return [{ author: { ...new Author(1, 'Ann') } }];
+    };
+    await app.load('k', work(text));
+    expect(app.errors()).toEqual([expect.stringContaining('a row of public.author that no query')]);
+    const read = work('SELECT * FROM author WHERE id = 1');
+    expect([await app.load('k', read), await app.load('k', read)]).toMatchObject([
+      { ran: true },
+      { ran: false },
+    ]);
+  });
+
+  it('leaves it unstored as an argument, unless all of it is in the key', async () => {
+    const { url } = await createDatabase(servers.postgres);
+    const pool = openPool(url);
+    const count = async (author: Author) => `${author.name}: ${(await pool.query(TITLE)).rowCount}`;
+    @Injectable()
+    class Authors {
+      @HotCache({ ttl: '1h', key: (author: Author) => `summary:${author.id}` })
+      summary(author: Author) {
+        return count(author);
+      }
+      @HotCache({ ttl: '1h' })
+      whole(author: Author) {
+        return count(author);
+      }
+      @HotCache({ ttl: '1h', key: ({ id, page }: { id: number; page: number }) => `${id}:${page}` })
+      async page(_query: { id: number; page: number }) {
+        return (await pool.query(TITLE)).rows;
+      }
+    }
+    const options = { redis: servers.redis.url, postgres: { url, driver: pg }, settleTime: 0 };
+    const app = await startApp(options, { providers: [Authors] });
+    const authors = app.module.get(Authors);
+    for (const name of ['Ann', 'Anna', 'Anna']) {
+      expect(await authors.summary(new Author(1, name))).toBe(`${name}: 1`);
+      expect(await authors.whole({ ...new Author(1, name) })).toBe(`${name}: 1`);
+      await authors.page({ id: 1, page: 1 });
+    }
+    expect(app.logs).toEqual([
+      {
+        level: 'error',
+        message: expect.stringContaining('An argument looks like a row of public.author'),
+      },
+    ]);
+    expect(app.cache.stats().methods).toMatchObject({
+      'Authors.whole': { hits: 1 },
+      'Authors.page': { hits: 2 },
+    });
+  });
+});
+
+it('follows the queries of a nested call and of a batch', async () => {
+  const { url } = await createDatabase(servers.postgres);
+  const pool = openPool(url);
+  @Injectable()
+  class Posts {
+    @HotCacheMany({
+      ttl: '1h',
+      key: (id: number) => `post:${id}`,
+      idOf: (row: { id: number }) => row.id,
+    })
+    async many(ids: number[]): Promise<{ id: number; title: string }[]> {
+      return (await pool.query('SELECT * FROM post WHERE id = ANY ($1)', [ids])).rows;
+    }
+    @HotCache({ ttl: '1h' })
+    async page(size: number) {
+      return this.many(Array.from({ length: size }, (_, id) => id));
+    }
+  }
+  const options = { redis: servers.redis.url, postgres: { url, driver: pg }, settleTime: 0 };
+  const app = await startApp(options, { providers: [Posts] });
+  const posts = app.module.get(Posts);
+  for (const size of [3, 90]) {
+    await posts.page(size);
+    await posts.page(size);
+    await pool.query(retitle(`Of ${size}`));
+    expect((await posts.page(size))[0]).toMatchObject({ title: `Of ${size}` });
+  }
+  expect(app.cache.stats().methods['Posts.page']).toMatchObject({ hits: 2, errors: 0 });
+  expect((await app.cache.inspect('post:80')).dependsOn).toContain('pg public.post *');
+});

@@ -1,0 +1,145 @@
+import { describe, expect, it } from '@jest/globals';
+import { readFileSync } from 'node:fs';
+import { CacheGuardHealthIndicator, postgresMigration } from 'nestjs-cache-guard';
+import pg from 'pg';
+import { run } from '../cli/command.js';
+import { startApp } from '../support/app.js';
+import { rejection, until } from '../support/async.js';
+import { BLOG, createDatabase, retitle, startReader, TITLE, useServers } from './support.js';
+
+const { servers, start } = useServers();
+const VERSION_1 = readFileSync(
+  new URL('../fixtures/postgres-schema-1.sql', import.meta.url),
+  'utf8',
+);
+const TRIGGERS = 'SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal';
+
+describe('the migration', () => {
+  it("is still version 1, which users' migrations hold", () => {
+    expect(postgresMigration()).toBe(VERSION_1);
+  });
+
+  it('runs twice without a superuser, lets any role write, and has a way back', async () => {
+    const { name, outside } = await createDatabase(servers.postgres, '', false);
+    await outside('CREATE ROLE owner LOGIN; CREATE ROLE app LOGIN');
+    await outside(`ALTER DATABASE ${name} OWNER TO owner`);
+    const asOwner = (sql: string) => servers.postgres.psql(name, sql, 'owner');
+    await asOwner(`${BLOG} GRANT ALL ON post TO app; ${VERSION_1} ${postgresMigration('post')}`);
+    expect(await outside(TRIGGERS)).toBe('6');
+
+    const app = await startReader(servers.redis.url, servers.postgres.urlOf(name, 'app'));
+    await app.pool.query(retitle('Allowed'));
+    expect(app.logs.map(({ message }) => message)).toEqual([
+      expect.stringContaining('GRANT USAGE'),
+    ]);
+    await asOwner('GRANT USAGE ON SCHEMA cache_guard TO app');
+    await until(() => app.isHit(TITLE));
+
+    await asOwner(postgresMigration('post', { down: true }));
+    expect(await outside(TRIGGERS)).toBe('4');
+    await asOwner(postgresMigration([], { down: true }).repeat(2));
+    expect(await outside(TRIGGERS)).toBe('0');
+    await app.pool.query(retitle('Still allowed'));
+  });
+
+  it('keeps names and values as data', async () => {
+    const table = `O'd "x"; DROP TABLE post; $body$ $trigger$ %s \\ \n.é`;
+    const [name, column] = [table, `k'"%I$body$\\`].map(pg.escapeIdentifier);
+    const schema = `${BLOG} CREATE SCHEMA "My shop"; CREATE TABLE "My shop"."User" (id int);
+      CREATE TABLE ${name} (${column} text PRIMARY KEY, "%1$s'" int, "'); --" json)`;
+    const { url, outside } = await createDatabase(servers.postgres, schema, false);
+    const { out, code } = await run(['sql', table, 'My shop.User', 'POST']);
+    expect(code).toBe(0);
+    await outside(out.join('\n'));
+    expect(await outside(TRIGGERS)).toBe('6');
+
+    const app = await startReader(servers.redis.url, url);
+    const [text, value] = [
+      `SELECT "%1$s'" AS n FROM ${name} WHERE ${column} = $1`,
+      `'); DROP TABLE post; --`,
+    ];
+    await app.read(text, value);
+    await app.pool.query(`INSERT INTO ${name} VALUES ('other', 1)`);
+    expect(await app.isHit(text, value)).toBe(true);
+    await app.pool.query(`INSERT INTO ${name} VALUES ($1, 1, '{}')`, [value]);
+    expect(await app.read(text, value)).toEqual([{ n: 1 }]);
+    expect(await app.title()).toBe('One');
+  });
+
+  it('names what it cannot watch', async () => {
+    const { outside } = await createDatabase(servers.postgres, 'CREATE VIEW v AS SELECT 1');
+    expect((await rejection(outside(postgresMigration('v')))).stderr).toContain('cannot watch v');
+    expect((await rejection(outside(postgresMigration('typo')))).stderr).toContain(
+      '"typo" does not exist',
+    );
+    expect(() => postgresMigration([''])).toThrow('`tables` must be a string that is not empty');
+  });
+
+  it('may run after the application has started', async () => {
+    const { url, outside } = await createDatabase(servers.postgres, BLOG, false);
+    const app = await startReader(servers.redis.url, url);
+    expect(app.logs[0]?.message).toContain('Run the SQL of `cache-guard sql`');
+    expect([await app.title(), await app.isHit(TITLE)]).toEqual(['One', false]);
+    await outside(postgresMigration());
+    await until(() => app.isHit(TITLE));
+  });
+});
+
+describe('a change of schema by another client', () => {
+  it('evicts, and never fails a write', async () => {
+    const app = await start(`${BLOG} CREATE VIEW v AS SELECT title FROM post WHERE id = 1`);
+    const follows = async (text: string, change: string) => {
+      const before = JSON.stringify(await app.read(text));
+      await app.outside(change);
+      await until(async () => JSON.stringify(await app.read(text)) !== before);
+      expect(await app.read(text)).toEqual((await app.pool.query(text)).rows);
+    };
+    await follows('TABLE v', 'CREATE OR REPLACE VIEW v AS SELECT title FROM post WHERE id = 2');
+    await follows('SELECT * FROM post WHERE id = 1', 'ALTER TABLE post ADD likes int');
+    await follows('SELECT likes FROM post WHERE id = 1', 'UPDATE post SET likes = 1');
+    await follows(
+      'SELECT * FROM post WHERE id = 1',
+      'ALTER TABLE post DROP slug; ALTER TABLE post RENAME views TO seen',
+    );
+    await follows('SELECT seen FROM post WHERE id = 1', 'UPDATE post SET seen = 5');
+    await follows(
+      TITLE,
+      `BEGIN; ALTER TABLE post DISABLE TRIGGER USER; ${retitle('Unseen')}; COMMIT`,
+    );
+    expect(await app.isHit(TITLE)).toBe(false);
+    await app.outside('DROP TABLE cache_guard.outbox CASCADE');
+    await app.pool.query(`UPDATE author SET name = 'x'`);
+  });
+
+  it('evicts nothing if it is about other tables', async () => {
+    const app = await start();
+    await app.title();
+    await app.pool.query(
+      'CREATE TABLE scratch (id int); CREATE TEMP TABLE t (id int); TRUNCATE comment',
+    );
+    await app.pool.query('VACUUM ANALYZE');
+    await app.pool.query('DROP TABLE scratch');
+    expect(await app.isHit(TITLE)).toBe(true);
+  });
+});
+
+it('shows the lag and what an entry depends on', async () => {
+  const app = await start(BLOG, { namespace: 'shown' });
+  await app.load('k', async () => (await app.pool.query(TITLE)).rows);
+  const postgres = { following: true, lag: expect.any(Number) };
+  const health = await app.module.get(CacheGuardHealthIndicator).check();
+  expect(health).toEqual({ cache: { status: 'up', mode: 'healthy', postgres } });
+  const cli = (...args: string[]) => run([...args, '--namespace', 'shown'], servers.redis.url);
+  const [lag, inspection] = await Promise.all([cli('lag', '--json'), cli('inspect', 'k')]);
+  expect(JSON.parse(lag.out[0]!).lag).toBeLessThan(30_000);
+  expect(inspection.out.join()).toContain('pg public.post id=1 [main]');
+});
+
+it.each([
+  [{ url: undefined, driver: pg }, '`postgres.url` must be a string'],
+  [{ url: 'postgres://127.0.0.1', driver: pg.Pool }, '`postgres.driver` must be the pg module'],
+  [{ url: 'postgres://127.0.0.1', driver: pg, maxLag: 5 }, '`postgres.maxLag` must be a duration'],
+])('refuses bad options: %#', async (postgres: any, message) => {
+  const error = await rejection(startApp({ redis: servers.redis.url, postgres }));
+  expect(error.message).toContain(message);
+});
