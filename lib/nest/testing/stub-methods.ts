@@ -51,7 +51,9 @@ export class StubMethods {
           return runOriginal(declaration, self, args);
         }
         const method: unknown = self && Reflect.get(self, name);
-        return typeof method === 'function' ? Reflect.apply(method, self, args) : undefined;
+        return typeof method === 'function'
+          ? (Reflect.apply(method, self, args) as unknown)
+          : undefined;
       },
     };
   }
