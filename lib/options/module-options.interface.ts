@@ -21,7 +21,8 @@ export interface CacheGuardOptions {
   defaults?: CachePolicy;
   /**
    * Separates entries, by tenant for example. `null` is the shared scope. `undefined` is a lost
-   * context: reads run uncached, and operations on keys reject.
+   * context: reads run uncached, and operations on keys reject. A write evicts keys only in its own
+   * scope, so pass a language or another view of the same rows as an argument: `find(id, language)`.
    */
   scope?: () => string | null | undefined;
   /** Follows a PostgreSQL database: a committed write evicts the entries whose queries read it. */

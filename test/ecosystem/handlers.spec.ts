@@ -1,9 +1,10 @@
 import { beforeAll, beforeEach, describe, expect, it } from '@jest/globals';
 import { ApolloDriver, type ApolloDriverConfig } from '@nestjs/apollo';
-import { Catch, Controller, Get, type Provider } from '@nestjs/common';
+import { Catch, Controller, Get, Inject, type Provider } from '@nestjs/common';
 import { APP_FILTER, APP_INTERCEPTOR } from '@nestjs/core';
 import {
   Args,
+  CONTEXT,
   Field,
   GraphQLModule,
   Int,
@@ -206,6 +207,42 @@ describe('A GraphQL resolver', () => {
     expect(await product()).toEqual(answer(2));
   });
 
+  it('logs the message of CACHE_CONFIG, and sends only its code', async () => {
+    const { ask, logs } = await start({ tags: () => 7 as never });
+    const { errors } = await ask('{ product(id: 1) { run } }');
+    expect(errors).toMatchObject([
+      { message: 'Internal Server Error', extensions: { code: 'CACHE_CONFIG' } },
+    ]);
+    expect(logs).toMatchObject([{ message: expect.stringMatching(/^CACHE_CONFIG: .*tags/) }]);
+  });
+
+  it('shares no result of a resolver that injects the context, unless it has a key', async () => {
+    @Resolver()
+    class Viewer {
+      constructor(@Inject(CONTEXT) readonly context: unknown) {}
+
+      @Query(() => Int)
+      @HotCache()
+      viewer(): Promise<number> {
+        return run();
+      }
+
+      @Query(() => Int)
+      @HotCache({ key: 'news' })
+      news(): Promise<number> {
+        return run();
+      }
+    }
+    const { ask, logs } = await start({}, [Viewer]);
+    expect([await ask('{ viewer }'), await ask('{ viewer }')]).toEqual(
+      [1, 2].map((viewer) => ({ data: { viewer } })),
+    );
+    expect(await ask('{ news }')).toEqual(await ask('{ news }'));
+    expect(logs).toMatchObject([
+      { message: expect.stringContaining('Viewer.viewer is not cached') },
+    ]);
+  });
+
   it('caches a field by its parent', async () => {
     const { ask } = await start();
     const stock = async (id: number) =>
@@ -320,6 +357,13 @@ describe('A microservice handler', () => {
 
     expect(await pending).toEqual(Array(20).fill(1));
     expect([await ask('find', { id: 1 }), await ask('find', { id: 2 })]).toEqual([1, 2]);
+  });
+
+  it('logs the message of CACHE_CONFIG, and sends only its code', async () => {
+    const { ask, logs } = await start({ tags: () => 7 as never });
+    const reply = { status: 'error', message: 'Internal server error', code: 'CACHE_CONFIG' };
+    expect(await rejection(ask('find', { id: 1 }))).toEqual(reply);
+    expect(logs).toMatchObject([{ message: expect.stringMatching(/^CACHE_CONFIG: .*tags/) }]);
   });
 
   it('takes the context when it has a key of its own', async () => {

@@ -4,6 +4,7 @@ import {
   Controller,
   createParamDecorator,
   Get,
+  Headers,
   Inject,
   Injectable,
   Req,
@@ -12,7 +13,12 @@ import {
   UseInterceptors,
 } from '@nestjs/common';
 import { APP_FILTER, REQUEST } from '@nestjs/core';
-import { CacheGuardService, HotCache, HotCacheInterceptor } from 'nestjs-cache-guard';
+import {
+  CacheGuardService,
+  HotCache,
+  HotCacheEvict,
+  HotCacheInterceptor,
+} from 'nestjs-cache-guard';
 import { execFileSync } from 'node:child_process';
 import { get as getSecurely } from 'node:https';
 import { text } from 'node:stream/consumers';
@@ -155,6 +161,48 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
     expect((await get('/no-key')).body).toBe('Sorry');
     expect(logs).toMatchObject([{ message: expect.stringContaining('Plain.noKey') }]);
   });
+});
+
+it('a write evicts every language that is an argument, and the routes that showed it', async () => {
+  @Injectable()
+  class Titles {
+    title = 'old';
+
+    @HotCache()
+    async find(_id: number, language: string) {
+      return `${this.title} ${language}`;
+    }
+
+    @HotCacheEvict({ methods: { find: (id) => [id] } })
+    async rename(_id: number) {
+      this.title = 'new';
+    }
+  }
+
+  @Controller()
+  @UseInterceptors(HotCacheInterceptor)
+  class Pages {
+    constructor(private readonly titles: Titles) {}
+
+    @Get()
+    page(@Headers('accept-language') language: string) {
+      return this.titles.find(7, language);
+    }
+  }
+
+  const { app, get, cache } = await serveApp(options(), {
+    controllers: [Pages],
+    providers: [Titles],
+  });
+  const round = () =>
+    Promise.all(
+      ['de', 'fr'].map(async (each) => (await get('/', { 'accept-language': each })).body),
+    );
+  await round();
+  expect(await round()).toEqual(['old de', 'old fr']);
+  expect(cache.stats().methods['Pages.page']!.hits).toBe(2);
+  await app.get(Titles).rename(7);
+  expect(await round()).toEqual(['new de', 'new fr']);
 });
 
 it('each client certificate has its own entry', async () => {

@@ -10,6 +10,7 @@ export function sharedLifetime(
   names: readonly string[],
   valueOf: (name: string) => unknown,
 ): number {
+  if (names.length === 0) return Infinity;
   if (names.includes('set-cookie') || names.includes('vary')) return 0;
   const text = (name: string): string => (names.includes(name) ? String(valueOf(name)) : '');
   const control = text('cache-control');

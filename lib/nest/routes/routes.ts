@@ -61,13 +61,13 @@ export class Routes {
 
   handle(context: ExecutionContext, next: CallHandler): Observable<unknown> {
     if (context.getType() !== 'http' || !this.settings.enabled) return next.handle();
-    const request = context.switchToHttp().getRequest<Request>();
+    const [request, response] = context.getArgs<[Request, Response]>();
     const route = (request.method === 'GET' || request.method === 'HEAD') && this.routeOf(context);
     if (!route || this.guarding.has(request)) return next.handle();
     this.guarding.add(request);
     const lifetime = this.lifetimeOf(context, route);
-    if (lifetime > 0) return defer(() => this.guard(context, route, lifetime, next));
-    this.report(context, undefined);
+    if (lifetime > 0) return defer(() => this.guard(request, response, route, lifetime, next));
+    this.report(response, undefined);
     return next.handle();
   }
 
@@ -82,10 +82,9 @@ export class Routes {
 
   /** How long the response may be shared, as far as is known before the handler runs. */
   private lifetimeOf(context: ExecutionContext, route: Route): number {
-    const http = context.switchToHttp();
-    if (isPersonal(http.getRequest<Request>())) return 0;
+    const [request, response] = context.getArgs<[Request, Response]>();
+    if (isPersonal(request)) return 0;
     // Nest has set the route's `@Header()`s by now.
-    const response = http.getResponse<Response>();
     const lifetime = sharedLifetime(route.declaredHeaders, (name) => response.getHeader(name));
     if (lifetime === 0) return 0;
 
@@ -100,13 +99,12 @@ export class Routes {
   }
 
   private async guard(
-    context: ExecutionContext,
+    request: Request,
+    response: Response,
     route: Route,
     lifetime: number,
     next: CallHandler,
   ): Promise<unknown> {
-    const http = context.switchToHttp();
-    const request = http.getRequest<Request>();
     const key = keyOf(route, request, String(this.host.httpAdapter.getRequestUrl(request)));
     const variant = variantOf(route, request, this.ignored);
     const run = (): Promise<unknown> => lastValueFrom(next.handle(), { defaultValue: undefined });
@@ -116,7 +114,7 @@ export class Routes {
     let own: Promise<unknown> | undefined;
     // An entry becomes the call's source before its refresh starts, and so before `guard` returns.
     const isAnswered = (): boolean => hasReturned || typeof call?.source === 'object';
-    const watch = new ResponseWatch(http.getResponse<Response>(), isAnswered);
+    const watch = new ResponseWatch(response, isAnswered);
     const load: Target['load'] = async (_self, _args, signal) => {
       if (!call) return run();
       await watch.start();
@@ -148,7 +146,7 @@ export class Routes {
       return await (own ?? run());
     } finally {
       hasReturned = true;
-      this.report(context, call);
+      this.report(response, call);
       if (call) this.watchHeaders(route, variant, call);
     }
   }
@@ -176,9 +174,8 @@ export class Routes {
     this.warnOnce(route, 'headers', text);
   }
 
-  private report(context: ExecutionContext, call: Call | undefined): void {
+  private report(response: Response, call: Call | undefined): void {
     const { httpAdapter } = this.host;
-    const response = context.switchToHttp().getResponse<Response>();
     if (httpAdapter.isHeadersSent(response)) return;
     const now = this.store.now();
     const status = cacheStatus(response.getHeader('cache-status'), call, now);
