@@ -3,9 +3,10 @@ import { once } from 'node:events';
 import { chmodSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { account } from '../../sample-app/servers/temporary-postgres.js';
 import { onCleanUp } from './cleanup.js';
 import { bouncerBinary } from './postgres-bouncer-binary.js';
-import { account, type PostgresServer } from './postgres-server.js';
+import type { PostgresServer } from './postgres-server.js';
 import { freePort, HOST } from './redis-server.js';
 
 /** A real PgBouncer in transaction mode, before a server. It ends with the test or the file. */

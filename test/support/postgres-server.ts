@@ -1,12 +1,13 @@
-import { type ChildProcess, execFile, execFileSync, spawn } from 'node:child_process';
+import { type ChildProcess, execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { chownSync, mkdtempSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import pg from 'pg';
-import { onCleanUp } from './cleanup.js';
 import { postgresBinary } from '../../sample-app/servers/postgres-binary.js';
+import { account } from '../../sample-app/servers/temporary-postgres.js';
+import { onCleanUp } from './cleanup.js';
 import { freePort, HOST } from './redis-server.js';
 
 const SETTINGS = [
@@ -19,13 +20,6 @@ const SETTINGS = [
   // Some systems send the log to a file, and the start is read from it.
   'logging_collector=off',
 ];
-
-/** PostgreSQL refuses to run as root, so root runs it as `nobody`. */
-export function account() {
-  if (process.getuid?.() !== 0) return undefined;
-  const id = (flag: string) => Number(execFileSync('id', [flag, 'nobody'], { encoding: 'utf8' }));
-  return { uid: id('-u'), gid: id('-g') };
-}
 
 /** A real, empty server on a free loopback port. It is stopped when the test or the file ends. */
 export class PostgresServer {

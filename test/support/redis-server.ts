@@ -2,21 +2,13 @@ import { Redis, type RedisOptions } from 'ioredis';
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { type AddressInfo, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { onCleanUp } from './cleanup.js';
+import { freePort, HOST } from '../../sample-app/servers/address.js';
 import { redisBinary } from '../../sample-app/servers/redis-binary.js';
+import { onCleanUp } from './cleanup.js';
 
-export const HOST = '127.0.0.1';
-
-export async function freePort() {
-  const server = createServer().listen(0, HOST);
-  await once(server, 'listening');
-  const { port } = server.address() as AddressInfo;
-  await new Promise((resolve) => server.close(resolve));
-  return port;
-}
+export { freePort, HOST };
 
 interface ServerOptions {
   /** Lines of redis.conf. A function is asked again if a port turns out to be taken. */
