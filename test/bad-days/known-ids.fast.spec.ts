@@ -374,7 +374,12 @@ describe('the key of an id', () => {
         return 'row';
       }
     }
-    const providers = ['a', 'b'].map((name) => ({ provide: name, useValue: new Texts(name) }));
+    // Two instances with default keys would fail the boot.
+    const first = new Texts('a');
+    const providers = [
+      { provide: 'a', useValue: first },
+      { provide: 'b', useValue: key ? new Texts('b') : first },
+    ];
     const app = await startApp({ redis: 'in-process' }, { providers });
     const [texts, others] = [app.module.get<Texts>('a'), app.module.get<Texts>('b')];
     return { ...app, texts, others };

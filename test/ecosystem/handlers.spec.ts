@@ -329,22 +329,12 @@ describe('A microservice handler', () => {
     );
   });
 
-  it('stops serving a deleted row, where isAnswer knows its error', async () => {
-    const app = await start({ strategy: 'logical-expire', isAnswer });
+  it.each([{ isAnswer }, {}])('stops serving a deleted row, with %p', async (defaults) => {
+    const app = await start({ strategy: 'logical-expire', ...defaults });
     const ask = () => app.ask('find with context', 1);
     await refreshWith(new RpcException({ code: 'NOT_FOUND' }), app, ask);
     await until(async () => !(await app.cache.peek('product:1')));
     expect(await rejection(ask())).toEqual({ code: 'NOT_FOUND' });
-  });
-
-  it('serves a deleted row on without that isAnswer, and logs the failed refresh', async () => {
-    const app = await start({ strategy: 'logical-expire' });
-    const ask = () => app.ask('find with context', 1);
-    await refreshWith(new RpcException({ code: 'NOT_FOUND' }), app, ask);
-    expect(await ask()).toBe(1);
-    expect(app.logs).toEqual([
-      { level: 'warn', message: expect.stringContaining('refresh failed') },
-    ]);
   });
 
   it('runs once for concurrent messages with one payload', async () => {
