@@ -1,10 +1,11 @@
 import { describe, expect, it } from '@jest/globals';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { inspect } from 'node:util';
 import { type App, PATIENT, uniqueNamespace } from '../support/app.js';
 import { sleep, times, until } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
-import { changes, read, recovered, start, TIMEOUT } from './helpers.js';
+import { changes, read, recovered, start, TIMEOUT, UNAVAILABLE } from './helpers.js';
 
 const MB = 1_000_000;
 /** `bytesPerStep` for a link of at most 2 MB/s. */
@@ -12,6 +13,7 @@ const SLOW = 20_000;
 
 const said = ({ eventsOf }: App, pattern: RegExp) =>
   eventsOf('error').some(({ error }) => pattern.test(`${String(error)} ${(error as Error).cause}`));
+const troubles = (app: App) => [...changes(app), ...app.eventsOf('error')];
 const lengthOf = async (app: App, key: string) => (await read(app, key, 'loaded')).length;
 const expectSmallHit = async (app: App) => expect(await read(app, 'small', 'new')).toBe('stored');
 
@@ -32,29 +34,25 @@ describe.each(['own', 'borrowed'])('on the %s client', (kind) => {
     return { redis, relay, app, writer };
   }
 
-  it('a value that the link cannot carry in time is sent once, and small keys hit again', async () => {
-    const { relay, app } = await setUp(TIMEOUT);
-    const value = 'x'.repeat(10 * MB);
+  it('a value that takes many timeouts to send is stored, and small keys hit meanwhile', async () => {
+    const { relay, app, writer } = await setUp(TIMEOUT);
     relay.bytesPerStep = SLOW;
-    expect(await read(app, 'large', value)).toHaveLength(value.length);
-    await until(() => !app.cache.stats().degraded, 20_000);
+    let isStored = false;
+    const storing = read(app, 'large', 'x'.repeat(4 * MB)).then(() => (isStored = true));
+    await until(() => relay.bytesSent > MB / 2);
     await expectSmallHit(app);
+    expect(isStored).toBe(false);
 
-    // On a borrowed client, which is never disconnected, the write has arrived after all.
-    await app.cache.evict('large');
-    relay.bytesSent = 0;
-    expect(await read(app, 'large', value)).toHaveLength(value.length);
-    await expectSmallHit(app);
-    expect(relay.bytesSent).toBeLessThan(MB);
-    expect(said(app, /10000 kB.*not sent/)).toBe(true);
-    expect(changes(app)).toEqual(['degraded', 'recovered']);
+    await storing;
+    expect(await lengthOf(writer, 'large')).toBe(4 * MB);
+    expect(troubles(app)).toEqual([]);
   });
 
   it('a value that makes Redis close the connection fails alone', async () => {
     const { app } = await setUp('10s', ['client-query-buffer-limit 1mb']);
     for (let call = 0; call < 2; call++) await read(app, 'large', 'x'.repeat(3 * MB));
     await expectSmallHit(app);
-    expect(said(app, /3000 kB.*not sent/)).toBe(true);
+    expect(said(app, /client-query-buffer-limit/)).toBe(true);
     expect(changes(app)).toEqual([]);
   }, 15_000);
 
@@ -72,42 +70,46 @@ describe.each(['own', 'borrowed'])('on the %s client', (kind) => {
     };
     const connections = async () => /connections_received:\d+/.exec(await redis.admin.info())![0];
 
-    await readAll();
-    const before = await connections();
-    await readAll();
-    expect(await connections()).toBe(before);
+    // It takes a few tries to learn how much may be asked for at once.
+    await until(async () => {
+      const before = await connections();
+      await readAll();
+      return (await connections()) === before;
+    }, 10_000);
     expect(said(app, /client-output-buffer-limit/)).toBe(true);
     expect(changes(app)).toEqual([]);
   }, 15_000);
 
-  it('a value that alone passes that limit is left unread', async () => {
-    const { redis, app, writer } = await setUp('10s', [
+  it('a value that alone passes that limit costs other keys nothing', async () => {
+    const { relay, app, writer } = await setUp('10s', [
       'client-output-buffer-limit normal 1mb 0 0',
     ]);
     await writer.cache.set('large', 'x'.repeat(2 * MB));
     await Promise.all([read(app, 'large', 'loaded'), expectSmallHit(app)]);
 
-    const { byName } = await redis.commandsDuring(() => app.cache.peek('large'));
-    expect(byName.mget).toBeUndefined();
+    const { main } = relay;
+    expect(await app.cache.peek('large')).toBeUndefined();
     await expectSmallHit(app);
+    expect(relay.main).toBe(main);
     expect(changes(app)).toEqual([]);
   }, 15_000);
 
   it('a command that was given up on is not sent on the next connection', async () => {
-    const { redis, relay, app } = await setUp(TIMEOUT);
-    const { byName } = await redis.commandsDuring(async () => {
-      const link = relay.main!;
-      link.stall();
-      await app.cache.peek('small');
-      link.cut();
-      await recovered(app);
-    });
-    expect(byName.mget).toBeUndefined();
+    const { relay, app } = await setUp(TIMEOUT);
+    const link = relay.main!;
+    link.stall();
+    await app.cache.peek('small');
+    let sent = '';
+    relay.onRequest = (chunk) => void (sent += String(chunk));
+    link.cut();
+    await recovered(app);
+    expect(sent).toContain('{probe}');
+    expect(sent).not.toContain('{small}');
   });
 
   if (kind === 'borrowed') return;
 
-  it('a hot, large value is on the link once at a time, and an event says so', async () => {
+  it('a hot, large value is on the link once at a time', async () => {
     const { redis, relay, app, writer } = await setUp('10s');
     await writer.cache.set('hot', 'x'.repeat(MB));
     await lengthOf(app, 'hot');
@@ -120,13 +122,12 @@ describe.each(['own', 'borrowed'])('on the %s client', (kind) => {
       expect(await Promise.all(calls)).toEqual(Array(30).fill(MB));
     });
     expect(byName.mget).toBeLessThan(10);
-    expect(said(app, /1000 kB.*memoryTtl/)).toBe(true);
   });
 
   it('a call never shares a read of a large value that was sent before it began', async () => {
     const { redis, relay, app, writer } = await setUp('10s');
     await writer.cache.set('hot', 'x'.repeat(MB / 10));
-    await lengthOf(app, 'hot');
+    for (let call = 0; call < 2; call++) await lengthOf(app, 'hot');
     relay.bytesPerStep = 1;
     await redis.admin.config('RESETSTAT');
     const early = lengthOf(app, 'hot');
@@ -139,46 +140,71 @@ describe.each(['own', 'borrowed'])('on the %s client', (kind) => {
     expect([await early, await late]).toEqual([MB / 10, 'new']);
   });
 
-  it('a value that holds the link for seconds is left unread for a while', async () => {
-    const { redis, relay, app, writer } = await setUp(TIMEOUT);
+  it('a value that takes many timeouts to arrive is a hit, and holds up no small key', async () => {
+    const { relay, app, writer } = await setUp(TIMEOUT);
     await writer.cache.set('large', 'x'.repeat(6 * MB));
-    await lengthOf(app, 'large');
+    for (let call = 0; call < 2; call++) await lengthOf(app, 'large');
     relay.bytesPerStep = SLOW;
-    await app.cache.peek('large');
-    await until(() => said(app, /6000 kB.*not read/), 20_000);
-
-    const { byName } = await redis.commandsDuring(() => app.cache.peek('large'));
-    expect(byName.mget).toBeUndefined();
+    let length: number | undefined;
+    const reading = lengthOf(app, 'large').then((value) => (length = value));
+    await nextTurn();
     await expectSmallHit(app);
+    expect(length).toBeUndefined();
+    expect(await reading).toBe(6 * MB);
+    expect(troubles(app)).toEqual([]);
+  });
+
+  it('many values are on their way from a distant Redis at once', async () => {
+    const { redis, relay, app, writer } = await setUp('10s');
+    await times(100, (key) => writer.cache.set(`large-${key}`, 'x'.repeat(70_000)));
+    const readAll = () => times(100, (key) => lengthOf(app, `large-${key}`));
+    for (let round = 0; round < 2; round++) await readAll();
+
+    const side = relay.side!;
+    side.stall();
+    relay.bytesSent = 0;
+    const lengths = readAll();
+    await until(() => relay.bytesSent > 100 * 'mget test-12345678:{large-0}:entry'.length);
+    await expectSmallHit(app);
+    const { byName } = await redis.commandsDuring(() => side.resume());
+    expect(byName.mget).toBeGreaterThan(50);
+    expect(await lengths).toEqual(Array(100).fill(70_000));
+  });
+
+  it.each([
+    ['is cut', (relay: Relay) => relay.side!.cut()],
+    ['is half open', (relay: Relay) => relay.side!.stall()],
+    ['is refused', (relay: Relay) => ((relay.isRefusing = true), relay.side!.cut())],
+  ])('a second connection that %s costs no load', async (_, fault) => {
+    const { relay, app, writer } = await setUp(TIMEOUT);
+    await writer.cache.set('large', 'x'.repeat(MB));
+    for (let call = 0; call < 2; call++) await lengthOf(app, 'large');
+    fault(relay);
+    expect(await lengthOf(app, 'large')).toBe(MB);
+    expect(troubles(app)).toEqual([]);
+  });
+
+  it('a frozen Redis is noticed during a write that has time for a long upload', async () => {
+    const { redis, app } = await setUp(TIMEOUT);
+    await app.cache.set('large', 'x'.repeat(MB));
+    redis.freeze();
+    await expect(app.cache.set('large', 'x'.repeat(8 * MB))).rejects.toMatchObject(UNAVAILABLE);
+    expect(inspect(app.eventsOf('degraded'))).toContain(`silent for ${TIMEOUT} ms`);
   });
 
   it('a hot value that is not yet known to be large does not fill the queue', async () => {
-    const { redis, relay, app, writer } = await setUp(TIMEOUT / 2);
-    await writer.cache.set('hot', 'x'.repeat(6 * MB));
+    const { redis, relay, app, writer } = await setUp(TIMEOUT);
+    await writer.cache.set('hot', 'x'.repeat(2 * MB));
     relay.bytesPerStep = SLOW;
 
-    // Each copy takes the link for three seconds. The first ten are asked for before any is late.
-    const calls: Promise<unknown>[] = [];
+    const calls = [lengthOf(app, 'hot')];
     const { byName } = await redis.commandsDuring(async () => {
-      for (let call = 0; call < 10; call++, await nextTurn()) calls.push(app.cache.peek('hot'));
-      await until(
-        () => (calls.push(app.cache.peek('hot')), said(app, /6000 kB.*not read/)),
-        20_000,
-      );
+      await sleep(TIMEOUT);
+      for (let call = 0; call < 30; call++, await nextTurn()) calls.push(lengthOf(app, 'hot'));
+      relay.bytesPerStep = 0;
+      expect(await Promise.all(calls)).toEqual(Array(31).fill(2 * MB));
     });
-    expect(byName.mget).toBeLessThan(calls.length / 4);
-    await until(() => app.cache.peek('small'), 15_000);
-  });
-
-  it('a large value is not blamed for the time that it waited behind others', async () => {
-    const { relay, app, writer } = await setUp(TIMEOUT);
-    await times(15, (key) => writer.cache.set(`large-${key}`, 'x'.repeat(0.4 * MB)));
-    await lengthOf(app, 'large-0');
-    relay.bytesPerStep = SLOW;
-    const others = times(14, (key) => lengthOf(app, `large-${key + 1}`));
-    await nextTurn();
-    await Promise.all([others, lengthOf(app, 'large-0')]);
-    expect(said(app, /not read/)).toBe(false);
+    expect(byName.mget).toBeLessThan(15);
   });
 
   it('reads stop waiting behind a queue that moves too slowly, and hit once it is gone', async () => {

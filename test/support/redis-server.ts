@@ -94,6 +94,10 @@ export class RedisServer {
     await once(child, 'exit');
   }
 
+  async runId() {
+    return /run_id:(\w+)/.exec(await this.admin.info('server'))![1]!;
+  }
+
   freeze() {
     this.child?.kill('SIGSTOP');
   }

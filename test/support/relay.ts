@@ -125,6 +125,11 @@ export class Relay {
     return [...this.links].find((link) => !link.isSubscriber);
   }
 
+  /** The connection for large values. */
+  get side() {
+    return [...this.links].filter((link) => !link.isSubscriber)[1];
+  }
+
   /** Cuts every connection, and refuses new ones until `heal`. */
   partition() {
     this.isRefusing = true;

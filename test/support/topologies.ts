@@ -13,6 +13,16 @@ const isReplicating = async (replica: RedisServer) =>
 export const isPrimary = async (server: RedisServer) =>
   (await server.admin.info('replication')).includes('role:master');
 
+/** Lets a replica catch up, and then keeps it from getting anything more. */
+export async function cutOff(replica: RedisServer, primary: RedisServer) {
+  const offsetOf = async ({ admin }: RedisServer) =>
+    Number(/master_repl_offset:(\d+)/.exec(await admin.info('replication'))![1]);
+  const offset = await offsetOf(primary);
+  await until(async () => (await offsetOf(replica)) >= offset);
+  await primary.admin.call('acl', 'setuser', 'default', '-psync', '-sync');
+  await primary.admin.call('client', 'kill', 'type', 'replica');
+}
+
 async function startNode(): Promise<RedisServer> {
   const config = [
     'cluster-enabled yes',
@@ -107,6 +117,21 @@ export class RedisCluster {
         return isKnown && isSynced && /cluster_state:ok/.test(info) && /slots_ok:16384/.test(info);
       });
     }
+  }
+
+  /** Gives a primary's slots to another, without their keys, and forgets it. It still answers. */
+  async remove(node: RedisServer) {
+    const staying = this.primaries.filter((other) => other !== node);
+    const slots = [...Array(SLOTS).keys()].filter((slot) => this.primaries[ownerOf(slot)] === node);
+    const id = await idOf(node);
+    await node.admin.flushall();
+    await node.admin.call('cluster', 'reset', 'hard');
+    for (const { admin } of staying) await admin.call('cluster', 'forget', id);
+    await staying[0]!.admin.call('cluster', 'addslots', ...slots);
+    for (const { admin } of staying) {
+      await until(async () => /slots_ok:16384/.test(await admin.cluster('INFO')));
+    }
+    return staying;
   }
 
   /** Moves the slot of a cache key as `redis-cli --cluster reshard` does, with `halfway` between. */

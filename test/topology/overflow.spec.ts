@@ -29,7 +29,9 @@ describe('more evictions than a process can queue for one dead shard', () => {
     const [kept, tagged, tag] = [cluster.keyOn(1), cluster.keyOn(1, 'tagged'), lost[1]!];
     for (const key of [kept, lost[0]!, lost.at(-1)!]) await read(first, key, 'old');
     await read(first, tagged, 'old', { tags: [tag] });
+    await Promise.all(cluster.primaries.map(({ admin }) => admin.config('RESETSTAT')));
     await dead.admin.save();
+    const steps = Math.ceil((await dead.admin.dbsize()) / 1_000) + 1;
     await dead.kill();
     for (const { cache } of apps)
       await until(async () => (await cache.peek(tag), cache.stats().degraded));
@@ -42,8 +44,10 @@ describe('more evictions than a process can queue for one dead shard', () => {
 
     await dead.restart();
     for (const app of apps) await recovered(app);
-    // Its keys fit in one page, and a sweep is one pass each for locks, entries and tags.
-    expect(await Promise.all(cluster.primaries.map(scansOn))).toEqual([0, 0, 3]);
+    // A pass takes a step for each 1,000 keys, and a sweep is one pass for each of five kinds.
+    const scans = await Promise.all(cluster.primaries.map(scansOn));
+    expect(scans.slice(0, 2)).toEqual([0, 0]);
+    expect(scans[2]).toBeLessThanOrEqual(steps + 4);
     expect(await read(first, kept, 'new')).toBe('old');
     for (const key of [lost[0]!, lost.at(-1)!]) expect(await read(first, key, 'new')).toBe('new');
     expect(await read(first, tagged, 'new', { tags: [tag] })).toBe('new');

@@ -27,8 +27,15 @@ export class RedisEvictions {
     const { transport, backlog, keys: keyspace } = this.link;
     const name = nameOfKey(id);
     const keys = this.keysOf(name);
+    const count = (key: string): Promise<void> => this.link.countEviction(key);
     const send = (deadline: number): Promise<unknown> =>
-      transport.run(SET, keys, [keyspace.channel, name, id, deadline, keepFor, text], 'write');
+      transport.run(
+        SET,
+        keys,
+        [keyspace.channel, name, id, deadline, keepFor, text],
+        'write',
+        count,
+      );
     const write = async (): Promise<unknown> => {
       if (backlog.hasPendingEviction(keys[0])) throw evictionPending();
       // What is not sent cannot land late, so it rejects at once.
@@ -65,6 +72,7 @@ export class RedisEvictions {
       await this.ledgers.beginAnew();
       await sweep([keys.pattern(kind)], connection, transport);
     }
+    await this.link.countClear();
     await transport.run(
       NOTIFY,
       [keys.key('fleet', 'probe')],
@@ -78,7 +86,13 @@ export class RedisEvictions {
     if (transport.isNew) await transport.open().catch(() => {});
     const access = action === 'expire' ? 'write' : 'read';
     return sender.send(
-      { script: EVICT, access, shared: [keys.channel, action, randomPrefix()], isEviction: true },
+      {
+        script: EVICT,
+        access,
+        shared: [keys.channel, action, randomPrefix()],
+        isEviction: true,
+        isCounted: true,
+      },
       names.map((name) => ({ keys: this.keysOf(name), args: [name, idInName(name) ?? ''] })),
     );
   }

@@ -41,6 +41,7 @@ export class Connection {
   private readonly client: Redis | Cluster;
   private readonly database: Database | undefined;
   private readonly owned: boolean;
+  private stopListening: (() => void) | undefined;
   private stopWaiting: ((reason: string) => void) | undefined;
 
   constructor(source: RedisSource) {
@@ -97,36 +98,50 @@ export class Connection {
     await this.database?.select();
   }
 
-  /** Looks for a better way to the server: a socket may be half open, or lead to an old primary. */
-  reroute(): void {
+  /**
+   * Looks for a better way to the server: a socket may be half open, or lead to an old primary.
+   * A borrowed client reconnects only from a server that takes no writes, where its owner's
+   * commands cannot take effect twice.
+   */
+  reroute(isReplaced = false): void {
+    const { client } = this;
     if (this.cluster) {
       if (this.isReady) this.cluster.refreshSlotsCache();
     } else if (this.owned) {
-      if (this.client.status === 'end') this.client.connect().catch(() => {});
-      else if (this.isReady || this.client.status === 'connect') this.client.disconnect(true);
+      if (client.status === 'end') client.connect().catch(() => {});
+      else if (this.isReady || client.status === 'connect') client.disconnect(true);
+    } else if (isReplaced && this.isReady && (client as Redis).options.retryStrategy) {
+      client.disconnect(true);
     }
+  }
+
+  /** Calls `listener` each time that the client has connected, until this is closed. */
+  onReady(listener: () => void): void {
+    const events: EventEmitter = this.client;
+    events.on('ready', listener);
+    this.stopListening = () => events.off('ready', listener);
   }
 
   close(): void {
     this.stopWaiting?.('The application has closed.');
+    this.stopListening?.();
     this.database?.close();
     if (this.owned) this.client.disconnect();
   }
 
   /** Sends the command as it is: past the client's `keyPrefix` and its auto-pipelining. */
   send(name: string, args: Argument[], via: Redis | Cluster = this.client): Reply {
-    const request = new Request(name, args, this.database?.check);
-    const reply = via.sendCommand(request) as Reply;
-    reply.request = request;
-    return reply;
+    return new Request(name, args, via === this.client ? this.database?.check : undefined).sendOn(
+      via,
+    );
   }
 
   /** Always from a primary: a replica may not have heard of an eviction yet. */
-  mget(keys: string[]): Reply {
+  mget(keys: string[], via?: Redis): Reply {
     const mayUseReplica = this.cluster && this.cluster.options.scaleReads !== 'master';
     return mayUseReplica
-      ? this.send('eval', [READ, keys.length, ...keys])
-      : this.send('mget', keys);
+      ? this.send('eval', [READ, keys.length, ...keys], via)
+      : this.send('mget', keys, via);
   }
 
   /** Splits keys, in order, into lists that one command may carry. */
@@ -161,7 +176,15 @@ export class Connection {
     await new Promise<void>((resolve, reject) =>
       cluster.refreshSlotsCache((error) => (error ? reject(error) : resolve())),
     );
-    return [...new Set(cluster.slots.flatMap((nodes) => nodes.slice(0, 1)))];
+    return this.knownShards();
+  }
+
+  /** Every primary's address, as the client last heard. */
+  knownShards(): string[] {
+    if (!this.cluster) return [''];
+    const addresses = new Set<string>();
+    this.cluster.slots.forEach(([primary]) => primary && addresses.add(primary));
+    return [...addresses];
   }
 
   nodeOf(shard: string): Redis | undefined {
@@ -182,15 +205,16 @@ export class Connection {
     }
   }
 
-  /** A new connection to one server, not yet opened, that never reconnects by itself. */
-  duplicate(): Redis | undefined {
-    if (this.database?.check((this.client as Redis).stream)) return undefined;
-    const nodes = this.cluster?.nodes() ?? [this.client as Redis];
-    return nodes[Math.floor(Math.random() * nodes.length)]?.duplicate({
+  /** A new connection to one primary, not yet opened, that never reconnects by itself. */
+  duplicate(shard: string): Redis | undefined {
+    const node = this.nodeOf(shard);
+    if (!node || this.database?.check(node.stream)) return undefined;
+    return node.duplicate({
+      db: this.database?.number ?? 0,
       lazyConnect: true,
       retryStrategy: null,
       sentinelRetryStrategy: () => null,
-      sentinelCommandTimeout: nodes[0]?.options.sentinelCommandTimeout ?? SENTINEL_TIMEOUT,
+      sentinelCommandTimeout: node.options.sentinelCommandTimeout ?? SENTINEL_TIMEOUT,
       disconnectTimeout: OWN_OPTIONS.disconnectTimeout,
     });
   }

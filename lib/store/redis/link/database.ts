@@ -46,7 +46,7 @@ export class Database {
   private readonly onConnect = (): void => void this.select().catch(() => {});
 
   /** The owner of a borrowed client may have selected another than its options name. */
-  private get number(): number {
+  get number(): number {
     return Number(this.client.condition?.select ?? this.client.options.db ?? 0);
   }
 }

@@ -3,6 +3,7 @@ import { Keyspace } from '../keyspace.js';
 import type { RedisSource } from '../redis-source.js';
 import { Backlog } from './backlog.js';
 import { Connection } from './connection.js';
+import { ContinuityCheck } from './continuity-check.js';
 import { Reader } from './reader.js';
 import { SetSender } from './set-sender.js';
 import { ShardSweep } from './shard-sweep.js';
@@ -30,6 +31,7 @@ export class Link {
   readonly reader: Reader;
   readonly sender: SetSender;
   private readonly subscriber: Subscriber;
+  private readonly continuity: ContinuityCheck;
 
   constructor(
     source: RedisSource,
@@ -41,17 +43,31 @@ export class Link {
     this.keys = new Keyspace(this.connection.keyPrefix, options.namespace);
     this.backlog = new Backlog(this.connection, {
       clear: () => owner.clear(),
-      sweep: (shard, droppedAt) => shardSweep.run(shard, droppedAt),
+      sweep: async (shard, droppedAt) => {
+        const isDone = await shardSweep.run(shard, droppedAt);
+        if (isDone) await this.continuity.count(shard);
+        return isDone;
+      },
     });
     this.transport = new Transport(this.connection, this.backlog, observer, {
       timeout: options.redisTimeout,
       probeKey: this.keys.key('fleet', 'probe'),
+      onBack: (key) => this.continuity.recheck(key),
     });
     const shardSweep = new ShardSweep(this.connection, this.transport, this.keys);
-    this.reader = new Reader(this.connection, this.transport, this.backlog);
-    this.sender = new SetSender(this.connection, this.transport, this.backlog);
+    this.continuity = new ContinuityCheck(this.connection, this.transport, this.keys, {
+      sweep: (shard, since) => shardSweep.run(shard, since),
+      cleared: () => owner.deliver({ type: 'cleared', name: '' }),
+      replaced: (shard) => this.subscriber.follow(shard),
+    });
+    this.reader = new Reader(this.connection, this.transport, this.backlog, this.continuity);
+    this.sender = new SetSender(this.connection, this.transport, this.backlog, (key) =>
+      this.countEviction(key),
+    );
     this.subscriber = new Subscriber(this.connection, this.keys.channel, {
-      deliver: (notice) => owner.deliver(notice),
+      deliver: (notice) => {
+        if (!this.continuity.hear(notice)) owner.deliver(notice);
+      },
       fault: (error) => observer.fault(error),
       isDegraded: () => this.transport.isDegraded,
     });
@@ -61,13 +77,27 @@ export class Link {
     return this.subscriber.isListening;
   }
 
+  /** Must follow each eviction, so that a server that has lost it is not believed. */
+  countEviction(key: string): Promise<void> {
+    return this.continuity.count(this.connection.shardOf(key), key);
+  }
+
+  /** The same for a `clear`, on every primary. */
+  async countClear(): Promise<void> {
+    await Promise.all(this.connection.knownShards().map((shard) => this.continuity.count(shard)));
+  }
+
   async open(): Promise<void> {
     await this.transport.open();
-    if (this.options.subscribe) await this.subscriber.start();
+    // A store that does not subscribe may keep only locks, so it checks a server when it must.
+    if (!this.options.subscribe) return;
+    await this.subscriber.start();
+    await this.continuity.start();
   }
 
   close(): Promise<void> {
     this.subscriber.close();
+    this.continuity.close();
     return this.transport.close();
   }
 }

@@ -1,26 +1,34 @@
+import type { Redis } from 'ioredis';
 import type { Backlog } from './backlog.js';
 import type { Connection, Keys } from './connection.js';
-import { idleTime, LargeReads, type Text } from './large-reads.js';
-import { isCut, reasonOf, SATURATED } from './reasons.js';
+import type { ContinuityCheck } from './continuity-check.js';
+import { LargeValues, type Text } from './large-values.js';
+import { isCut, reasonOf, SATURATED, UNCHECKED } from './reasons.js';
 import type { Reply } from './request.js';
 import type { Transport } from './transport.js';
 
 /** `text` is `null` for a missing key, and `undefined` if Redis could not say. */
 export type OnReply = (index: number, text: Text) => void;
 
+/** A reply from a server that is yet to be checked is not used, and the keys are read again. */
+const TRIES = 3;
+
 /** Reads keys in as few commands as the server allows. */
 export class Reader {
-  private readonly large: LargeReads;
+  private readonly large: LargeValues;
 
   constructor(
     private readonly connection: Connection,
     private readonly transport: Transport,
     private readonly backlog: Backlog,
+    private readonly continuity: ContinuityCheck,
   ) {
-    this.large = new LargeReads({
+    this.large = new LargeValues({
       timeout: transport.timeout,
       get: (key) =>
-        new Promise((resolve, reject) => this.mget([key], (_, text) => resolve(text), reject)),
+        new Promise((resolve, reject) =>
+          this.mget([key], (_, text) => resolve(text), reject, true),
+        ),
       report: (error) => transport.report(error),
     });
   }
@@ -31,7 +39,7 @@ export class Reader {
       const readNow = (): void => this.read(keys, onReply);
       return void this.transport.open().then(readNow, readNow);
     }
-    if (this.transport.isOpen) this.transport.syncClock();
+    if (this.transport.isOpen) this.continuity.reviewIfDue();
     this.readBySize(keys, onReply, true);
   }
 
@@ -58,7 +66,8 @@ export class Reader {
 
   private readGroup(keys: Keys, onReply: OnReply, mayWait: boolean): void {
     // It would wait behind that lookup anyway, whose reply may show that these keys are large.
-    const ahead = mayWait && this.transport.slowLookup(keys[0]);
+    const { watch } = this.transport.shards.of(keys[0]);
+    const ahead = mayWait && watch.isSlow && watch.lastLookup;
     if (ahead) {
       const readNow = (): void => this.readBySize(keys, onReply, false);
       return void ahead.then(readNow, readNow);
@@ -73,30 +82,44 @@ export class Reader {
     });
   }
 
-  private mget(keys: Keys, onReply: OnReply, onError: (error: Error) => void): void {
+  private mget(
+    keys: Keys,
+    onReply: OnReply,
+    onError: (error: Error) => void,
+    isLarge = false,
+    tries = 1,
+  ): void {
+    const { transport, continuity } = this;
     // Decided now: an eviction that is replayed while the read is on its way may run after it.
     const evicted = this.backlog.isEmpty
       ? undefined
       : keys.map((key) => this.backlog.hasPendingEviction(key));
-    const sentAt = idleTime();
+    const sentAt = transport.shards.trusted.moment;
     let reply: Reply | undefined;
-    this.transport
-      .send<Text[]>(keys[0], 'lookup', () => (reply = this.connection.mget(keys)))
-      .then(
-        (texts) => {
-          this.large.learn(keys, texts, sentAt);
-          texts.forEach((text, index) => onReply(index, evicted?.[index] ? undefined : text));
-        },
-        (error: Error) => {
-          if (reply && reasonOf(error) === SATURATED) void this.learnLate(keys, reply, sentAt);
-          onError(error);
-        },
-      );
+    const command = (via?: Redis): Reply => (reply = this.connection.mget(keys, via));
+    transport[isLarge ? 'sendLarge' : 'send']<Text[]>(keys[0], 'lookup', command).then(
+      (texts) => {
+        this.large.learn(keys, texts);
+        const socket = reply!.request!.socket;
+        if (transport.shards.trusted.had(socket, sentAt)) {
+          return texts.forEach((text, index) =>
+            onReply(index, evicted?.[index] ? undefined : text),
+          );
+        }
+        if (tries === TRIES) return onError(transport.report(new Error(UNCHECKED)));
+        const readAgain = (): void => this.mget(keys, onReply, onError, isLarge, tries + 1);
+        void continuity.checkSource(keys[0], socket).then(readAgain);
+      },
+      (error: Error) => {
+        if (reply && !isLarge && reasonOf(error) === SATURATED) void this.learnLate(keys, reply);
+        onError(error);
+      },
+    );
   }
 
   /** More copies of a large value may be in line behind it. Only a new connection is rid of them. */
-  private async learnLate(keys: Keys, reply: Reply, sentAt: number): Promise<void> {
+  private async learnLate(keys: Keys, reply: Reply): Promise<void> {
     const texts = await reply.catch(() => undefined);
-    if (Array.isArray(texts) && this.large.learn(keys, texts, sentAt)) this.connection.reroute();
+    if (Array.isArray(texts) && this.large.learn(keys, texts)) this.connection.reroute();
   }
 }

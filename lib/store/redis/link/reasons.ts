@@ -13,14 +13,19 @@ export const CUT =
 export const SATURATED =
   'The link to Redis is saturated, so reads go without it. Look for large or very many values, and give the hot ones a `memoryTtl`.';
 
+/** The reason of a read whose server could not be checked for lost evictions. */
+export const UNCHECKED =
+  'A reply was not used, as its server could not be checked for lost evictions. The user needs `+eval +evalsha +mget +time`.';
+
 /** Starts the reason of a command that would have run on the wrong database. */
 export const NOT_SELECTED = 'Redis has not selected database';
 
 /** The replies of a server that cannot serve anyone now, or is no longer the right one to ask. */
-const OUTAGE =
-  /\b(LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|READONLY|MOVED|NOAUTH|WRONGPASS|DENIED)\b|max number of clients/;
+const OUTAGE = /\b(LOADING|BUSY|CLUSTERDOWN|MOVED|NOAUTH|WRONGPASS|DENIED)\b|max number of clients/;
+/** The replies of a server that another may have replaced, and that then hears of no eviction. */
+const REPLACED = /\b(READONLY|MASTERDOWN|NOREPLICAS)\b/;
 const DENIED = /\bNOPERM\b|can't (run|access|publish)|\bACL failure|unknown (redis )?command/i;
-const NO_WRITES = /\b(OOM|MISCONF|NOREPLICAS)\b/;
+const NO_WRITES = /\b(OOM|MISCONF)\b/;
 
 /** The mistake of a plain client on a Cluster. */
 export const ONE_OF_SEVERAL =
@@ -46,7 +51,12 @@ const MISTAKES: readonly (readonly [RegExp, string])[] = [
 export function reasonOf(error: unknown): string {
   const { lastNodeError } = error as { lastNodeError?: Error };
   const source = error instanceof CacheUnavailableError ? error.cause : (lastNodeError ?? error);
-  return (source as Error).message.replace(/,? with args beginning with.*/s, '');
+  return messageOf(source as Error).replace(/,? with args beginning with.*/s, '');
+}
+
+/** For a host with several addresses, Node gives an error with no message, and one for each in it. */
+function messageOf({ message, errors }: Error & { errors?: Error[] }): string {
+  return message || (errors?.map(messageOf).join('; ') ?? '');
 }
 
 /** Redis begins its errors with a word in capitals. The rest are the client's, or ours. */
@@ -62,7 +72,12 @@ export function isReply(error: unknown): boolean {
 /** An error reply that says nothing known about the server as a whole. */
 export function isUnknownReply(error: unknown): boolean {
   const reason = reasonOf(error);
-  return isReply(error) && !OUTAGE.test(reason) && !isRefusal(reason) && !mistakeIn(reason);
+  const isKnown = OUTAGE.test(reason) || mayBeReplaced(reason) || isRefusal(reason);
+  return isReply(error) && !isKnown && !mistakeIn(reason);
+}
+
+export function mayBeReplaced(reason: string): boolean {
+  return REPLACED.test(reason);
 }
 
 export function isCut(reason: string): boolean {
@@ -87,10 +102,7 @@ export function isDenied(reason: string): boolean {
   return DENIED.test(reason);
 }
 
-/**
- * The server's reads can still be believed. Not so after READONLY: a primary that has become a
- * replica may never hear of the evictions that the new one takes.
- */
+/** The server does not take a command, but its reads can still be believed. */
 export function isRefusal(reason: string): boolean {
   return !isWrongDatabase(reason) && (NO_WRITES.test(reason) || isDenied(reason));
 }

@@ -23,6 +23,8 @@ export interface SetCommand {
   readonly shared?: readonly Argument[];
   /** An eviction is sent even if another of its key is pending. */
   readonly isEviction?: boolean;
+  /** It evicts, so a server that has lost it must not be believed. */
+  readonly isCounted?: boolean;
   /** The script adds Redis's time after its replies. */
   readonly returnsTime?: boolean;
 }
@@ -39,6 +41,7 @@ export class SetSender {
     private readonly connection: Connection,
     private readonly transport: Transport,
     private readonly backlog: Backlog,
+    private readonly count: (key: string) => Promise<void>,
   ) {}
 
   /** Gives each member's reply, or why it has none. Never rejects. */
@@ -54,8 +57,7 @@ export class SetSender {
     let [characters, pending] = [Infinity, undefined as CacheUnavailableError | undefined];
 
     members.forEach(({ keys, size = 0 }, index) => {
-      // What Redis says of a key cannot be believed until its eviction has been replayed.
-      if (!command.isEviction && this.backlog.hasPendingEviction(keys[0])) {
+      if (!command.isEviction && !this.isBelieved(keys[0])) {
         replies[index] = pending ??= evictionPending();
       } else if ((characters += size) > CHARACTERS_PER_COMMAND || groups.at(-1)!.length === limit) {
         characters = size;
@@ -86,6 +88,12 @@ export class SetSender {
     this.transport.startRecovery(error);
   }
 
+  /** Not while Redis may hold, under this key, what was evicted. A user's lock is never evicted. */
+  private isBelieved(key: string): boolean {
+    if (this.backlog.hasPendingEviction(key)) return false;
+    return !this.transport.shards.of(key).doubt || key.endsWith(':lock');
+  }
+
   private async run<T>(command: SetCommand, members: readonly Member[]): Promise<T[]> {
     const keys: string[] = [];
     const args: Argument[] = [...(command.shared ?? [])];
@@ -99,6 +107,7 @@ export class SetSender {
       keys as Keys,
       args,
       command.access,
+      command.isCounted ? this.count : undefined,
     );
     setClock?.(Number(replies.at(-1)));
     return replies;

@@ -34,8 +34,8 @@ publish(channel, 'cleared', '')
 `);
 
 /**
- * Empties one primary in place of the evictions that were dropped while it was away. Every
- * process may have dropped some, and any sweep that began after that does for all of them.
+ * Empties one primary in place of evictions that it has lost, or that were dropped while it was
+ * away. Every process may ask for that, and any sweep that began afterwards does for all of them.
  */
 export class ShardSweep {
   private readonly token = randomId();
@@ -56,8 +56,9 @@ export class ShardSweep {
     const began = await begin();
     if (began === 'done' || began === 'busy') return began === 'done';
 
-    // Locks go first, as in `clear`. Without its token, a tag's entries miss on every shard.
-    for (const kind of ['load', 'entry', 'tag'] as const) {
+    // Without its ledger and its lock, no load that is running can be stored. Stamps go last, as
+    // what was built meanwhile from an old entry depends on one, on whichever shard it is stored.
+    for (const kind of ['ledger', 'load', 'entry', 'tag', 'stamp'] as const) {
       await sweepShard(shard, keys.pattern(kind), connection, transport, begin);
     }
     await transport.run(FINISH, marks, [token, began, keys.channel], 'read');
@@ -66,10 +67,25 @@ export class ShardSweep {
 
   /** Two keys on the shard itself, so that no other need be up. Every process finds the same. */
   private marksOn(shard: string): Keys {
-    for (let index = 0; index < NAMES_TO_TRY; index++) {
-      const lock = this.keys.key('fleet', `sweep-${index}`);
-      if (this.connection.shardOf(lock) === shard) return [lock, `${lock}:began`];
-    }
-    throw new Error(`${shard} has no slots.`);
+    const isOwn = (slot: number): boolean => this.connection.ownerOf(slot) === shard;
+    const lock = keyIn(isOwn, 'sweep', this.connection, this.keys);
+    if (!lock) throw new Error(`${shard} has no slots.`);
+    return [lock, `${lock}:began`];
   }
+}
+
+/** The first key of the series `<stem>-0`, `<stem>-1` ... that is in one of a shard's slots. */
+export function keyIn(
+  isOwn: (slot: number) => boolean,
+  stem: string,
+  connection: Connection,
+  keys: Keyspace,
+): string | undefined {
+  const keyAt = (index: number): string => keys.key('fleet', `${stem}-${index}`);
+  // A hash tag in the client's `keyPrefix` puts every key in one slot.
+  const isSpread = connection.slotOf(keyAt(0)) !== connection.slotOf(keyAt(1));
+  for (let index = 0; index < (isSpread ? NAMES_TO_TRY : 1); index++) {
+    if (isOwn(connection.slotOf(keyAt(index)))) return keyAt(index);
+  }
+  return undefined;
 }

@@ -30,6 +30,8 @@ export class Subscriber {
   isListening = false;
   private isSubscribed = false;
   private client: Redis | undefined;
+  /** The primary that it is connected to. */
+  private shard = '';
   private timer: NodeJS.Timeout | undefined;
   private silentBeats = 0;
   private failures = 0;
@@ -44,8 +46,10 @@ export class Subscriber {
 
   /** Resolves when the first attempt has ended, or has had a beat. It then keeps trying. */
   start(): Promise<void> {
-    const client =
-      !this.closed && this.connection.isReady ? this.connection.duplicate() : undefined;
+    const { connection } = this;
+    const shards = connection.knownShards();
+    this.shard = shards[Math.floor(Math.random() * shards.length)] ?? '';
+    const client = !this.closed && connection.isReady && connection.duplicate(this.shard);
     if (!client) return Promise.resolve(this.retry(RETRY_AFTER));
     this.client = client;
 
@@ -62,6 +66,11 @@ export class Subscriber {
       const attempt = this.subscribe(client).catch((error) => this.fail(client, reasonOf(error)));
       void attempt.then(resolve);
     });
+  }
+
+  /** Commands now go to another server. The old one may still answer, but it gets no notices. */
+  follow(shard: string): void {
+    if (this.client && shard === this.shard) this.retry(0);
   }
 
   close(): void {
@@ -87,6 +96,8 @@ export class Subscriber {
   private beat(client: Redis): void {
     if (this.silentBeats++ === SILENT_BEATS) return this.fail(client, 'Redis was silent.');
     if (!this.isSubscribed) return;
+    // A node that has left its Cluster still answers.
+    if (!this.connection.knownShards().includes(this.shard)) return this.follow(this.shard);
     const heard = (): void => void (this.silentBeats = 0);
     // A borrowed client's `commandTimeout` is no answer.
     client.ping().then(heard, (error) => isFromServer(reasonOf(error)) && heard());

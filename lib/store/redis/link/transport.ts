@@ -1,3 +1,4 @@
+import type { Redis } from 'ioredis';
 import { CacheConfigError, CacheUnavailableError } from '../../../errors.js';
 import type { StoreObserver } from '../../store.interface.js';
 import type { Backlog } from './backlog.js';
@@ -11,23 +12,18 @@ import {
   isUnknownReply,
   isUnknownScript,
   isWrongDatabase,
+  mayBeReplaced,
   mistakeIn,
   reasonOf,
 } from './reasons.js';
 import { Recovery } from './recovery.js';
 import { RedisClock } from './redis-clock.js';
-import { type Reply, sizeOf } from './request.js';
+import { LARGE_COMMAND, type Reply, sizeOf } from './request.js';
 import { NO_SCRIPT } from './script-loader.js';
-import { PROBE } from '../scripts/entries.js';
 import type { Script } from '../scripts/script.js';
-import type { Shard } from './shard.js';
-import { Shards } from './shards.js';
+import { type Access, type Shard, Shards } from './shard.js';
 
-/**
- * A `read` is also sent to a server that refuses writes; so are deletions, which OOM allows. A
- * `lookup` is a read that its caller can do without, so it does not wait on a saturated link.
- */
-export type Access = 'lookup' | 'read' | 'write';
+export type { Access };
 
 /** A connection that is still opening at boot is no outage, for this long. */
 const BOOT_TIMEOUT = 3_000;
@@ -37,10 +33,17 @@ const REROUTE_EVERY = 15;
 const LAST_REPLAY = 1_000;
 const CLOSED = 'The application has closed.';
 
+interface TransportOptions {
+  readonly timeout: number;
+  readonly probeKey: string;
+  /** Called when a server answers again, and before it is reported as back. Never rejects. */
+  onBack(key: string): Promise<unknown>;
+}
+
 /** Sends commands so that none can hang: it knows which servers are up, and brings them back. */
 export class Transport {
   readonly clock = new RedisClock();
-  private readonly shards: Shards;
+  readonly shards: Shards;
   private readonly recovery: Recovery;
   private opening: Promise<void> | undefined;
   private reportedMistake: string | undefined;
@@ -50,12 +53,12 @@ export class Transport {
     private readonly connection: Connection,
     private readonly backlog: Backlog,
     private readonly observer: StoreObserver,
-    private readonly options: { timeout: number; probeKey: string },
+    private readonly options: TransportOptions,
   ) {
     this.shards = new Shards(connection, options.timeout);
     this.recovery = new Recovery(observer, {
       retry: (attempt) => this.retry(attempt),
-      isHealthy: () => backlog.pendingEvictions + this.shards.failed.length === 0,
+      isHealthy: () => backlog.pendingEvictions === 0 && this.shards.areWell,
       hasWork: () => !backlog.isEmpty,
     });
   }
@@ -101,32 +104,50 @@ export class Transport {
     if (this.state === 'closed') return Promise.reject(new CacheUnavailableError(CLOSED));
     if (this.state === 'new') return this.open().then(() => this.send(key, access, command));
     const shard = this.shards.of(key);
-    if (!allows(shard, access)) return Promise.reject(shard.unavailable());
-    const reply = shard.watch(command() as Reply<T>, access === 'lookup').catch((error) => {
+    if (!shard.allows(access)) return Promise.reject(shard.unavailable());
+    const reply = shard.watch.add(command() as Reply<T>, access === 'lookup').catch((error) => {
       throw this.fail(shard, key, error);
     });
-    if (access === 'lookup') shard.lastLookup = reply;
+    if (access === 'lookup') shard.watch.lastLookup = reply;
     return reply;
   }
 
-  /** If the server of `key` is slow to answer, the last lookup that it was sent. */
-  slowLookup(key: string): Promise<unknown> | undefined {
-    for (const shard of this.shards.all) {
-      if (shard.isSlow && shard === this.shards.of(key)) return shard.lastLookup;
-    }
-    return undefined;
+  /** As `send`, but on the second connection if there is one, so that it holds up no small command. */
+  async sendLarge<T>(key: string, access: Access, command: (via?: Redis) => Reply): Promise<T> {
+    const shard = this.shards.of(key);
+    const ping = (): Promise<unknown> =>
+      this.send(key, 'read', () => this.connection.send('ping', [], shard.node));
+    const sent =
+      this.accepts(key, access) &&
+      (await shard.side.send(command, access === 'lookup', ping).catch((error) => {
+        throw this.fail(shard, key, error);
+      }));
+    return sent ? (sent.reply as T) : this.send(key, access, command);
   }
 
-  /** Runs a script on the server of its first key. */
-  run<T>(script: Script, keys: Keys, args: Argument[], access: Access): Promise<T> {
-    const shard = this.shards.of(keys[0]);
-    const refusal = access === 'write' && shard.refusalOf(sizeOf(args));
-    if (refusal) return Promise.reject(this.report(new CacheUnavailableError(refusal)));
-    return shard.scripts.run(script, (name, body) =>
-      this.send(keys[0], access, () =>
-        this.connection.send(name, [body, keys.length, ...keys, ...args]),
-      ),
-    );
+  /** Runs a script on the server of its first key. `follow` sends what must run there after it. */
+  run<T>(
+    script: Script,
+    keys: Keys,
+    args: Argument[],
+    access: Access,
+    follow?: (key: string) => Promise<void>,
+  ): Promise<T> {
+    const [key] = keys;
+    const isLarge = sizeOf(args) >= LARGE_COMMAND;
+    return this.shards.of(key).scripts.run(script, (name, body) => {
+      let sent: Reply | undefined;
+      const command = (via?: Redis): Reply =>
+        (sent = this.connection.send(name, [body, keys.length, ...keys, ...args], via));
+      const reply = this[isLarge ? 'sendLarge' : 'send']<T>(key, access, command);
+      if (!follow) return reply;
+      // Right behind it, that costs no round trip. But it may overtake one that is sent again.
+      const isAhead = sent !== undefined && !isLarge;
+      return Promise.all([reply, isAhead && follow(key)]).then(async ([result]) => {
+        if (!isAhead || sent?.request?.timesWritten !== 1) await follow(key);
+        return result;
+      });
+    });
   }
 
   /** Sends a command that has no key to one primary. */
@@ -135,7 +156,7 @@ export class Transport {
     if (this.state === 'closed') throw new CacheUnavailableError(CLOSED);
     if (shard.state === 'down') throw shard.unavailable();
     if (!node) throw new CacheUnavailableError(`No connection to ${address}.`);
-    return shard.watch(this.connection.send(name, args, node) as Reply<T>).catch((cause) => {
+    return shard.watch.add(this.connection.send(name, args, node) as Reply<T>).catch((cause) => {
       const reason = reasonOf(cause);
       const error = new CacheUnavailableError(reason);
       // A server may deny it and be well otherwise. And a probe finds a Cluster's node by a key.
@@ -158,12 +179,12 @@ export class Transport {
 
   /** Whether a command for this key would be sent. */
   accepts(key: string, access: Access): boolean {
-    return this.state !== 'closed' && allows(this.shards.of(key), access);
+    return this.state !== 'closed' && this.shards.of(key).allows(access);
   }
 
   /** Starts recovery, which replays the backlog. A lock that is left to free is no outage. */
   startRecovery(error: CacheUnavailableError): void {
-    if (this.backlog.pendingEvictions > 0) this.recovery.begin(error);
+    if (this.backlog.pendingEvictions > 0 || this.shards.anyInDoubt) this.recovery.begin(error);
     else this.recovery.beginQuietly();
   }
 
@@ -171,16 +192,6 @@ export class Transport {
   report(error: Error): Error {
     this.observer.fault(error);
     return error;
-  }
-
-  /** Clocks drift, and a process that only ever hits sends nothing else that returns the time. */
-  syncClock(): void {
-    if (!this.clock.isDue()) return;
-    const setClock = this.clock.sample();
-    this.run<[number]>(PROBE, [this.options.probeKey], ['read'], 'read').then(
-      ([time]) => setClock(Number(time)),
-      () => {},
-    );
   }
 
   private async connect(): Promise<void> {
@@ -204,7 +215,7 @@ export class Transport {
   private stop(): void {
     this.state = 'closed';
     this.recovery.close();
-    for (const shard of this.shards.all) shard.failAll(CLOSED);
+    for (const shard of this.shards.all) shard.close(CLOSED);
     this.connection.close();
   }
 
@@ -232,13 +243,15 @@ export class Transport {
     if (shard.state === 'up') shard.probeKey = key;
     shard.reason = reasonOf(cause);
     shard.state = isRefusal(shard.reason) || isUnknownReply(cause) ? 'refusing' : 'down';
+    if (shard.state === 'down') shard.distrust();
     this.recovery.begin(error);
     return error;
   }
 
   private async retry(attempt: number): Promise<void> {
     if (attempt % REROUTE_EVERY === 0 || (this.connection.cluster && attempt % 3 === 0)) {
-      if (this.shards.failed.some((shard) => shard.state === 'down')) this.connection.reroute();
+      const down = this.shards.failed.find((shard) => shard.state === 'down');
+      if (down) this.connection.reroute(mayBeReplaced(down.reason));
       for (const shard of this.shards.all) shard.isProbing = false;
     }
     this.reportMistake();
@@ -259,6 +272,7 @@ export class Transport {
     const error = await this.probe(shard, aim);
     if (!error) shard.state = 'up';
     else if (!isIsolated(reasonOf(error), shard.isConnected)) this.degrade(shard, key, error);
+    if (!error) await this.options.onBack(key);
   }
 
   /** A wrong password may show only after boot, behind an outage that was reported already. */
@@ -272,13 +286,8 @@ export class Transport {
   private probe(shard: Shard, key: string): Promise<unknown> {
     shard.isProbing = true;
     const reply = probe(this.connection, this.clock, key, this.options.probeKey);
-    return shard
-      .watch(reply.finally(() => (shard.isProbing = false)))
+    return shard.watch
+      .add(reply.finally(() => (shard.isProbing = false)))
       .catch((error: unknown) => error);
   }
-}
-
-function allows({ state, isSaturated }: Shard, access: Access): boolean {
-  if (access === 'lookup' && isSaturated) return false;
-  return state === 'up' || (state === 'refusing' && access !== 'write');
 }
