@@ -17,6 +17,7 @@ import { Breakers } from '../extras/breakers.js';
 import { KnownIds } from '../extras/known-ids/known-ids.js';
 import { Loader } from '../origin/loader.js';
 import { Origin } from '../origin/origin.js';
+import { OutageLimit } from '../origin/outage-limit.js';
 import { Slots } from '../origin/slots.js';
 import { ReadPath } from './read-path.js';
 import { Reader } from '../read/reader.js';
@@ -61,8 +62,11 @@ export class Core {
     const loader = new Loader(this.validity, context, runtime, telemetry, otel);
     const answer = (call: Call): Promise<unknown> => this.reads.answer(call);
     this.knownIds = new KnownIds({ runtime, context, store, telemetry, answer }, settings);
+    const outageLimit = maxLoadsInOutage
+      ? new OutageLimit(maxLoadsInOutage, this.slots, runtime)
+      : undefined;
     const gates = [this.knownIds, new Breakers(runtime, telemetry)];
-    this.origin = new Origin(this.slots, loader, gates, context, runtime, telemetry);
+    this.origin = new Origin(this.slots, outageLimit, loader, gates, context, runtime, telemetry);
 
     const local = new LocalCache(settings.maxBytes, store, runtime);
     const parts = {

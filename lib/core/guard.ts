@@ -77,6 +77,7 @@ export class Guard {
     for (const id of args[0] as readonly unknown[]) {
       const call = new Call(target, self, [id, ...others.args], scope, began, validity, others);
       call.signal = signal;
+      call.siblings = calls;
       if (!calls.has(call.key)) calls.set(call.key, call);
     }
     return [...calls.values()];

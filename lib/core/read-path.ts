@@ -104,7 +104,9 @@ export class ReadPath {
             stale,
           );
       const shared = outcome.status === 'entry' ? outcome.entry : outcome.sources;
-      if (call.source !== 'own-load' && this.mustLoadAlone(shared)) outcome = { status: 'alone' };
+      // A batch's own load may have run in the async context of another call.
+      const isOwn = call.source === 'own-load' && !call.target.batch;
+      if (!isOwn && this.mustLoadAlone(shared)) outcome = { status: 'alone' };
       while (outcome.status === 'busy' || outcome.status === 'alone') {
         const isShared: boolean = outcome.status === 'busy';
         outcome = await this.wait(

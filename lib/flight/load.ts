@@ -212,6 +212,7 @@ export class Load {
         const signal = call.abortedSignal;
         return signal && { status: 'answer', error: signal.reason as unknown };
       }
+      if (!waiter.isBackground && result.concerns?.(call) === false) return undefined;
       if (result.status !== 'failure') {
         if (isUnshareable) return { status: 'alone' };
         // What a run of many ids threw is about that method's ids, and not about this key.

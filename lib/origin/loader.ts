@@ -6,7 +6,8 @@ import type { Telemetry } from '../telemetry/telemetry.js';
 import { copyOf } from '../values/arguments.js';
 import type { Call } from '../read/call.js';
 import { isNotFound } from '../options/answers.js';
-import type { LoadResult, MethodResult, Run } from './run.js';
+import { MergedLoad } from './merged-load.js';
+import type { Applicant, LoadResult, MethodResult, Run } from './run.js';
 import type { Sources } from '../validity/sources.js';
 import type { Validity } from '../validity/validity.js';
 
@@ -25,8 +26,21 @@ export class Loader {
   ) {}
 
   /** Gives a result for each of the run's places. Never rejects. */
-  async run(run: Run): Promise<LoadResult[]> {
-    const calls = run.places.map(({ applicant }) => applicant.call);
+  run(run: Run): Promise<LoadResult[]> {
+    const applicants = run.places.map(({ applicant }) => applicant);
+    const { target, policy } = applicants[0]!.call;
+    if (!target.batch) return this.attempt(run, applicants, policy.loadTimeout);
+    const began = this.runtime.now();
+    const timeLeft = (): number => policy.loadTimeout - Math.floor(this.runtime.now() - began);
+    return new MergedLoad((some) => this.attempt(run, some, timeLeft())).run(applicants);
+  }
+
+  private attempt(run: Run, some: readonly Applicant[], timeLeft: number): Promise<LoadResult[]> {
+    const calls = some.map(({ call }) => call);
+    return some[0]!.context.runInAsyncScope(() => this.runOnce(run, calls, timeLeft));
+  }
+
+  private async runOnce(run: Run, calls: Call[], timeLeft: number): Promise<LoadResult[]> {
     const [first, background] = [calls[0]!, run.first.isBackground];
     const span = this.otel.begin('load', first.meter.method);
     const began = this.runtime.now();
@@ -38,18 +52,18 @@ export class Loader {
       policy,
       args,
       hasDefaultKey: first.target.keyPrefix !== undefined,
-      size: run.ids.size,
+      size: calls.length,
       isBackground: background,
     });
     const wasSame = calls.map((call) => call.currentKey() === call.key);
-    const running = span.within(() => this.race(run, calls, sources));
+    const running = span.within(() => this.race(run, calls, sources, timeLeft));
     // What the method does to its arguments before it first awaits, it does on every call.
     const keys = calls.map((call) => call.currentKey());
     const result = await running;
     const duration = this.runtime.now() - began;
     await this.validity.complete(sources, result.status === 'value' ? result.values : undefined);
 
-    const batch = first.target.batch && { batchSize: run.ids.size };
+    const batch = first.target.batch && { batchSize: calls.length };
     this.telemetry.loadEnded(first, { duration, background, outcome: result.status, ...batch });
     if (result.status === 'failure') {
       span.fail(result.error);
@@ -65,11 +79,11 @@ export class Loader {
     });
   }
 
-  private race(run: Run, calls: Call[], sources: Sources): Promise<RunResult> {
+  private race(run: Run, calls: Call[], sources: Sources, timeLeft: number): Promise<RunResult> {
     const first = calls[0]!;
     const { loadTimeout } = first.policy;
     return new Promise((resolve) => {
-      const cancel = this.runtime.after(loadTimeout, () => {
+      const cancel = this.runtime.after(Math.max(0, timeLeft), () => {
         const error = new CacheLoadTimeoutError(first.key, loadTimeout);
         resolve({ status: 'failure', error });
         run.controller.abort(error);

@@ -6,6 +6,7 @@ import { Fingerprints, type Snapshot } from '../values/arguments.js';
 import type { Call } from '../read/call.js';
 import type { Admission, Gate, Reason, Report } from './gate.interface.js';
 import type { Loader } from './loader.js';
+import type { OutageLimit } from './outage-limit.js';
 import { QueuedRuns } from './queued-runs.js';
 import { type Applicant, type LoadResult, type Place, type Refusal, Run } from './run.js';
 import { Slot, type Slots } from './slots.js';
@@ -20,6 +21,7 @@ export class Origin {
 
   constructor(
     private readonly slots: Slots,
+    private readonly outageLimit: OutageLimit | undefined,
     private readonly loader: Loader,
     private readonly gates: readonly Gate[],
     private readonly context: CallContext,
@@ -50,7 +52,7 @@ export class Origin {
       return refused;
     }
     // Unknown ids have runs of their own, so that no known id waits at the back with them.
-    const group = batch ? `${admission} ${this.groupOf(applicant)}` : '';
+    const group = batch ? `${admission} ${applicant.isInOutage} ${this.groupOf(applicant)}` : '';
     const open = batch && this.openRuns.get(group);
     if (open && open.size > 0 && open.size < batch.size) return open.add(applicant, onChange);
 
@@ -70,9 +72,11 @@ export class Origin {
     return place;
   }
 
-  private groupOf({ call, parent, isBackground }: Applicant): string {
+  private groupOf({ call, parent, purpose, isBackground }: Applicant): string {
     const { fingerprints } = this;
     const others = call.others!;
+    // A reload may be of a call that must run the method itself, as one in a transaction must.
+    if (purpose === 'reload' && !parent) return fingerprints.identityOf(others);
     let text = this.argumentTexts.get(others);
     if (text === undefined) {
       const owners = [call.target, call.self ?? call.target].map((o) => fingerprints.identityOf(o));
@@ -85,14 +89,16 @@ export class Origin {
   }
 
   private enqueue(run: Run, admission: Admission, isReturning: boolean): void {
-    const { call, parent, isBackground } = run.first;
+    const { call, parent, isBackground, isInOutage } = run.first;
     // A nested load runs on its parent's slot, so even one slot cannot deadlock.
     const shared = parent?.slot?.share();
     if (shared) return this.admit(run, shared);
     // A filter must neither queue behind the flood that it would stop, nor hold up callers.
     if (call.target.isFilter) return this.admit(run, new Slot(() => {}));
     const priority = isBackground ? 'refresh' : admission === 'rationed' ? 'unknownId' : 'caller';
-    run.ticket = this.slots.request(priority, {
+    run.ticket = ((isInOutage && this.outageLimit) || this.slots).request({
+      priority,
+      scope: call.scope,
       isReturning,
       granted: (slot) => this.admit(run, slot),
       delayed: () => run.tell('delayed'),
@@ -102,8 +108,8 @@ export class Origin {
 
   /** The gates are asked again: a breaker may have opened while the run queued. */
   private admit(run: Run, slot: Slot): void {
-    const { batch } = run.first.call.target;
-    if (batch) this.queuedRuns.fill(run, batch.size, this.slots.isOverloaded);
+    const { target, scope } = run.first.call;
+    if (target.batch) this.queuedRuns.fill(run, target.batch.size, this.slots.isOverloaded(scope));
     run.slot = slot;
     for (const place of run.queued) {
       const verdict = this.judge(place.applicant);
@@ -138,13 +144,10 @@ export class Origin {
       const result = { error: undefined, duration: 0, hasChangedKey: false, refusal };
       return finish(calls.map(() => ({ status: 'failure', ...result })));
     }
-    const { context } = run.places[0]!.applicant;
-    void context
-      .runInAsyncScope(() => this.loader.run(run))
-      .then((results) => {
-        for (const report of reports) report(results);
-        finish(results);
-      });
+    void this.loader.run(run).then((results) => {
+      for (const report of reports) report(results);
+      finish(results);
+    });
   };
 
   private refusalFor(reason: Reason): Refusal {

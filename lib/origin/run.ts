@@ -17,6 +17,8 @@ export type LoadResult = MethodResult & {
   readonly sources?: Sources;
   /** Set on a failure if the method was not run after all. */
   readonly refusal?: Refusal;
+  /** Set on an error that any of many ids may have caused: whether a call has all of them. */
+  readonly concerns?: (call: Call) => boolean;
 };
 
 /** A call that asks for its key to be loaded. */
@@ -27,6 +29,8 @@ export interface Applicant {
   readonly parent: Run | undefined;
   readonly purpose: 'miss' | 'refresh' | 'reload' | 'verify';
   readonly isBackground: boolean;
+  /** Whether the store gave no answer to its read. */
+  readonly isInOutage?: boolean;
 }
 
 /** Gives each call of a refused load its own error. */
@@ -156,6 +160,6 @@ export class Run {
     this.onDecided?.();
     if (this.places.length > 0) return this.start(this);
     this.ticket?.withdraw();
-    this.slot?.decline();
+    this.slot?.release(false);
   }
 }

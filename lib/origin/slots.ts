@@ -1,15 +1,12 @@
+import { Renewer } from '../runtime/renewer.js';
 import type { Cancel, Runtime } from '../runtime/runtime.js';
 import type { Store } from '../store/store.interface.js';
-import { SlotQueue } from './slot-queue.js';
+import { SlotQueue, type SlotRequest } from './slot-queue.js';
 
-/** In the order in which they are served. */
-const QUEUE_LIMITS = { caller: 50_000, refresh: 1_000, unknownId: 1_000 };
 /** A record lasts four beats, and waiters look each beat: a dead process's slots take a lease. */
 const BEATS_PER_LEASE = 5;
 /** To pass a slot on costs a notice to every process, so a larger fleet takes longer turns. */
 const TURN = { perProcess: 10, longest: 500 };
-
-export type Priority = keyof typeof QUEUE_LIMITS;
 
 /** The right to run one method. Nested loads share it, and the last to leave gives it back. */
 export class Slot {
@@ -27,23 +24,10 @@ export class Slot {
     return this;
   }
 
-  release(): void {
-    if (--this.users === 0) this.giveBack(true);
+  /** A slot is not used if another process had the key. */
+  release(wasUsed = true): void {
+    if (--this.users === 0) this.giveBack(wasUsed);
   }
-
-  /** Releases a slot on which no load ran, as another process had the key. */
-  decline(): void {
-    if (--this.users === 0) this.giveBack(false);
-  }
-}
-
-export interface SlotRequest {
-  readonly isReturning: boolean;
-  granted(slot: Slot): void;
-  /** No slot was free. The request stays in the queue. */
-  delayed(): void;
-  /** The queue is full. */
-  dropped(): void;
 }
 
 export interface Ticket {
@@ -60,7 +44,8 @@ interface SlotOptions {
 
 /** Keeps the fleet within `maxConcurrentLoads`; without Redis, this process within its own limit. */
 export class Slots {
-  private readonly queues: Record<Priority, SlotQueue<SlotRequest>>;
+  private readonly queue: SlotQueue;
+  private readonly renewer: Renewer<Slots>;
   private unanswered: SlotRequest[] = [];
   private using = 0;
   private turn = 0;
@@ -68,41 +53,34 @@ export class Slots {
   /** Whether the last attempt to reach the fleet's record failed. */
   private isCutOff = false;
   private closed = false;
-  private cancelBeat: Cancel | undefined;
+  private cancelPoll: Cancel | undefined;
 
   constructor(
     private readonly options: SlotOptions,
     private readonly store: Store,
     private readonly runtime: Runtime,
   ) {
-    this.queues = {
-      caller: new SlotQueue(runtime),
-      refresh: new SlotQueue(runtime),
-      unknownId: new SlotQueue(runtime),
-    };
+    this.queue = new SlotQueue(runtime);
+    this.renewer = new Renewer(runtime, this.beat, () => this.sync());
     store.notices$.subscribe(({ type, name }) => {
       const isMyTurn = type === 'slots' && name === options.process;
       if (isMyTurn || (type === 'gap' && this.queued > 0)) void this.sync();
     });
   }
 
-  /** Whether callers are served newest first. */
-  get isOverloaded(): boolean {
-    return this.queues.caller.isOverloaded;
+  /** Whether the scope's callers are served newest first. */
+  isOverloaded(scope: string | null): boolean {
+    return this.queue.isOverloaded(scope);
   }
 
   /** Returns nothing if the request is answered at once. */
-  request(priority: Priority, request: SlotRequest): Ticket | undefined {
-    const queue = this.queues[priority];
+  request(request: SlotRequest): Ticket | undefined {
+    const { queue } = this;
     const hasFleetLimit = this.options.maxConcurrentLoads !== undefined;
     if (!hasFleetLimit && this.queued === 0 && this.using < this.ownLimit) {
       return void this.hand(request, 0);
     }
-    if (queue.size >= QUEUE_LIMITS[priority]) {
-      if (!queue.isOverloaded) return void request.dropped();
-      queue.takeOldest()!.dropped();
-    }
-    queue.add(request, request.isReturning);
+    if (!queue.add(request)) return undefined;
     this.unanswered.push(request);
     void this.sync();
     return {
@@ -114,14 +92,15 @@ export class Slots {
   /** Gives this process's slots back to the fleet. Calls that are queued go on without it. */
   async close(): Promise<void> {
     this.closed = true;
-    this.cancelBeat?.();
+    this.renewer.delete(this);
+    this.cancelPoll?.();
     if (this.using + this.queued > 0 || this.syncing !== 'no') await this.tell(0, 0, 0);
     // Once the store has closed, so that they take no lock that they could not free.
     if (this.queued > 0) this.runtime.soon(() => void this.sync());
   }
 
   private get queued(): number {
-    return this.queues.caller.size + this.queues.refresh.size + this.queues.unknownId.size;
+    return this.queue.size;
   }
 
   /** The most loads that this process may run, whatever the fleet allows. */
@@ -134,27 +113,26 @@ export class Slots {
   /** One command at a time carries all that has changed, so a longer queue costs no more. */
   private async sync(): Promise<void> {
     if (this.syncing !== 'no') return void (this.syncing = 'again');
-    this.cancelBeat?.();
+    this.cancelPoll?.();
     do {
       this.syncing = 'yes';
       const asked = this.unanswered.splice(0);
-      const urgent = this.queues.caller.size;
+      const urgent = this.queue.callers;
       const told = this.closed ? undefined : this.tell(this.using, urgent, this.queued - urgent);
       // Even when closed, no slot is granted before `request` has returned the ticket to withdraw.
       const granted = await told;
       this.grant(granted ?? Math.min(this.queued, this.ownLimit - this.using));
-      const isQueued = (request: SlotRequest): boolean =>
-        Object.values(this.queues).some((queue) => queue.has(request));
-      for (const request of asked) if (isQueued(request)) request.delayed();
+      for (const request of asked) if (this.queue.has(request)) request.delayed();
     } while (this.syncing !== 'yes');
     this.syncing = 'no';
 
     // After a failed attempt, the fleet may keep slots for this process that it no longer wants.
     const reports =
       this.isCutOff || (this.options.maxConcurrentLoads !== undefined && this.using > 0);
-    if (this.closed || (this.queued === 0 && !reports)) return;
-    const delay = Math.min(this.beat, this.queued > 0 ? this.store.pollDelay() : Infinity);
-    this.cancelBeat = this.runtime.after(delay, () => void this.sync());
+    if (this.closed || (this.queued === 0 && !reports)) return this.renewer.delete(this);
+    this.renewer.add(this);
+    const poll = this.queued > 0 ? this.store.pollDelay() : Infinity;
+    if (poll < this.beat) this.cancelPoll = this.runtime.after(poll, () => void this.sync());
   }
 
   /** Resolves to how many more slots the fleet gives, or to nothing if it has no say. */
@@ -171,9 +149,7 @@ export class Slots {
 
   private grant(count: number): void {
     for (let left = count; left > 0; left--) {
-      const request = Object.values(this.queues)
-        .find(({ size }) => size > 0)
-        ?.takeNext();
+      const request = this.queue.takeNext();
       // Requests were withdrawn meanwhile, and the fleet must hear that their slots are free.
       if (!request) return void (this.syncing = 'again');
       this.hand(request, this.runtime.now() + this.turn);
@@ -190,7 +166,7 @@ export class Slots {
     this.using--;
     if (this.queued === 0 && this.options.maxConcurrentLoads === undefined) return;
     const keeps = (!wasUsed || this.runtime.now() < turnEnds) && this.using < this.ownLimit;
-    const next = keeps ? this.queues.caller.takeNext() : undefined;
+    const next = keeps && this.queue.callers > 0 ? this.queue.takeNext() : undefined;
     if (next) this.hand(next, turnEnds);
     else void this.sync();
   }

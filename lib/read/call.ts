@@ -54,6 +54,9 @@ export class Call {
   /** In a batch, the id as its caller gave it. `args` may come to hold a copy. */
   readonly givenId: unknown;
 
+  /** In a batch, the calls for all the ids that its caller asked for, by key. */
+  siblings: ReadonlyMap<string, Call> | undefined;
+
   hasWaited = false;
   /** What answered it: an entry that was there, a load, or its fallback. */
   source: Entry | 'own-load' | 'shared-load' | 'fallback' | undefined;

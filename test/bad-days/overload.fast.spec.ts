@@ -90,7 +90,8 @@ describe('a batch that gets its slot under overload', () => {
     await advance(2_001);
     for (const id of [5, 6, 7]) await ask(id);
     await drain();
-    expect(db.queries).toEqual([[1], [7, 6, 5], [4, 3, 2]]);
+    // 6 and 7 have no row, which a query of their own confirms.
+    expect(db.queries).toEqual([[1], [7, 6, 5], [7, 6], [4, 3, 2]]);
   });
 });
 

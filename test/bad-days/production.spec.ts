@@ -61,6 +61,9 @@ it('the recommended set-up keeps answering through a flood, a hang, an outage an
   expect(await prices(1)).toEqual([10]);
   slow.open();
   await until(async () => (await prices(1))[0] === 11);
+  // What was loaded just after an eviction is kept for `settleTime` only.
+  await until(async () => (await prices(1), db.queries.filter(([id]) => id === 1).length > 2));
+  await prices(1);
 
   await redis.kill();
   db.queries.length = 0;

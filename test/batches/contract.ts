@@ -139,7 +139,7 @@ export function describeBatches(redis: () => CacheGuardOptions['redis']) {
         expect(errors).toEqual([error, error]);
         table.after = (found) => found;
         expect(await products.findByIds([1, 2, 3])).toEqual(rows([1, 2, 3]));
-        expect(table.queries).toHaveLength(2);
+        expect(table.queries.at(-1)).toEqual([1, 2, 3]);
       },
     );
 

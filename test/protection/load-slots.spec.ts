@@ -151,7 +151,14 @@ onBothStores('maxConcurrentLoads', (start) => {
     // Bare requests stand in for all but the last: that many real calls take seconds under jest.
     const slots = module.get(Core)['slots'];
     const tickets = Array.from({ length: 49_999 }, () =>
-      slots.request('caller', { isReturning: true, granted() {}, delayed() {}, dropped() {} }),
+      slots.request({
+        priority: 'caller',
+        scope: null,
+        isReturning: true,
+        granted() {},
+        delayed() {},
+        dropped() {},
+      }),
     );
     const last = read('last', patient);
     await waiting(1);

@@ -166,7 +166,10 @@ describe.each(SHAPES)('verify, on a method for %s', (shape) => {
     expect(outdatedHits).toBeGreaterThan(200);
     expect(db.queries.length).toBeGreaterThan(500);
 
-    await advance(SECOND);
+    // What was loaded just after an eviction is kept for `settleTime` only.
+    await advance(2 * SECOND);
+    await find(steps.at(-1)!.id);
+    await advance(2 * SECOND);
     db.prices.set(steps.at(-1)!.id, 4711);
     await find(steps.at(-1)!.id);
     await advance(SECOND);

@@ -104,7 +104,7 @@ const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
     "the fleet's limit on loads": ['return grant?.granted;', 'return undefined;'],
     maxLoadsInOutage: ['(isAway ? maxLoadsInOutage : undefined)', 'undefined'],
   },
-  'origin/slot-queue.ts': {
+  'origin/line.ts': {
     'newest first in overload': ['this.isOverloaded ? this.newest : this.oldest', 'this.oldest'],
   },
   'extras/breakers.ts': {

@@ -1,0 +1,110 @@
+import { CacheConfigError } from '../errors.js';
+import { isBadInput, isOutage } from '../options/answers.js';
+import type { Call } from '../read/call.js';
+import type { Applicant, LoadResult } from './run.js';
+
+/** When this many calls fail on their own and none works, the fault is taken for the origin's. */
+const PROBES = 3;
+
+/** The ids that one call of a batch method has in a run. */
+type Caller = readonly Applicant[];
+
+/** Runs the method once, and gives a result for each id. All are values, or all are one error. */
+type Attempt = (applicants: readonly Applicant[]) => Promise<LoadResult[]>;
+
+/**
+ * Loads the ids of many calls at once, and gives each call what it would have got on its own. A
+ * result that may come from the merging is thrown away, and each half of the calls runs again.
+ */
+export class MergedLoad {
+  private readonly results = new Map<Applicant, LoadResult>();
+  /** Whether the origin has shown that it works. */
+  private works = false;
+  /** Once the origin cannot be reached, the method is not run again. */
+  private outage: LoadResult | undefined;
+  /** The most rows that the origin gives at once, if it has been seen to leave some out. */
+  private rowLimit = Infinity;
+
+  constructor(private readonly attempt: Attempt) {}
+
+  async run(applicants: readonly Applicant[]): Promise<LoadResult[]> {
+    const callers = new Map<unknown, Applicant[]>();
+    for (const applicant of applicants) {
+      const { siblings } = applicant.call;
+      if (!callers.get(siblings)?.push(applicant)) callers.set(siblings, [applicant]);
+    }
+    await this.load([...callers.values()]);
+    return applicants.map((applicant) => this.results.get(applicant)!);
+  }
+
+  private async load(callers: Caller[]): Promise<void> {
+    const all = callers.flat();
+    const result = await this.try(all);
+    if (this.outage) return;
+    if (callers.length === 1) return this.keepErrorFromOthers(all, result);
+    if (!this.works) return this.probe(callers);
+    // A private result was read in the first call's transaction.
+    const isUsable = result.status === 'value' && !result.sources?.isPrivate;
+    if (isUsable && (await this.isComplete(all))) return;
+    const half = Math.ceil(callers.length / 2);
+    await this.load(callers.slice(0, half));
+    await this.load(callers.slice(half));
+  }
+
+  /** One malformed id and a broken origin can throw alike. Only the first is worth more runs. */
+  private async probe(callers: Caller[]): Promise<void> {
+    const rest = [...callers];
+    for (let probe = 0; probe < PROBES && rest.length > 0 && !this.works; probe++) {
+      // The first, one in the middle and the last: calls next to each other often have one sender.
+      await this.load(rest.splice(Math.floor(((rest.length - 1) * probe) / (PROBES - 1)), 1));
+    }
+    if (this.works && rest.length > 0) await this.load(rest);
+  }
+
+  /** An origin may give only so many rows. Those that it left out are missing if it says so again. */
+  private async isComplete(all: readonly Applicant[]): Promise<boolean> {
+    const rowsOf = (applicant: Applicant): number => rowsIn(this.results.get(applicant)!);
+    const rows = all.reduce((sum, applicant) => sum + rowsOf(applicant), 0);
+    if (rows >= this.rowLimit) return false;
+    const leftOut = all.filter((applicant) => rowsOf(applicant) === 0);
+    if (leftOut.length === 0 || rows === 0) return true;
+
+    const { status, sources } = await this.try(leftOut);
+    if (status !== 'value' || sources?.isPrivate) return this.outage !== undefined;
+    if (leftOut.every((applicant) => rowsOf(applicant) === 0)) return true;
+    this.rowLimit = rows;
+    return false;
+  }
+
+  /** A call that waits for some of these ids may have none that caused the error. */
+  private keepErrorFromOthers(caller: Caller, result: LoadResult): void {
+    if (result.status === 'value' || caller.length === 1) return;
+    const verdicts = new Map<unknown, boolean>();
+    const concerns = ({ siblings }: Call): boolean => {
+      const hasAll = verdicts.get(siblings) ?? caller.every(({ call }) => siblings?.has(call.key));
+      verdicts.set(siblings, hasAll);
+      return hasAll;
+    };
+    for (const id of caller) this.results.set(id, { ...this.results.get(id)!, concerns });
+  }
+
+  /** Notes each id's result in place of an earlier one, and gives the first. */
+  private async try(applicants: readonly Applicant[]): Promise<LoadResult> {
+    const results = this.outage ? [] : await this.attempt(applicants);
+    const first = this.outage ?? results[0]!;
+    applicants.forEach((applicant, index) => this.results.set(applicant, results[index] ?? first));
+    if (first.status !== 'failure' || isOfInput(first.error)) this.works = true;
+    else if (isOutage(first.error)) this.outage = first;
+    return first;
+  }
+}
+
+function isOfInput(error: unknown): boolean {
+  return error instanceof CacheConfigError || isBadInput(error);
+}
+
+/** A method for one-to-many gives a list for each id. */
+function rowsIn(result: LoadResult): number {
+  if (result.status !== 'value' || result.value === null) return 0;
+  return Array.isArray(result.value) ? result.value.length : 1;
+}
