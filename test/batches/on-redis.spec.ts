@@ -81,7 +81,8 @@ describe('A batch method while Redis is away', () => {
     for (const round of [1, 2]) {
       const answers = await times(40, (index) => products.findByIds([(index % 20) + 1, -1]));
       expect(answers.flat()).toEqual(rows([...range(20), ...range(20)]));
-      expect(table.queries).toHaveLength(3 * round);
+      // One of them confirms that -1 has no row.
+      expect(table.queries).toHaveLength(4 * round);
     }
 
     await (fault === 'kill' ? server.restart() : server.thaw());
