@@ -20,8 +20,6 @@ export interface Table extends Omit<Layout, 'keys' | 'version'> {
   /** The columns by whose values rows are named. */
   readonly keys: ReadonlyMap<string, KeyKind>;
   readonly hasRowSecurity: boolean;
-  /** Whether it is a parent, a child or a partition. */
-  readonly isInherited: boolean;
 }
 
 interface Description {
@@ -33,7 +31,6 @@ interface Description {
     columns: [name: string, kind: KeyKind | null][];
     primaryKey: string[];
     hasRowSecurity: boolean;
-    isInherited: boolean;
   }[];
   materialized: [schema: string, name: string][];
   views: [name: string, definition: string | null][];
@@ -96,7 +93,6 @@ const DESCRIPTION = `
     'server', ${SERVER},
     'tables', ARRAY(
       SELECT json_build_object('schema', nspname, 'name', relname, 'hasRowSecurity', relrowsecurity,
-        'isInherited', c.oid IN (SELECT unnest(ARRAY[inhrelid, inhparent]) FROM pg_inherits),
         'layout', convert_from(trigger.args, getdatabaseencoding())::json,
         'primaryKey', ARRAY(SELECT attname FROM pg_index JOIN pg_attribute
           ON attrelid = indrelid AND attnum = ANY (indkey) WHERE indrelid = c.oid AND indisprimary),

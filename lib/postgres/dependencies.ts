@@ -57,8 +57,7 @@ async function join(
   selection: Selection,
   lookUp: LookUp,
 ): Promise<Selection | undefined> {
-  // A plan names the rows of all partitions, or of all children, by the alias of one.
-  if (known.table.isInherited) return undefined;
+  if (known.isMerged) return undefined;
   for (const equality of scan.equalities) {
     if (!('other' in equality) || equality.other.alias !== known.alias) continue;
     const [column, other] = [equality.column.name, equality.other.name];

@@ -5,6 +5,7 @@ import type { PostgresDriver } from '../options/postgres.js';
 export interface Client {
   /** Emits the server's messages. The native client has none. */
   readonly connection?: EventEmitter;
+  getTransactionStatus?(): string | null;
 }
 
 export interface Result {

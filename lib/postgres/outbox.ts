@@ -56,6 +56,7 @@ export class Outbox {
   private catchingUp: Promise<void> | undefined;
   private schemaCheckedAt = -Infinity;
   private cancel: Cancel | undefined;
+  private isOpen = false;
   private isClosed = false;
 
   constructor(private readonly parts: Parts) {
@@ -63,7 +64,8 @@ export class Outbox {
   }
 
   async open(): Promise<void> {
-    await this.enqueue(() => this.step(true));
+    this.isOpen = true;
+    await this.catchUp();
     this.schedule();
   }
 
@@ -75,6 +77,8 @@ export class Outbox {
 
   /** Evicts all that has been committed by now, changes of schema too. Never rejects. */
   catchUp(): Promise<void> {
+    // An ORM may run its migrations first. `open` then catches up with them all.
+    if (!this.isOpen) return this.steps;
     return (this.catchingUp ??= this.enqueue(() => {
       this.catchingUp = undefined;
       return this.step(true);

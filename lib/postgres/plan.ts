@@ -19,6 +19,8 @@ export interface Scan {
   readonly schema: string;
   readonly name: string;
   readonly alias: string;
+  /** Whether a union mixes its rows with others, which the plan may then call by its alias. */
+  readonly isMerged: boolean;
   /** They hold for every row of this scan that can change the result. */
   readonly equalities: Equality[];
 }
@@ -44,6 +46,8 @@ const TYPE_TABLES = new Set(['pg_type', 'pg_range', 'pg_namespace', 'pg_enum']);
 /** A scan below one of these lists all its columns, and the node itself those that are used. */
 const PROJECTING = new Set(['Nested Loop', 'Hash Join', 'Merge Join', 'Aggregate', 'Group']);
 
+const MERGING = /Append|SetOp|Union/;
+
 const SESSION_WORD =
   /^(current_(date|time|timestamp|user|role|schema|catalog)|localtime(stamp)?|(session_|system_)?user)$/;
 const RELATIVE_TIME = /^\s*(now|today|tomorrow|yesterday)\b[\s\d:.+-]*$/i;
@@ -53,7 +57,7 @@ const SYSTEM_COLUMNS = ['xmin', 'xmax', 'cmin', 'cmax', 'ctid'];
 const HIDES_COLUMNS = new RegExp(
   [
     /\bnatural\b/,
-    /\b(limit|offset|first|next) (?!\? |\?$|all\b)/,
+    /\b(limit|offset|fetch first|fetch next) (?!\? |\?$|all\b)/,
     // New names for the columns of a subquery or a CTE.
     /\) (as )?(?!(and|or|not|in|on|over|filter|where|from|join|as|select|then|else|when|having|using)\b)\w+ \( \w+( , \w+)* \)/,
     /\w+ \( \w+( , \w+)* \) as (not )?(materialized )?\(/,
@@ -70,7 +74,11 @@ const AFTER_TABLE =
   /^(where|on|using|join|in|and|or|as|union|except|intersect|having|from|limit|offset)$/;
 
 /** Nothing if the query only looks types up. Throws `Unfollowable`. */
-export function readPlan(sql: string, root: PlanNode, catalog: Catalog): Reading | undefined {
+export function readPlan(
+  { text: sql, values = [] }: { text: string; values: unknown[] | undefined },
+  root: PlanNode,
+  catalog: Catalog,
+): Reading | undefined {
   const nodes = [...walk(root)];
   const relations = nodes.map(([node]) => node).filter((node) => node['Relation Name']);
   const isLookUp = (node: PlanNode): boolean =>
@@ -86,8 +94,13 @@ export function readPlan(sql: string, root: PlanNode, catalog: Catalog): Reading
   const planned = tokenize(
     nodes.flatMap(([node, parent]) => expressionsOf(node, parent)).join(';'),
   );
-  const scans = new Map(relations.map((node) => [node, scanOf(node, catalog)]));
-  checkWritten(written);
+  const merged = new Set<PlanNode>();
+  for (const [node, parent] of nodes) {
+    if (MERGING.test(node['Node Type']) || (parent && merged.has(parent))) merged.add(node);
+  }
+  const scans = new Map(relations.map((node) => [node, scanOf(node, merged.has(node), catalog)]));
+  if (written.some(({ kind }) => kind === 'unclear')) throw new Unfollowable(CAUSES.unclear());
+  checkTimes([...values, ...written.map(({ kind, text }) => kind === 'string' && text)], planned);
   checkCalls([...written, ...planned], catalog);
 
   if (renamesColumns(written, catalog)) return { scans: [...scans.values()], uses: () => true };
@@ -133,18 +146,20 @@ function stringsIn(value: unknown): string[] {
   return typeof value === 'object' && value ? Object.values(value).flatMap(stringsIn) : [];
 }
 
-function scanOf(node: PlanNode, catalog: Catalog): Scan {
+function scanOf(node: PlanNode, isMerged: boolean, catalog: Catalog): Scan {
   const { Schema: schema = '', 'Relation Name': name = '', Alias: alias = name } = node;
   const table = catalog.table(schema, name);
-  if (table && !table.hasRowSecurity) return { table, schema, name, alias, equalities: [] };
+  if (table && !table.hasRowSecurity)
+    return { table, schema, name, alias, isMerged, equalities: [] };
   const otherwise = catalog.isMaterialized(schema, name) ? CAUSES.materialized : CAUSES.unwatched;
   throw new Unfollowable((table ? CAUSES.rowSecurity : otherwise)(`${schema}.${name}`));
 }
 
-function checkWritten(tokens: readonly Token[]): void {
-  for (const { kind, text } of tokens) {
-    if (kind === 'unclear') throw new Unfollowable(CAUSES.unclear());
-    const time = kind === 'string' && RELATIVE_TIME.exec(text);
+/** The plan shows `'today'` as a date like any other. */
+function checkTimes(values: readonly unknown[], planned: readonly Token[]): void {
+  if (!/:: (date|time)/.test(outline(planned))) return;
+  for (const value of values) {
+    const time = typeof value === 'string' && RELATIVE_TIME.exec(value);
     if (time) throw new Unfollowable(CAUSES.call(`'${time[1]}'`));
   }
 }

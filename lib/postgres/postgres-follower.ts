@@ -6,6 +6,7 @@ import type { Store } from '../store/store.interface.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import type { Sources } from '../validity/sources.js';
 import type { Follower, Objection, ValidityFace } from '../validity/validity.interface.js';
+import { Catalogs } from './catalogs.js';
 import { Database } from './database.js';
 import { intercept } from './driver.js';
 import { DATABASE } from './names.js';
@@ -45,8 +46,8 @@ export class PostgresFollower implements Follower {
     const { validity, runtime, telemetry } = parts;
     const database = (this.database = new Database(settings));
     this.outbox = new Outbox({ ...parts, database });
-    const writes = (this.writes = new OwnWrites(validity, this.outbox, telemetry));
-    const reads = (this.reads = new Reads(validity, database, runtime));
+    const writes = (this.writes = new OwnWrites(validity, this.outbox, telemetry, runtime));
+    const reads = (this.reads = new Reads(new Catalogs(validity, database), runtime));
     const wakeUps = (this.wakeUps = new WakeUps(validity, runtime));
     this.stopIntercepting = intercept(
       settings.drivers,
@@ -64,6 +65,7 @@ export class PostgresFollower implements Follower {
 
   close(): Promise<void> {
     this.stopIntercepting();
+    this.writes.close();
     return (this.closing ??= this.outbox.close().then(() => this.database.close()));
   }
 

@@ -88,7 +88,8 @@ export class Queries {
   private sessionOf(client: Client): Session | undefined {
     let session = this.sessions.get(client);
     if (!session && client.connection) {
-      this.sessions.set(client, (session = new Session(client.connection, this.parts.writes)));
+      session = new Session(client.connection, client.getTransactionStatus?.(), this.parts.writes);
+      this.sessions.set(client, session);
     }
     return session;
   }

@@ -1,8 +1,7 @@
 import type { Moment, Runtime } from '../runtime/runtime.js';
 import type { Sources } from '../validity/sources.js';
-import type { ValidityFace } from '../validity/validity.interface.js';
-import { Catalog, SERVER } from './catalog.js';
-import type { Database } from './database.js';
+import { type Catalog, SERVER } from './catalog.js';
+import type { Catalogs } from './catalogs.js';
 import { dependenciesOf } from './dependencies.js';
 import { ask, type Client, type Result } from './driver.js';
 import { DATABASE } from './names.js';
@@ -22,7 +21,6 @@ export interface Query {
   readonly wasInTransaction: boolean;
 }
 
-const KEEP_STAMP_FOR = 3_600_000;
 /** Each name costs a hit one more stamp to read. Past these limits, the table is followed. */
 const MAX_ROWS = 200;
 const MAX_ROWS_OF_BATCH = 50;
@@ -43,11 +41,9 @@ interface Load {
 export class Reads {
   private readonly loads = new WeakMap<Sources, Load>();
   private readonly answered = new WeakSet<Sources>();
-  private latest: { stamp: string | undefined; catalog: Promise<Catalog> } | undefined;
 
   constructor(
-    private readonly validity: ValidityFace,
-    private readonly database: Database,
+    private readonly catalogs: Catalogs,
     private readonly runtime: Runtime,
   ) {}
 
@@ -55,8 +51,7 @@ export class Reads {
   begin(sources: Sources): Load {
     let load = this.loads.get(sources);
     if (!load) {
-      const stamp = this.validity.stampOf(DATABASE, KEEP_STAMP_FOR);
-      const catalog = stamp.then((it) => this.catalogUnder(it, sources));
+      const catalog = this.catalogs.forLoad(sources);
       catalog.catch(() => {});
       this.loads.set(sources, (load = { firstQueryAt: this.runtime.moment(), catalog }));
     }
@@ -97,22 +92,6 @@ export class Reads {
     }
   }
 
-  /**
-   * Each change of schema evicts `DATABASE`. So a catalog that was read under that name's present
-   * stamp is either current, or the entry is yet to be evicted.
-   */
-  private catalogUnder(stamp: string | undefined, sources: Sources): Promise<Catalog> {
-    // Without a stamp the catalog may be out of date, which Redis's return must not make lasting.
-    if (stamp === undefined) sources.degrade();
-    if (this.latest && (stamp === undefined || stamp === this.latest.stamp))
-      return this.latest.catalog;
-    const latest = (this.latest = { stamp, catalog: Catalog.read(this.database) });
-    latest.catalog.catch(() => {
-      if (this.latest === latest) this.latest = undefined;
-    });
-    return latest.catalog;
-  }
-
   private async namesOf(query: Query, sources: Sources): Promise<string[]> {
     const { client, session, text, values, result } = query;
     if (query.wasInTransaction) throw new Unfollowable(CAUSES.transaction());
@@ -137,7 +116,7 @@ export class Reads {
     if (session.server !== catalog.server) throw new Unfollowable(CAUSES.server());
 
     const [{ Plan: plan }] = JSON.parse(String(json)) as [{ Plan: PlanNode }];
-    const reading = readPlan(text, plan, catalog);
+    const reading = readPlan(query, plan, catalog);
     // A query of no table, such as an ORM's `SELECT version()`, does not show that reads are seen.
     if (!reading || (reading.scans.length === 0 && !/\bfrom\b/i.test(text))) return [];
     this.answered.add(sources);

@@ -44,8 +44,8 @@ LANGUAGE plpgsql ${AS_OWNER} SET lock_timeout = '1ms' AS $body$
 DECLARE
   horizon pg_snapshot;
 BEGIN
-  -- A serializable reader of the outbox could make other writers fail.
-  IF current_setting('transaction_isolation') = 'serializable' THEN RETURN; END IF;
+  -- A serializable reader of the outbox can make other writers retry, so it is the last resort.
+  IF current_setting('transaction_isolation') = 'serializable' THEN keep := keep * 20; END IF;
   IF NOT EXISTS (SELECT FROM cache_guard.state) THEN
     INSERT INTO cache_guard.state DEFAULT VALUES;
   END IF;

@@ -26,20 +26,24 @@ export class Writes {
 
 /** Hears of a connection's writes. Its promises never reject. */
 export interface WriteListener {
+  readonly isClosed: boolean;
   /** The transaction has made its first write. */
   began(writes: Writes): void;
-  /** `unknown`: the connection failed, perhaps after the commit. */
+  /** `unknown`: the commit may be yet to come, or have more writes, so the leader must evict too. */
   ended(writes: Writes, outcome: 'committed' | 'rolled back' | 'unknown'): Promise<void>;
   /** Something was committed that no trigger has told this connection of. */
   catchUp(): Promise<void>;
 }
+
+/** The fields that are read of the server's messages. Each kind has some of them. */
+type Message = Record<'code' | 'message' | 'text' | 'status', string>;
 
 const CHANGES_SCHEMA = /^(ALTER|CREATE|DROP|GRANT|REVOKE)\b/;
 
 /** One connection of the application, followed through the server's messages. */
 export class Session {
   /** As of the last query that has ended. */
-  isInTransaction = false;
+  isInTransaction: boolean;
   /** How many statements other than reads are waiting or running. */
   otherStatements = 0;
   /** The database that it was last found to be connected to. */
@@ -49,25 +53,31 @@ export class Session {
   private writes: Writes | undefined;
   private hasChangedSchema = false;
   private lastCommand = '';
+  /** Whether the present transaction began before anything listened. */
+  private hasJoinedLate: boolean;
 
   constructor(
     connection: EventEmitter,
+    status: string | null | undefined,
     private readonly listener: WriteListener,
   ) {
+    this.isInTransaction = this.hasJoinedLate = status === 'T' || status === 'E';
+    const handlers = Object.entries<(message: Message) => void>({
+      notice: ({ code, message }) => code === NOTICE_CODE && this.noticed(message),
+      commandComplete: ({ text }) => this.completed(text),
+      errorMessage: () => this.failed(),
+      readyForQuery: (message) => {
+        this.isInTransaction = message.status !== 'I';
+        if (!this.isInTransaction)
+          this.end(this.lastCommand === 'ROLLBACK' ? 'rolled back' : 'committed');
+        // A pool may outlive the application.
+        if (listener.isClosed) for (const handler of handlers) connection.off(...handler);
+      },
+      end: () => this.end('unknown'),
+      error: () => this.end('unknown'),
+    });
     // These run before the driver's own listeners, which answer the caller.
-    connection.prependListener('notice', ({ code, message }: { code: string; message: string }) => {
-      if (code === NOTICE_CODE) this.noticed(message);
-    });
-    connection.prependListener('commandComplete', ({ text }: { text: string }) =>
-      this.completed(text),
-    );
-    connection.prependListener('errorMessage', () => this.failed());
-    connection.prependListener('readyForQuery', ({ status }: { status: string }) => {
-      this.isInTransaction = status !== 'I';
-      if (status === 'I') this.end(this.lastCommand === 'ROLLBACK' ? 'rolled back' : 'committed');
-    });
-    connection.prependListener('end', () => this.end('unknown'));
-    connection.prependListener('error', () => this.end('unknown'));
+    for (const handler of handlers) connection.prependListener(...handler);
   }
 
   private noticed(message: string): void {
@@ -107,7 +117,9 @@ export class Session {
     const { writes, hasChangedSchema } = this;
     this.writes = undefined;
     this.hasChangedSchema = false;
-    const ended = writes && this.listener.ended(writes, outcome);
+    const isPartial = this.hasJoinedLate && outcome === 'committed';
+    this.hasJoinedLate = false;
+    const ended = writes && this.listener.ended(writes, isPartial ? 'unknown' : outcome);
     if (outcome === 'rolled back') return;
     if (ended) this.waitFor(ended);
     if (hasChangedSchema) this.waitFor(this.listener.catchUp());

@@ -109,6 +109,13 @@ const CASES: [name: string, query: [string, ...unknown[]], changes: string, spar
   ['a union', ['SELECT name FROM author UNION ALL SELECT title FROM post ORDER BY 1'], RETITLE],
   ['a window', ['SELECT id, rank() OVER (ORDER BY views) FROM post ORDER BY id'], VIEW],
   [
+    'a join with a union',
+    [
+      `SELECT name FROM (SELECT author_id FROM post WHERE id = 1 UNION ALL SELECT post_id FROM comment WHERE id = 2) u JOIN author ON id = author_id ORDER BY 1`,
+    ],
+    OTHER_AUTHOR,
+  ],
+  [
     'a subquery in LIMIT',
     ['SELECT id FROM author ORDER BY id LIMIT (SELECT max(views) FROM post)'],
     VIEW,

@@ -105,6 +105,7 @@ describe('a load that cannot be followed', () => {
   it.each([
     `SELECT twice(id), to_char(id, '9'), json_build_object('user', id), id AS user FROM post`,
     `SELECT 'now() is text' AS "now()" FROM post -- random()`,
+    `SELECT id FROM post WHERE title = 'today'`,
     '/* hint */ (SELECT id FROM post);',
   ])('is not %s', async (text) => {
     await app.read(text);

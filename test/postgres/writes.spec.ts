@@ -127,6 +127,25 @@ describe.each(['directly', 'behind PgBouncer'])('a write that is made %s', (rout
     expect((await app.load('slow', work)).value).toBe('New');
   });
 
+  it.each([
+    ['that is followed', TITLE],
+    ['that cannot be followed', `${TITLE} AND now() IS NOT NULL`],
+  ])('is seen by a later call that joins an earlier load %s', async (key, text) => {
+    const held = gate();
+    const work = async () => {
+      const { rows } = await app.pool.query(text);
+      return held.pass().then(() => rows[0].title);
+    };
+    const earlier = app.load(key, work);
+    await held.reached;
+    await run(WRITE);
+    const later = app.load(key, work);
+    await until(() => held.arrivals > 1 || app.eventsOf('wait').some((it) => it.key === key));
+    held.open();
+    await earlier;
+    expect((await later).value).toBe('New');
+  });
+
   it('is seen when psql makes it, by COPY too', async () => {
     await outside(WRITE);
     await app.caughtUp();
