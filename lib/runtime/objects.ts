@@ -15,8 +15,8 @@ export function prototypeOf(value: object): object | null {
 
 /** A copy of a text that is to be kept: V8's slice of a string keeps all of that string alive. */
 export function detach(text: string): string {
-  // V8 copies a shorter slice by itself. `structuredClone` would take several times as long.
-  return text.length < 13 ? text : (JSON.parse(JSON.stringify(text)) as string);
+  // `join` writes a new, flat string, in a quarter of the time that `structuredClone` takes.
+  return [text.slice(0, 1), text.slice(1)].join('');
 }
 
 export function classNameOf(value: object): string {

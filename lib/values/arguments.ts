@@ -28,17 +28,19 @@ export class Snapshot {
 
   private readonly copy = (value: unknown): unknown => {
     if (!isObject(value)) return value;
-    const kind = ++this.objects > MAX_OBJECTS ? undefined : dataKindOf(value);
-    if (!kind) return this.keep(value);
+    const data = ++this.objects > MAX_OBJECTS ? undefined : asData(value);
+    if (!data) return this.keep(value);
+    const { kind, keys } = data;
     if (kind.data) return kind.copy?.(value) ?? kind.restore(kind.data(value));
     if (!kind.items) {
       const copy = { ...value };
-      for (const key of Reflect.ownKeys(copy) as string[]) copy[key] = this.copy(copy[key]);
+      for (const key of keys) if (isObject(copy[key])) copy[key] = this.copy(copy[key]);
       return kind.restore(copy);
     }
-    // The members of a Set and the keys of a Map are found by their identity, so they keep it.
-    const isKey = (index: number): boolean => 'has' in value && (kind !== MAP || index % 2 === 0);
     const items = kind.items(value);
+    if (Array.isArray(value)) return kind.restore(items.map(this.copy));
+    // The members of a Set and the keys of a Map are found by their identity, so they keep it.
+    const isKey = (index: number): boolean => kind !== MAP || index % 2 === 0;
     return kind.restore(items.map((item, at) => (isKey(at) ? this.keep(item) : this.copy(item))));
   };
 
@@ -53,18 +55,20 @@ export function copyOf(args: readonly unknown[]): readonly unknown[] {
 }
 
 /**
- * The kind of a value that is only data: no proxy, method, getter or hidden property. Bytes are
- * left out, as they may be many, and a method may be meant to fill them.
+ * The kind and the fields of a value that is only data: no proxy, method, getter or hidden property.
+ * Bytes are left out, as they may be many, and a method may be meant to fill them.
  */
-function dataKindOf(value: object): Kind | undefined {
+function asData(value: object): { kind: Kind; keys: string[] } | undefined {
   const kind = types.isProxy(value) || ArrayBuffer.isView(value) ? undefined : kindOf(value);
-  if (!kind || kind.items || kind.data)
-    return kind && !extraProperty(value, kind) ? kind : undefined;
-  for (const key of Reflect.ownKeys(value)) {
+  if (!kind) return undefined;
+  if (kind.items ?? kind.data) return extraProperty(value, kind) ? undefined : { kind, keys: [] };
+  const keys = Object.getOwnPropertyNames(value);
+  keys.push(...(Object.getOwnPropertySymbols(value) as never[]));
+  for (const key of keys) {
     const field = Object.getOwnPropertyDescriptor(value, key)!;
     if (!field.enumerable || field.get || typeof field.value === 'function') return undefined;
   }
-  return kind;
+  return { kind, keys };
 }
 
 /** Gives the same text for values that are equal as data, or else are the same object. */
@@ -76,12 +80,12 @@ export class Fingerprints {
     if (typeof value === 'string') return JSON.stringify(value);
     if (typeof value === 'symbol') return `@${++this.count}`;
     if (!isObject(value) && typeof value !== 'function') return `${typeof value} ${String(value)}`;
-    const kind = isObject(value) && budget.objects-- > 0 ? dataKindOf(value) : undefined;
-    if (!kind) return this.identityOf(value);
+    const data = isObject(value) && budget.objects-- > 0 ? asData(value) : undefined;
+    if (!data) return this.identityOf(value);
+    const { kind, keys } = data;
     const parts = kind.data
       ? [String(kind.data(value))]
-      : (kind.items?.(value) ??
-        Reflect.ownKeys(value).flatMap((key) => [key, (value as Fields)[key as string]]));
+      : (kind.items?.(value) ?? keys.flatMap((key) => [key, (value as Fields)[key]]));
     const name = kind.items ? kind.mark : kind.name;
     return `${name}(${parts.map((part) => this.of(part, budget)).join()})`;
   }
@@ -96,7 +100,9 @@ export class Fingerprints {
 export function abortedSignalIn(args: readonly unknown[]): AbortSignal | undefined {
   const nested = args.flatMap((argument) => {
     if (!isObject(argument) || types.isProxy(argument)) return [];
-    return dataKindOf(argument)?.name === OBJECT.name ? Object.values(argument) : [argument.signal];
+    return asData(argument)?.kind.name === OBJECT.name
+      ? Object.values(argument)
+      : [argument.signal];
   });
   return [...args, ...nested].filter(isAbortSignal).find((signal) => signal.aborted);
 }

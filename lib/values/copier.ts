@@ -70,7 +70,8 @@ export class CopierBuilder {
     if (!kind.items) return this.fields(value, kind, depth);
     const items = kind.items(value);
     const copy = this.deep(copyItems, items as never, [...items.keys()], depth);
-    return kind === ARRAY ? copy : copy && remake(kind.restore, items, copy);
+    if (kind === ARRAY || !copy) return copy;
+    return remake(kind.restore, items, copy === copyItems ? copyPrimitive : copy);
   }
 
   private watch(codec: TypeCodec): TypeCodec {

@@ -8,6 +8,8 @@ import { MAX_DEPTH } from './value-types.js';
 
 const LONGEST_ARGUMENTS = 128;
 const REMEMBERED_KEYS = 4_096;
+/** With more ids in use than fit, to remember each new one would cost more than it saves. */
+const MISSES_BEFORE_RESET = 8 * REMEMBERED_KEYS;
 /** Shared parts are written out each time they occur, so a small graph can make a vast text. */
 const MAX_OBJECTS = 100_000;
 const MAX_ITEMS = 5_000_000;
@@ -18,9 +20,13 @@ const MAX_ITEMS = 5_000_000;
  */
 export function defaultKeys(prefix: string): (self: unknown, args: readonly unknown[]) => string {
   const recent = new Map<unknown, string>();
+  let misses = 0;
   const make = (args: readonly unknown[]): string => {
     const key = defaultKey(prefix, args);
-    if (recent.size === REMEMBERED_KEYS) recent.clear();
+    if (recent.size === REMEMBERED_KEYS) {
+      if (++misses % MISSES_BEFORE_RESET !== 0) return key;
+      recent.clear();
+    }
     recent.set(typeof args[0] === 'string' ? detach(args[0]) : args[0], key);
     return key;
   };
@@ -48,20 +54,20 @@ function defaultKey(prefix: string, args: readonly unknown[]): string {
     const part = (fits && primitive(value)) || new Canonizer(prefix, index, room).write(value);
     text = index === 0 ? part : `${text},${part}`;
   }
-  return `${prefix}(${text.length > LONGEST_ARGUMENTS ? digest(text) : text})`;
+  // A template would keep its parts, and an argument may be a slice of a large string.
+  return [`${prefix}(`, text.length > LONGEST_ARGUMENTS ? digest(text) : text, ')'].join('');
 }
 
 /** One argument as a default key spells it. */
 export function argumentText(prefix: string, value: unknown, position: number): string {
-  return new Canonizer(prefix, position, MAX_CHARACTERS).write(value);
+  return detach(new Canonizer(prefix, position, MAX_CHARACTERS).write(value));
 }
 
 /** Any character but those that JSON writes as they are. */
 const ESCAPED = /[^ !#-[\]-\ud7ff\ue000-\uffff]/;
 
-/** A longer text may be a slice, which the key would keep alive: `JSON.stringify` copies it. */
 function quote(text: string): string {
-  return text.length < 13 && !ESCAPED.test(text) ? `"${text}"` : JSON.stringify(text);
+  return ESCAPED.test(text) ? JSON.stringify(text) : `"${text}"`;
 }
 
 function primitive(value: unknown): string | undefined {
@@ -153,7 +159,8 @@ class Canonizer {
     if (names.length > 1 && !isSortOrder(value, names, field)) sort(names);
     let text = '';
     for (const name of names) {
-      text += `${text && ','}${this.write(name)}:${this.write(value[name], name)}`;
+      this.spend(name.length);
+      text += `${text && ','}${quote(name)}:${this.write(value[name], name)}`;
     }
     return `{${text}}`;
   }

@@ -22,7 +22,7 @@ export interface Kind<T = any> {
   readonly items?: (value: T) => readonly unknown[];
   /** How many items or bytes it has at least. Limits ask this before the work that they bound. */
   readonly count?: (value: T) => number;
-  /** Makes a value from its data, items or fields, which it may keep. */
+  /** Makes a value from its data, items or fields. Only an array and an object keep what they get. */
   readonly restore: (stored: any) => T;
   /** A quicker way to copy one that consists of data. */
   readonly copy?: (value: T) => T;
@@ -81,7 +81,11 @@ const SET: Kind<Set<unknown>> = {
   mark: 'Set',
   items: (set) => [...set],
   count: (set) => set.size,
-  restore: (items: unknown[]) => new Set(items),
+  restore(items: unknown[]) {
+    const set = new Set<unknown>();
+    for (const item of items) set.add(item);
+    return set;
+  },
   bytes: tableBytes,
   mutators: ['add', 'delete', 'clear'],
 };
