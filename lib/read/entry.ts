@@ -1,3 +1,4 @@
+import { detach } from '../runtime/objects.js';
 import type { CacheType } from '../values/cache-type.interface.js';
 import type { Envelope, StampedNames } from '../values/envelope.js';
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
@@ -17,6 +18,8 @@ export interface Listed {
 const [VERSION, UNTIL] = ['~version', '~until'];
 
 export function toList({ stamps, version, renewUntil }: Listed): StampedNames {
+  // A tag may be a slice of a large string, and the entry may stay in memory.
+  stamps = stamps.map(([name, stamp]) => [detach(name), stamp]);
   if (renewUntil !== undefined) stamps = [[UNTIL, String(renewUntil)], ...stamps];
   return version === undefined ? stamps : [[VERSION, version], ...stamps];
 }

@@ -157,7 +157,7 @@ export class LocalCache {
 
   private remember(name: string): void {
     const now = this.runtime.moment();
-    if (this.evictedAt.set(name, now).size <= REMEMBERED_EVICTIONS) return;
+    if (this.evictedAt.set(detach(name), now).size <= REMEMBERED_EVICTIONS) return;
     this.evictedAt.clear();
     this.forgottenUntil = now;
   }

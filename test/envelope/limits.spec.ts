@@ -26,7 +26,7 @@ test('in a heap of 512 MB, large values are stored or refused, and slices are le
     emptyObjects: expect.stringContaining('over 1000000 objects'),
     doubling: expect.stringContaining('over 1000000 objects'),
   });
-  // Each way of calling sliced 50 MiB of text.
-  expect(Object.entries<number>(heldMiB).filter(([, held]) => held > 10)).toEqual([]);
-  expect(Object.keys(heldMiB)).toHaveLength(4);
+  // Each way of calling, on Redis and in the process, sliced 25 MiB of text.
+  expect(Object.entries<number>(heldMiB).filter(([, held]) => held > 8)).toEqual([]);
+  expect(Object.keys(heldMiB)).toHaveLength(10);
 }, 120_000);

@@ -9,8 +9,8 @@ class Words {
     return { word };
   }
 
-  @HotCache({ key: (word: string) => word })
-  async named(word: string) {
+  @HotCache({ key: (word: string) => word, tags: (word: string) => [word] })
+  async tagged(word: string) {
     return word;
   }
 
@@ -20,15 +20,13 @@ class Words {
   }
 }
 
-const defaults = { ttl: '1m', memoryTtl: '1m' };
-@Module({
-  imports: [CacheGuardModule.forRoot({ redis: process.argv[2]!, defaults })],
-  providers: [Words],
-})
-class App {}
-
-const app = await NestFactory.createApplicationContext(App, { logger: false });
-const [cache, words] = [app.get(CacheGuardService), app.get(Words)];
+async function start(redis: string) {
+  const defaults = { ttl: '1m', memoryTtl: '1m' };
+  @Module({ imports: [CacheGuardModule.forRoot({ redis, defaults })], providers: [Words] })
+  class App {}
+  const app = await NestFactory.createApplicationContext(App, { logger: false });
+  return { app, cache: app.get(CacheGuardService), words: app.get(Words) };
+}
 
 function heapMiB() {
   gc!();
@@ -36,21 +34,27 @@ function heapMiB() {
 }
 
 const heldMiB: Record<string, number> = {};
-for (const [name, call] of Object.entries({
-  argument: (word: string) => words.find(word),
-  field: (word: string) => words.find({ word }),
-  key: (word: string) => words.named(word),
-  batch: (word: string) => words.findMany([word]),
-})) {
-  const before = heapMiB();
-  for (let index = 0; index < 50; index++) {
-    const word = `${name} ${index} `.padEnd(2 ** 20, 'x').slice(0, 30);
-    await call(word);
-    await call(word);
+for (const redis of [process.argv[2]!, 'in-process']) {
+  const { app, cache, words } = await start(redis);
+  for (const [name, call] of Object.entries({
+    argument: (word: string) => words.find(word),
+    field: (word: string) => words.find({ word }),
+    keyAndTag: (word: string) => words.tagged(word),
+    batch: (word: string) => words.findMany([word]),
+    eviction: (word: string) => Promise.all([cache.evict(word), cache.evictTags(word)]),
+  })) {
+    const before = heapMiB();
+    for (let index = 0; index < 25; index++) {
+      const word = `${name} ${index} `.padEnd(2 ** 20, 'x').slice(0, 30);
+      await call(word);
+      await call(word);
+    }
+    heldMiB[`${name} on ${redis}`] = heapMiB() - before;
   }
-  heldMiB[name] = heapMiB() - before;
+  await app.close();
 }
 
+const { app, cache } = await start(process.argv[2]!);
 const outcomes: Record<string, string> = {};
 for (const [name, make] of Object.entries({
   byId: () => Object.assign([], { 10_000_000: { id: 10_000_000 } }),

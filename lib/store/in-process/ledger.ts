@@ -1,3 +1,4 @@
+import { detach } from '../../runtime/objects.js';
 import type { Runtime } from '../../runtime/runtime.js';
 import type { Mark } from '../load-store.interface.js';
 import { NOTES_KEPT_FOR, type Stamped } from '../store.interface.js';
@@ -35,7 +36,7 @@ export class Ledger {
   note(name: string): void {
     this.trim();
     this.notes.delete(name);
-    this.notes.set(name, { position: ++this.last, time: this.runtime.now() });
+    this.notes.set(detach(name), { position: ++this.last, time: this.runtime.now() });
   }
 
   about(name: string, notesFor = 0): Omit<Stamped, 'stamp'> {
