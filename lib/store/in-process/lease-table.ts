@@ -1,3 +1,4 @@
+import { detach } from '../../runtime/objects.js';
 import type { Runtime } from '../../runtime/runtime.js';
 
 interface Leased<T> {
@@ -28,7 +29,7 @@ export class LeaseTable<T> {
   }
 
   set(name: string, value: T, lease: number): void {
-    this.rows.set(name, { value, until: this.runtime.now() + lease });
+    this.rows.set(detach(name), { value, until: this.runtime.now() + lease });
     if (this.rows.size >= this.sweepAt) this.sweep();
   }
 

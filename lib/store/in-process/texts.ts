@@ -1,4 +1,5 @@
 import { LRUCache } from 'lru-cache';
+import { detach } from '../../runtime/objects.js';
 import type { Runtime } from '../../runtime/runtime.js';
 
 /** What a map entry costs beside its text, roughly. */
@@ -26,7 +27,7 @@ export class Texts {
   /** Without `keepFor`, the expiry stays as it is. */
   set(kind: Kind, name: string, text: string, keepFor?: number): void {
     const ttl = keepFor === Infinity ? 0 : Math.ceil(keepFor ?? 0);
-    this.texts.set(kind[0] + name, text, { ttl, noUpdateTTL: keepFor === undefined });
+    this.texts.set(detach(kind[0] + name), text, { ttl, noUpdateTTL: keepFor === undefined });
   }
 
   timeLeft(kind: Kind, name: string): number {
