@@ -192,7 +192,7 @@ describe.each(['Redis', 'in-process'])('on %s', (name) => {
 });
 
 describe('an entry that cannot be read is a miss, and heals', () => {
-  const header = `${'a'.repeat(32)}|0|99999999999999|1|1|value|\n`;
+  const header = `${'a'.repeat(32)}|0|99999999999999|${Date.now() + 3_600_000}|1|value|\n`;
 
   test.each([
     ['garbage', (key: string) => server.admin.set(key, Buffer.from([0xff, 0, 0x7b]))],
@@ -204,7 +204,7 @@ describe('an entry that cannot be read is a miss, and heals', () => {
     ],
     ['a later format', (key: string) => server.admin.set(key, `cg2|${header}[1]`)],
     ['another Redis type', (key: string) => server.admin.lpush(key, 'item')],
-  ])('%s', async (_, spoil) => {
+  ])('%s', async (name, spoil) => {
     const namespace = uniqueNamespace();
     const { cache, eventsOf, logs } = await startApp({ redis: server.url, namespace, defaults });
     await spoil(`${namespace}:{k}:entry`);
@@ -214,8 +214,10 @@ describe('an entry that cannot be read is a miss, and heals', () => {
     );
     expect(await cache.getOrLoad('k', unexpected)).toBe('row');
     expect(cache.stats()).toMatchObject({ loads: 1, degraded: false });
-    expect(eventsOf('error')[0]).toMatchObject({ phase: 'decode', key: 'k' });
-    expect(logs).toHaveLength(1);
+    // To MGET, a key of another type is a missing key.
+    const errors = name === 'another Redis type' ? [] : [{ phase: 'decode', key: 'k' }];
+    expect(eventsOf('error').slice(0, 1)).toMatchObject(errors);
+    expect(logs).toHaveLength(errors.length);
   });
 });
 

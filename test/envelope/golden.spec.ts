@@ -45,7 +45,8 @@ describe.each(readdirSync(FIXTURES).filter((name) => name.startsWith('format-'))
   beforeAll(async () => {
     const server = await RedisServer.start();
     await server.admin.mset(JSON.parse(readFileSync(new URL(file, FIXTURES), 'utf8')));
-    const defaults = { ttl: '1m', types };
+    // An entry is judged by today's policy, so this must reach from when it was written.
+    const defaults = { ttl: '36500d', emptyTtl: '36500d', types };
     app = await startApp(
       { redis: server.url, namespace: 'golden', defaults },
       { providers: [Catalog] },
