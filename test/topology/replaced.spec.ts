@@ -2,8 +2,8 @@ import { describe, expect, it } from '@jest/globals';
 import { tracingChannel } from 'node:diagnostics_channel';
 import { inspect } from 'node:util';
 import { expectCaching, read, recovered, start, UNAVAILABLE } from '../outage/helpers.js';
-import { type App, uniqueNamespace } from '../support/app.js';
-import { until } from '../support/async.js';
+import { type App, PATIENT, uniqueNamespace } from '../support/app.js';
+import { gate, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { freePort, HOST, RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
@@ -57,6 +57,31 @@ describe('a Cluster node that is removed', () => {
     await until(async () => (await Promise.all(staying.map(isSubscribed))).includes(true), 15_000);
     await recovered(app);
     await expectNotices(app, await start(client, { namespace }), 'kept');
+  });
+});
+
+describe('a slot that moves during a `clear`', () => {
+  it('does not save its keys', async () => {
+    const cluster = await RedisCluster.start();
+    const [, from, to] = cluster.primaries as [RedisServer, RedisServer, RedisServer];
+    const client = cluster.client();
+    const app = await start(client, PATIENT);
+    const [key, sign] = [cluster.keyOn(1), cluster.keyOn(2)];
+    for (const each of [key, sign]) await read(app, each, 'old');
+
+    // The scan of the source is held back until the target has been swept, and has the key.
+    const node = client.nodes().find(({ options }) => options.port === from.port)!;
+    const send = node.sendCommand.bind(node);
+    const scan = gate();
+    node.sendCommand = (command) =>
+      command.name === 'scan' ? scan.pass().then(() => send(command)) : send(command);
+    const clearing = app.cache.clear();
+    await scan.reached;
+    await until(async () => (await to.admin.keys('*:entry')).length === 0);
+    await cluster.migrate(key, from, to);
+    scan.open();
+    await clearing;
+    expect(await read(app, key, 'new')).toBe('new');
   });
 });
 

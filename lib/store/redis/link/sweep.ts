@@ -13,11 +13,16 @@ export async function sweep(
 ): Promise<void> {
   // A sweep that fails is tried again and again. While one primary is away it must not begin, or
   // each try would take the locks from the fleet's loads on the others.
-  const shards = await transport.pingPrimaries();
-  for (const pattern of patterns) {
+  const sweepAll = async (pattern: string): Promise<number> => {
+    const shards = await transport.pingPrimaries();
     await Promise.all(
       shards.map((shard) => sweepShard(shard, pattern, connection, transport).catch(explain)),
     );
+    return shards.length;
+  };
+  for (const pattern of patterns) {
+    // A key escapes one pass if its slot moves to a primary that the pass has been through.
+    if ((await sweepAll(pattern)) > 1) await sweepAll(pattern);
   }
 }
 

@@ -92,12 +92,14 @@ export class Witness {
   }
 
   /**
-   * A node is asked for its slots itself. Just after a failover, the client may know only one of
+   * After any change a node is asked for its slots itself. Just after a failover, the client may know only one of
    * them, and would look for the record under another key.
    */
   private async findKey(shard: Shard): Promise<string | undefined> {
     const { connection, transport } = this;
-    let isOwn = (_slot: number): boolean => true;
+    let isOwn = (slot: number): boolean => connection.ownerOf(slot) === shard.address;
+    const last = shard.isTrusted && this.recordKeys.get(shard);
+    if (last && last === keyIn(isOwn, 'record', connection, this.keys)) return last;
     if (connection.cluster) {
       const ranges = await transport.sendTo<SlotRange[]>(shard.address, 'cluster', ['slots']);
       const ownerOf = (slot: number): string | undefined =>
