@@ -1,9 +1,8 @@
 import { CacheConfigError } from '../errors.js';
 import { isNotFound } from '../options/answers.js';
-import { resultTagsOf } from '../options/policy.js';
+import { MAX_NAMES, resultTagsOf } from '../options/policy.js';
 import type { LoadResult } from '../origin/run.js';
 import type { Call } from '../read/call.js';
-import { MAX_NAMES } from '../validity/sources.js';
 import { unstamped } from '../validity/stamps.js';
 import type { StampedNames } from '../values/envelope.js';
 import { isReadOnce, readOnceError } from '../values/read-once.js';
@@ -38,7 +37,7 @@ export function namesFound(call: Call, result: LoadResult, known: StampedNames):
     error = thrown;
   }
   for (const [name] of known) names.delete(name);
-  if (known.length + names.size > MAX_NAMES) error ??= new CacheConfigError(TOO_MANY);
+  if (call.required.length + names.size > MAX_NAMES) error ??= new CacheConfigError(TOO_MANY);
   return { names: [...names], error };
 }
 

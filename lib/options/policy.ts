@@ -7,7 +7,8 @@ import * as parse from './parsers.js';
 import type { Dynamic, Parsed, Parser, Place, UserFunction } from './parsers.js';
 import { mergeTypes, types } from './types.js';
 
-const MAX_TAGS = 1_000;
+/** The most names that an entry may depend on. */
+export const MAX_NAMES = 10_000;
 
 /** A policy as the read and rebuild paths use it: checked, complete, and in milliseconds. */
 export interface Policy {
@@ -49,8 +50,8 @@ const renewal = parse.options({ below: finite, maxAge: longLifetime }, ['below',
 
 const tags: Parser<string[]> = (value, place) => {
   const list = parse.texts(value, place);
-  if (list.length <= MAX_TAGS) return list.map((tag) => storeName(tag));
-  const problem = `gives ${list.length} tags, over the limit of ${MAX_TAGS}. Use broader tags.`;
+  if (list.length <= MAX_NAMES) return list.map((tag) => storeName(tag));
+  const problem = `gives ${list.length} tags, over the limit of ${MAX_NAMES}. Use broader tags.`;
   throw parse.misconfigured(place, problem);
 };
 

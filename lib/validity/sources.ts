@@ -1,11 +1,8 @@
 import * as parse from '../options/parsers.js';
-import type { Policy } from '../options/policy.js';
+import { MAX_NAMES, type Policy } from '../options/policy.js';
 import { findEnclosing } from '../runtime/call-context.js';
 import type { Moment } from '../runtime/runtime.js';
 import { storeName } from '../runtime/store-name.js';
-
-/** The most names that an entry may depend on. */
-export const MAX_NAMES = 10_000;
 
 /** Marks `Sources`, which may be of the other of the ESM and CommonJS builds. */
 const IS_LOAD = Symbol.for('nestjs-cache-guard:load');

@@ -181,17 +181,17 @@ describe.each(['Redis', 'in-process'])('on %s', (name) => {
       const { cache } = await withExpired(policy);
       const tenant = new AsyncLocalStorage<string>();
       const outer = gate<string>();
+      const seen = gate<string>();
       const refresh = async () => {
         // Inside the outer load this would be a re-entry; outside it, it only has to wait.
         const waiting = cache.getOrLoad('outer', never);
         outer.open('page');
-        return `${tenant.getStore()} ${await waiting}`;
+        seen.open(`${tenant.getStore()} ${await waiting}`);
       };
       await tenant.run('acme', () =>
         cache.getOrLoad('outer', () => cache.getOrLoad('k', refresh, policy).then(outer.pass)),
       );
-      await until(async () => (await cache.peek('k'))?.stale === false);
-      expect(await cache.peek('k')).toMatchObject({ value: 'acme page' });
+      expect(await seen.pass()).toBe('acme page');
     });
   });
 

@@ -88,14 +88,14 @@ onBothStores((start) => {
       expect(await products.find(1)).toBe(20);
     });
 
-    it('evicts nothing when the method fails, and passes its error on', async () => {
+    it('evicts when the method fails, since it may have committed, and passes its error on', async () => {
       const { products, cache } = await shop();
       const error = new Error('constraint');
       products.beforeWrite = () => Promise.reject(error);
 
       expect(await rejection(products.setPrice(1, 20))).toBe(error);
 
-      expect(await cache.peek('product:1')).toEqual({ value: 10, stale: false });
+      expect(await cache.peek('product:1')).toBeUndefined();
     });
 
     it('evicts the 404 that was cached for the id of a new row', async () => {
@@ -156,8 +156,6 @@ describe('@HotCacheEvict with', () => {
   }
 
   it.each<[unknown, RegExp]>([
-    [undefined, /name nothing to evict/],
-    [{}, /name nothing to evict/],
     [{ key: undefined, tags: [] }, /name nothing to evict/],
     [{ key: '' }, /`key` must be a string that is not empty/],
     [{ keys: ['a'] }, /`keys` is not an option. Use: key, tags, fromResult/],

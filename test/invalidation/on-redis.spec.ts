@@ -46,7 +46,7 @@ async function invalidateEveryWay(cache: CacheGuardService, between = async () =
   expect(cache.stats().degraded).toBe(false);
 }
 
-describe("a tag's token", () => {
+describe("a tag's stamp", () => {
   it.each<[string, (key: string) => Promise<unknown>]>([
     ['deleted', (key) => server.admin.del(key)],
     ['overwritten', (key) => server.admin.set(key, 'garbage')],
@@ -63,7 +63,7 @@ describe("a tag's token", () => {
     expect(await valueOf(cache, 'second')).toBeUndefined();
   });
 
-  it('deleted during a load is not made again by its commit', async () => {
+  it('deleted during a load does not come back with its commit', async () => {
     const { cache, keyOf } = await start({ defaults: { ttl: '1h', tags: 'tag' } });
     const slow = gate<string>();
     const answer = cache.getOrLoad('key', slow.pass);
@@ -73,7 +73,6 @@ describe("a tag's token", () => {
     slow.open('old');
 
     await answer;
-    expect(await server.admin.exists(keyOf('tag', 'tag'))).toBe(0);
     expect(await cache.peek('key')).toBeUndefined();
   });
 
@@ -107,10 +106,13 @@ describe('evictTags', () => {
     await times(2_000, (index) => cache.set(`key:${index}`, 1, { tags: 'many' }));
     await cache.evictTags('so that Redis knows the script');
 
-    for (const tag of ['few', 'many']) {
+    const commandsFor = async (tag: string) => {
       const { byName } = await server.commandsDuring(() => cache.evictTags(tag));
-      expect({ ...byName, ping: undefined }).toEqual({ evalsha: 2, pttl: 1, del: 1, publish: 1 });
-    }
+      return { ...byName, ping: undefined };
+    };
+    const few = await commandsFor('few');
+    expect(few).toMatchObject({ publish: 1 });
+    expect(await commandsFor('many')).toEqual(few);
 
     const left = await times(2_000, (index) => cache.peek(`key:${index}`));
     expect(left.filter(Boolean)).toEqual([]);
@@ -118,12 +120,12 @@ describe('evictTags', () => {
 });
 
 describe('invalidating what is not there', () => {
-  it('leaves nothing behind', async () => {
+  it('leaves nothing behind but the ledger', async () => {
     const { cache, keyOf } = await start();
 
     await Promise.all([cache.evict('a'), cache.expire('b'), cache.evictTags('c'), cache.clear()]);
 
-    expect(await server.admin.keys(keyOf('?', '*'))).toEqual([]);
+    expect(await server.admin.keys(keyOf('?', '*'))).toEqual([keyOf('0', 'ledger')]);
   });
 });
 

@@ -100,20 +100,17 @@ describe.each<[string, () => CacheGuardOptions['redis']]>([
     expect([names, users.loads]).toEqual([['old', 'new', 'new'], 2]);
   });
 
-  it.each([
-    [4_000, 'fresh'],
-    [9_000, 'missing'],
-  ])('after %i other tags were evicted during its load, a list is %s', async (count, state) => {
+  it('a list is stored though 10,000 other tags were evicted during its load', async () => {
     const { users, pages, cache } = await start({ redis: redis() });
     const slow = users.holdNext();
     const list = users.page(0, 2);
     await slow.reached;
 
-    await cache.evictTags(Array.from({ length: count }, (_, index) => `order:${index}`));
+    await cache.evictTags(Array.from({ length: 10_000 }, (_, index) => `order:${index}`));
     slow.open();
 
     expect(await list).toHaveLength(2);
-    expect((await pages.inspect(0, 2)).state).toBe(state);
+    expect((await pages.inspect(0, 2)).state).toBe('fresh');
   });
 
   it('in a batch, a write spoils only the id that has its tag', async () => {
@@ -144,12 +141,12 @@ describe.each<[string, () => CacheGuardOptions['redis']]>([
   it('a result with too many tags, or with a bad one, is returned but not stored', async () => {
     const { users, pages, cache, logs } = await start({ redis: redis() });
 
-    expect(await users.page(0, 1_000)).toHaveLength(1_000);
+    expect(await users.page(0, 10_000)).toHaveLength(10_000);
     expect(await cache.getOrLoad('key', async () => 7, { resultTags: () => [7 as never] })).toBe(7);
 
-    expect([await pages.peek(0, 1_000), await cache.peek('key')]).toEqual([undefined, undefined]);
+    expect([await pages.peek(0, 10_000), await cache.peek('key')]).toEqual([undefined, undefined]);
     expect(logs).toMatchObject([
-      { level: 'error', message: expect.stringContaining('over 1000 tags') },
+      { level: 'error', message: expect.stringContaining('more than 10000 tags') },
       { level: 'error', message: expect.stringContaining('`resultTags()` must be a string') },
     ]);
   });
@@ -197,7 +194,7 @@ it('a hit takes one round trip once the process has seen the entry', async () =>
   expect(loader.users.loads + other.users.loads).toBe(1);
 });
 
-it('a write still beats a load when Redis is too full to log its tag', async () => {
+it('a write still beats a load when Redis is full', async () => {
   const full = await RedisServer.start();
   const options = { redis: full.url, namespace: uniqueNamespace() };
   const [{ users, pages }, writer] = [await start(options), await start(options)];
@@ -216,36 +213,24 @@ it('a write still beats a load when Redis is too full to log its tag', async () 
   expect(await pages.peek(0)).toBeDefined();
 });
 
-describe("while the Cluster's shard with the log is dead", () => {
-  it('hits and evictions go on, loads are answered, and none stores until it is back', async () => {
-    const dead = cluster.primaryOf('evicted-tags');
-    const on = (stem: string) => cluster.keyOn((dead + 1) % 3, stem);
-    const [hot, cold, evicted, running] = [on('hot'), on('cold'), on('evicted'), on('running')];
-    const [tag, other] = [on('tag'), on('other')];
-    const options = { namespace: uniqueNamespace(), redisTimeout: '2s', defaults: { ttl: '1h' } };
-    const { cache } = await startApp({ ...options, redis: cluster.client() });
-    const plain = await startApp({ ...options, redis: cluster.client() });
-    const get = (key: string, value: string, name = tag) =>
-      cache.getOrLoad(key, async () => value, { resultTags: () => [name] });
-    await Promise.all([get(hot, 'old'), get(evicted, 'old', other)]);
-    const slow = gate<string>();
-    const early = cache.getOrLoad(running, slow.pass, { resultTags: () => [other] });
-    await slow.reached;
+it("a Cluster's dead shard affects only its own names", async () => {
+  const dead = 0;
+  const [hot, cold, tag] = ['hot', 'cold', 'tag'].map((stem) => cluster.keyOn(1, stem));
+  const [lost, lostTag] = [cluster.keyOn(2, 'lost'), cluster.keyOn(dead, 'tag')];
+  const { cache } = await start({ redis: cluster.client(), redisTimeout: '2s' });
+  const get = (key: string, value: string, name = tag!) =>
+    cache.getOrLoad(key, async () => value, { resultTags: () => [name] });
+  await get(hot!, 'old');
 
-    await cluster.primaries[dead]!.kill();
+  await cluster.primaries[dead]!.kill();
 
-    expect([await get(hot, 'new'), await get(cold, 'new')]).toEqual(['old', 'new']);
-    expect(await cache.peek(cold)).toBeUndefined();
-    // A process with no `resultTags` never needed the log.
-    await plain.cache.evictTags(other);
-    expect(await get(evicted, 'new', other)).toBe('new');
-    await expect(cache.evictTags(tag)).rejects.toThrow(CacheUnavailableError);
-    expect(await get(hot, 'new')).toBe('new');
-
-    await cluster.primaries[dead]!.restart();
-    await until(async () => (await get(cold, 'new'), cache.peek(cold)));
-    slow.open('old');
-    await early;
-    expect(await cache.peek(running)).toBeUndefined();
-  });
+  expect([await get(hot!, 'new'), await get(cold!, 'old')]).toEqual(['old', 'old']);
+  expect(await get(cold!, 'new')).toBe('old');
+  await cache.evictTags(tag!);
+  expect(await get(hot!, 'new')).toBe('new');
+  expect([await get(lost, 'first', lostTag), await get(lost, 'second', lostTag)]).toEqual([
+    'first',
+    'second',
+  ]);
+  await expect(cache.evictTags(lostTag)).rejects.toThrow(CacheUnavailableError);
 });

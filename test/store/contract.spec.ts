@@ -2,14 +2,12 @@ import { beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
 import { parseEnvelope, writeIdOf } from '../../lib/values/envelope-format.js';
 import { ANSWERED, FAILED, TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
 import type { ClaimRequest, Ending, Hold } from '../../lib/store/load-store.interface.js';
-import { readAll, TAG_LOG_LENGTH } from '../../lib/store/store.interface.js';
-import type { LockRef, Notice, SlotDemand, Store } from '../../lib/store/store.interface.js';
-import { sleep, until } from '../support/async.js';
+import { readAll } from '../../lib/store/store.interface.js';
+import type { Notice, Store } from '../../lib/store/store.interface.js';
+import { until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { RedisServer } from '../support/redis-server.js';
-import { claimRequest, envelope, LONG, openStore, YEAR_2100 } from './stores.js';
-
-const JOB: LockRef = { kind: 'lock', name: 'a' };
+import { claimRequest, envelope, evict, LONG, openStore, YEAR_2100 } from './stores.js';
 
 let server: RedisServer;
 beforeAll(async () => {
@@ -68,7 +66,7 @@ describe.each(['Redis', 'in-process'])('the %s store', (name) => {
       const request = claimRequest({});
       const hold = await win(request);
       await commit(hold, { action: 'release' });
-      await store.evict(['a']);
+      await evict(store, ['a']);
       await win(request);
       expect(await write(hold)).toBe('fenced');
     });
@@ -76,21 +74,18 @@ describe.each(['Redis', 'in-process'])('the %s store', (name) => {
     test('double-checks the entry, unless that is marked as expired', async () => {
       await set();
       expect(await claim()).toEqual({ status: 'changed' });
-      await store.expire(['a']);
+      await evict(store, ['a'], 'expire');
       expect(await claim()).toMatchObject({ status: 'won' });
     });
 
-    test('of a cold key writes a placeholder, which goes if nothing is stored', async () => {
-      const hold = await win();
-      const placeholder = { writeId: hold.base, expired: true, kind: 'not-found' };
-      expect(parseEnvelope((await read())!)).toMatchObject(placeholder);
-      await commit(hold, { action: 'release' });
+    test('of a cold key writes no entry', async () => {
+      await win();
       expect(await read()).toBeNull();
     });
 
     test('waits while two evicted loads run, unless it is uncounted', async () => {
       const first = await win();
-      await store.evict(['a']);
+      await evict(store, ['a']);
       const second = await win();
       await store.clear();
       const crowded = { status: 'crowded', running: [first.token, second.token] };
@@ -160,8 +155,9 @@ describe.each(['Redis', 'in-process'])('the %s store', (name) => {
     });
 
     describe.each([
-      ['evict', () => store.evict(['a'])],
-      ['expire', () => store.expire(['a'])],
+      ['evict', () => evict(store, ['a'])],
+      ['expire', () => evict(store, ['a'], 'expire')],
+      ['an eviction that keeps the entry', () => evict(store, ['a'], 'keep')],
       ['set', () => set()],
       ['clear', () => store.clear()],
     ])('is fenced by %s', (_, invalidate) => {
@@ -214,7 +210,7 @@ describe.each(['Redis', 'in-process'])('the %s store', (name) => {
       const hold = await win();
       const { token } = hold;
       await watch();
-      await store.evict(['a']);
+      await evict(store, ['a']);
       await write(hold);
       expect(await watch([[token, false]])).toMatchObject({ status: 'free' });
       expect(await watch([[token, true]])).toEqual({
@@ -275,138 +271,10 @@ describe.each(['Redis', 'in-process'])('the %s store', (name) => {
 
   test('expire keeps the payload, and creates nothing', async () => {
     await set();
-    await store.expire(['a', 'absent']);
+    await evict(store, ['a', 'absent'], 'expire');
     const stale = parseEnvelope((await read())!);
     expect(stale).toMatchObject({ expired: true, payload: parseEnvelope(envelope()).payload });
     expect(stale.expiresAt).toBeLessThan(YEAR_2100);
     expect(await read('absent')).toBeNull();
-  });
-
-  describe('a tag', () => {
-    const keep = (tags: string[], create = true, keepFor = LONG) =>
-      store.keepTags(tags.map((tag) => ({ tag, create, keepFor })));
-    const logOthers = (count: number) => store.logTags(Array(count).fill('other'));
-
-    test('keeps its token until it is evicted, and never gets it back', async () => {
-      const [x, y] = await keep(['x', 'y']);
-      expect(await keep(['x', 'y'])).toEqual([x, y]);
-      expect(await readAll(store, ['x'], ['y', 'z'])).toEqual([null, y, null]);
-
-      await store.evictTags(['x']);
-      expect(await notices()).toEqual([{ type: 'tag-evicted', name: 'x' }]);
-      expect(await keep(['x', 'y'], false)).toEqual([null, y]);
-      expect([x, null]).not.toContain((await keep(['x']))[0]);
-    });
-
-    test('is never kept for less than it was promised', async () => {
-      const tokens = await keep(['x']);
-      await keep(['x', 'brief'], true, 20);
-      await until(async () => (await readAll(store, [], ['brief']))[0] === null);
-      expect(await keep(['x'], false)).toEqual(tokens);
-    });
-
-    test('is in the log if it was evicted since a position', async () => {
-      await store.tagLogEnd(LONG);
-      await store.logTags(['before']);
-      const end = await store.tagLogEnd(LONG);
-      await store.logTags(['x', 'y']);
-      expect(await store.evictedSince(end, ['before', 'y', 'z'])).toEqual(['y']);
-    });
-
-    test('counts as evicted if the log has gone, or is another', async () => {
-      const end = await store.tagLogEnd(20);
-      await until(async () => (await store.evictedSince(end, ['x'])).length === 1);
-      await store.tagLogEnd(LONG);
-      expect(await store.evictedSince(end, ['x'])).toEqual(['x']);
-    });
-
-    test('counts as evicted if the log was cut past the position', async () => {
-      const early = await store.tagLogEnd(LONG);
-      await logOthers(TAG_LOG_LENGTH);
-      expect(await store.evictedSince(early, ['x'])).toEqual([]);
-      const late = await store.tagLogEnd(LONG);
-      await store.logTags(['y']);
-      await logOthers(TAG_LOG_LENGTH - 2);
-      expect(await store.evictedSince(early, ['x'])).toEqual([]);
-      await logOthers(1);
-      expect(await store.evictedSince(early, ['x'])).toEqual(['x']);
-      expect(await store.evictedSince(late, ['x', 'y'])).toEqual(['y']);
-    });
-  });
-
-  describe("a user's lock", () => {
-    test('is extended and freed only by its owner', async () => {
-      await store.lock(JOB, 'one', LONG);
-      expect(await store.lock(JOB, 'one', LONG)).toEqual({ status: 'won' });
-      expect(await store.lock(JOB, 'two', LONG)).toMatchObject({ status: 'busy' });
-      expect(await store.extend(JOB, 'two', LONG)).toBe(false);
-      expect(await store.unlock(JOB, 'two')).toBe(false);
-      expect(await store.unlock(JOB, 'one')).toBe(true);
-      expect(await notices()).toEqual([]);
-    });
-
-    test('is offered to one process at a time, in the order in which they came', async () => {
-      await store.lock(JOB, 'one', LONG);
-      for (const process of ['q', 'r', 'q']) await store.lock(JOB, 'two', LONG, process);
-      await store.unlock(JOB, 'one');
-      expect(await notices()).toEqual([{ type: 'unlocked', name: 'a', to: 'q' }]);
-      // This is how a process that no longer wants the lock passes its turn on.
-      expect(await store.unlock(JOB, 'none')).toBe(false);
-      expect(await notices()).toEqual([{ type: 'unlocked', name: 'a', to: 'r' }]);
-    });
-
-    test('is not re-created by a renewal', async () => {
-      await store.lock(JOB, 'one', 20);
-      await until(async () => !(await store.extend(JOB, 'one', 0)));
-      expect(await store.extend(JOB, 'one', LONG)).toBe(false);
-      expect(await store.lock(JOB, 'two', LONG)).toEqual({ status: 'won' });
-    });
-
-    test('is apart from the entry of its name, and survives clear', async () => {
-      await store.lock(JOB, 'one', LONG);
-      await win();
-      await store.evict(['a']);
-      await store.clear();
-      expect(await store.extend(JOB, 'one', 0)).toBe(true);
-    });
-  });
-
-  describe('slots', () => {
-    const IDLE = { limit: 3, lease: LONG, using: 0, urgent: 0, lazy: 0 };
-    const sync = async (process: string, demand: Partial<SlotDemand>) =>
-      (await store.syncSlots({ ...IDLE, process, ...demand })).granted;
-
-    test('are granted up to the limit', async () => {
-      expect(await sync('p', { urgent: 1, lazy: 1 })).toBe(2);
-      expect(await sync('p', { using: 2, urgent: 5 })).toBe(1);
-      expect(await sync('p', { using: 3, urgent: 4 })).toBe(0);
-    });
-
-    test('that are freed are kept for one process, callers first, which is told once', async () => {
-      await sync('p', { urgent: 3 });
-      await sync('q', { lazy: 1 });
-      await sync('r', { urgent: 1 });
-      await sync('p', { using: 2 });
-      expect(await sync('q', { lazy: 1 })).toBe(0);
-      expect(await sync('r', { urgent: 1 })).toBe(1);
-      expect(await notices()).toEqual([{ type: 'slots', name: 'r' }]);
-    });
-
-    test('go first to those who stayed, when a process comes back after its lease', async () => {
-      await sync('holder', { urgent: 3 });
-      await sync('p', { urgent: 1 });
-      await sync('q', { urgent: 1 });
-      await sync('p', { urgent: 1, lease: 1 });
-      // Only time can tell here: to ask the store would remove the record.
-      await sleep(5);
-      await sync('p', { urgent: 1 });
-      await sync('holder', { using: 2 });
-      expect(await notices()).toEqual([{ type: 'slots', name: 'q' }]);
-    });
-
-    test('of a dead process come back after its lease', async () => {
-      await sync('p', { urgent: 3, lease: 20 });
-      expect(await until(() => sync('q', { urgent: 5 }))).toBe(3);
-    });
   });
 });

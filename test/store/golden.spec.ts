@@ -15,7 +15,7 @@ beforeAll(async () => {
 
 beforeEach(async () => {
   await server.admin.mset(JSON.parse(readFileSync(FIXTURE, 'utf8')));
-  app = await startApp({ redis: server.url, namespace: 'golden', defaults: { ttl: '1m' } });
+  app = await startApp({ redis: server.url, namespace: 'golden', defaults: { ttl: '100y' } });
 });
 
 test('an entry with a version opens for that version alone', async () => {

@@ -2,14 +2,13 @@ import fc from 'fast-check';
 import { writeIdOf } from '../../lib/values/envelope-format.js';
 import { ANSWERED, FAILED, TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
 import type { Ending, Hold } from '../../lib/store/load-store.interface.js';
-import { readAll, type Store, TAG_LOG_LENGTH } from '../../lib/store/store.interface.js';
-import { claimRequest, envelope, LONG } from './stores.js';
+import { readAll, type Store } from '../../lib/store/store.interface.js';
+import { claimRequest, envelope, evict, LONG } from './stores.js';
 
 /** One store in the middle of a sequence, and what its replies have told so far. */
 export interface Scene {
   readonly store: Store;
   readonly holds: { hold: Hold; process: string }[];
-  readonly logEnds: string[];
   /** Lets a lease of 1 ms end. */
   lapse(): Promise<void>;
 }
@@ -41,6 +40,7 @@ export const TAGS = ['x', 'y', 'z'];
 const oneOf = fc.constantFrom;
 const setOf = <T>(member: fc.Arbitrary<T>) => fc.array(member, { minLength: 1, maxLength: 2 });
 const id = oneOf('a', 'a', 'a', 'b');
+const action = oneOf('evict', 'evict', 'expire', 'expire', 'keep');
 const tag = oneOf(...TAGS);
 const process = oneOf('p', 'q', 'r', 's');
 /** One of the latest holds or positions, counted from the end. */
@@ -120,22 +120,9 @@ export const LOADS = [
     const own = pick(holds, back).map(({ hold }) => hold);
     return () => store.loads.renew(own, 1).finally(lapse);
   }),
-  operation(
-    'evict',
-    2,
-    setOf(id),
-    ({ store }, ids) =>
-      () =>
-        store.evict(ids),
-  ),
-  operation(
-    'expire',
-    2,
-    setOf(id),
-    ({ store }, ids) =>
-      () =>
-        store.expire(ids),
-  ),
+  operation('evict', 5, fc.tuple(setOf(id), action), ({ store }, [ids, action]) => {
+    return () => evict(store, ids, action);
+  }),
   operation('set', 1, fc.tuple(id, oneOf(1, LONG)), ({ store, lapse }, [id, keepFor]) => {
     const write = { text: envelope(), keepFor };
     return () => store.set(id, write).finally(lapse);
@@ -150,43 +137,21 @@ export const LOADS = [
   ),
 ];
 
-const tagRequest = fc.record({ tag, create: fc.boolean(), keepFor: oneOf(1, LONG, Infinity) });
-const crowd = oneOf(TAG_LOG_LENGTH / 2, TAG_LOG_LENGTH - 1, TAG_LOG_LENGTH);
-
-export const TAGGING = [
-  operation('keep tags', 3, tagRequest, ({ store, lapse }, request) => {
-    return () => store.keepTags([request]).finally(lapse);
-  }),
-  operation('take tags', 1, setOf(tag), ({ store }, tags) => {
-    return () => store.keepTags(tags.map((tag) => ({ tag, create: true, keepFor: LONG })));
-  }),
-  operation(
-    'evict tags',
-    2,
-    setOf(tag),
-    ({ store }, tags) =>
-      () =>
-        store.evictTags(tags),
-  ),
-  operation(
-    'log tags',
-    4,
-    setOf(tag),
-    ({ store }, tags) =>
-      () =>
-        store.logTags(tags),
-  ),
-  operation('log other tags', 2, crowd, ({ store }, count) => {
-    return () => store.logTags(Array(count).fill('other'));
-  }),
-  operation('find the end of the log', 3, oneOf(1, LONG, LONG), (scene, keepFor) => {
-    // A position means nothing outside its store, so only what follows from it is compared.
+export const STAMPS = [
+  operation('stamp', 6, fc.tuple(tag, oneOf(1, LONG, Infinity)), (scene, [name, keepFor]) => {
+    // A place in a ledger means nothing outside its store, so only what follows from it is compared.
     return async () => {
-      scene.logEnds.push(await scene.store.tagLogEnd(keepFor).finally(scene.lapse));
+      const [reply] = await scene.store.stamp([{ name, keepFor, notesFor: LONG }]);
+      await scene.lapse();
+      const { stamp, since, evictedAgo } = reply!;
+      const loads = scene.holds.map(({ hold: { mark } }) =>
+        mark!.epoch === since.epoch ? since.position <= mark!.position : 'another epoch',
+      );
+      return { stamp, loads, isNoted: evictedAgo < Infinity };
     };
   }),
-  operation('read the log', 5, recent, ({ store, logEnds }, back) => {
-    return () => Promise.all(pick(logEnds, back).map((end) => store.evictedSince(end, TAGS)));
+  operation('evict tags', 4, setOf(tag), ({ store }, tags) => {
+    return () => store.evict(tags);
   }),
 ];
 

@@ -5,7 +5,7 @@ import { PAUSE } from '../../lib/store/load-store.interface.js';
 import { readAll } from '../../lib/store/store.interface.js';
 import { sleep } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
-import { IDS, LOADS, LOCKS, SLOTS, TAGGING, TAGS } from './operations.js';
+import { IDS, LOADS, LOCKS, SLOTS, STAMPS, TAGS } from './operations.js';
 import type { Command, Operation, Scene } from './operations.js';
 import { openStore } from './stores.js';
 
@@ -34,7 +34,9 @@ function normaliser() {
   const ids: string[] = [];
   const numberOf = (id: string) => `#${ids.includes(id) ? ids.indexOf(id) : ids.push(id) - 1}`;
   return (value: unknown) =>
-    JSON.stringify(value, (name, field) => (name === 'retryIn' ? undefined : field))
+    JSON.stringify(value, (name, field) =>
+      ['retryIn', 'mark', 'evictedAgo'].includes(name) ? undefined : field,
+    )
       .replace(/[0-9a-f]{32}/g, numberOf)
       .replace(/\|1\d{12}\|/g, '|now|');
 }
@@ -43,7 +45,7 @@ function normaliser() {
 async function play(steps: Step[], redis: string, runtime?: SteppedRuntime) {
   const { store, notices, close } = await openStore(redis, runtime);
   const lapse = async () => void (runtime ? (runtime.time += LAPSE) : await sleep(LAPSE));
-  const scene: Scene = { store, holds: [], logEnds: [], lapse };
+  const scene: Scene = { store, holds: [], lapse };
   const [lines, normalise, began] = [[] as string[], normaliser(), performance.now()];
   let command: Command | undefined;
   try {
@@ -69,10 +71,10 @@ async function playOnRedis(steps: Step[]): Promise<string[]> {
 
 test.each([
   ['loads', LOADS, 3],
-  ['tags and their log', TAGGING, 0.5],
+  ['loads and stamps', [...LOADS, ...STAMPS], 1],
   ['locks', LOCKS, 1],
   ['slots', SLOTS, 1],
-  ['everything', [...LOADS, ...TAGGING, ...LOCKS, ...SLOTS], 0.5],
+  ['everything', [...LOADS, ...STAMPS, ...LOCKS, ...SLOTS], 0.5],
 ])(
   'both stores give the same answers to sequences of %s',
   async (_, operations, share) => {

@@ -5,7 +5,8 @@ import type { Runtime } from '../../lib/runtime/runtime.js';
 import { createStore } from '../../lib/store/create-store.js';
 import { TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
 import type { ClaimRequest } from '../../lib/store/load-store.interface.js';
-import type { Notice } from '../../lib/store/store.interface.js';
+import { nameOfKey } from '../../lib/runtime/store-name.js';
+import type { EntryAction, Notice, Store } from '../../lib/store/store.interface.js';
 import { uniqueNamespace } from '../support/app.js';
 
 export const LONG = 600_000;
@@ -33,12 +34,15 @@ export async function openStore(redis: string, runtime: Runtime = new NodeRuntim
     /** Every notice since the last call. They come in order, so a marker shows that all have come. */
     async notices() {
       const arrived = new Promise<void>((resolve) => (onMarker = resolve));
-      await Promise.all([store.evictTags([MARKER]), arrived]);
+      await Promise.all([store.evict([MARKER]), arrived]);
       return heard.splice(0);
     },
     close: () => Promise.all([store.close(), listener.close()]),
   };
 }
+
+export const evict = (store: Store, ids: string[], action?: EntryAction) =>
+  store.evict(ids.map(nameOfKey), action);
 
 export function envelope(writeId = randomId()) {
   const times = { loadedAt: 0, expiresAt: YEAR_2100, loadDuration: 1, expired: false };

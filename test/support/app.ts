@@ -10,8 +10,11 @@ import {
 import type { CacheEvent, CacheGuardOptions } from 'nestjs-cache-guard';
 import { onCleanUp } from './cleanup.js';
 
-/** So long that a busy test machine is never taken for an outage. Outage tests set their own. */
-export const PATIENT = { redisTimeout: '10s' };
+/**
+ * A busy test machine is never taken for an outage, and no entry ends in the middle of a test for
+ * having been loaded soon after an eviction. The tests of those two set their own.
+ */
+export const PATIENT = { redisTimeout: '10s', settleTime: 0 };
 
 export const uniqueNamespace = () => `test-${randomUUID().slice(0, 8)}`;
 

@@ -120,9 +120,8 @@ export class Own {
   @HotCacheEvict({ methods: { findOne: (id) => id } })
   async noArray(_id: number) {}
 
-  // @ts-expect-error -- the id is missing
   @HotCacheEvict({ methods: { findOne: () => [] } })
-  async tooFew() {}
+  async wholeMethod() {}
 
   // @ts-expect-error -- that is a method of this class, not of the other
   @HotCacheEvict({ of: () => Products, methods: { rename: () => [1, ''] } })

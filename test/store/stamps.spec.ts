@@ -1,0 +1,73 @@
+import { beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
+import { type Notice, readAll, type Store } from '../../lib/store/store.interface.js';
+import { until } from '../support/async.js';
+import { onCleanUp } from '../support/cleanup.js';
+import { RedisServer } from '../support/redis-server.js';
+import { claimRequest, LONG, openStore } from './stores.js';
+
+let server: RedisServer;
+beforeAll(async () => {
+  server = await RedisServer.start();
+});
+
+describe.each(['Redis', 'in-process'])('the %s store', (name) => {
+  let store: Store;
+  let notices: () => Promise<Notice[]>;
+
+  beforeEach(async () => {
+    const opened = await openStore(name === 'Redis' ? server.url : name);
+    ({ store, notices } = opened);
+    onCleanUp(opened.close);
+  });
+
+  const stamp = async (name: string, keepFor = LONG) =>
+    (await store.stamp([{ name, keepFor, notesFor: 0 }]))[0]!;
+  async function mark() {
+    const [claim] = await store.loads.claim([claimRequest({ mode: 'uncounted' })]);
+    if (claim?.status !== 'won') throw new Error('The claim was not won.');
+    return claim.hold.mark!;
+  }
+
+  test('a name keeps its stamp until it is evicted, and never gets it back', async () => {
+    const [x, y] = [(await stamp('x')).stamp, (await stamp('y')).stamp];
+    expect((await stamp('x')).stamp).toBe(x);
+    expect(await readAll(store, ['x'], ['y', 'z'])).toEqual([y, null, null]);
+
+    await store.evict(['x']);
+    expect(await notices()).toEqual([{ type: 'tag-evicted', name: 'x' }]);
+    expect(await readAll(store, [], ['x', 'y'])).toEqual([null, y]);
+    expect((await stamp('x')).stamp).not.toBe(x);
+  });
+
+  test('a stamp is never kept for less than it was promised', async () => {
+    const first = await stamp('x');
+    await Promise.all([stamp('x', 20), stamp('brief', 20)]);
+    await until(async () => (await readAll(store, [], ['brief']))[0] === null);
+    expect(await readAll(store, [], ['x'])).toEqual([first.stamp]);
+  });
+
+  test('the ledger tells the evictions before a claim from those after it', async () => {
+    await store.evict(['before']);
+    const { epoch, position } = await mark();
+    await store.evict(['after']);
+
+    const replies = await Promise.all(['before', 'after', 'never'].map((each) => stamp(each)));
+    expect(replies.map(({ since }) => since.epoch)).toEqual([epoch, epoch, epoch]);
+    expect(replies.map(({ since }) => since.position > position)).toEqual([false, true, false]);
+    expect(replies.map(({ evictedAgo }) => evictedAgo < Infinity)).toEqual([true, true, false]);
+  });
+
+  test('the ledger has no limit by count', async () => {
+    const { position } = await mark();
+    await store.evict(Array.from({ length: 20_000 }, (_, index) => `other:${index}`));
+    expect((await stamp('x')).since.position).toBeLessThanOrEqual(position);
+  });
+
+  test('clear begins a new ledger, which knows of no eviction', async () => {
+    await store.evict(['x']);
+    const { epoch } = await mark();
+    await store.clear();
+    const { since, evictedAgo } = await stamp('x');
+    expect([since.epoch === epoch, evictedAgo]).toEqual([false, Infinity]);
+  });
+});
