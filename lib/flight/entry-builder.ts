@@ -70,7 +70,9 @@ export class EntryBuilder {
           expiresAt: loadedAt + Math.max(0, life),
           expired: life <= 0,
         };
-        const write = this.pack(envelope, kind === 'value' ? staleTtl(policy, ttl) : 0, keepAtMost);
+        // One that was never fresh is kept for the other processes that wait for it.
+        const grace = expiresBy === 0 ? keepAtMost : kind === 'value' ? staleTtl(policy, ttl) : 0;
+        const write = this.pack(envelope, grace, keepAtMost);
         const entry = new Entry(envelope, this.serializer);
         // What cannot be decoded must not be left for the fleet to trip over.
         entry.open(policy.types);

@@ -65,8 +65,19 @@ describe.each(['evict', 'evictTags'] as const)('a load elsewhere that %s has fen
 describe('a call that two loads have left nothing', () => {
   it('loads beside the third, and stores nothing', async () => {
     const { waiter, meanwhile, lock } = await startPair();
-    // A holder that counts no loads and leaves no results, as in the first release.
-    const takeLock = () => server.admin.set(lock, randomUUID().replaceAll('-', ''), 'PX', 60_000);
+    // Each holder ends with no result, as a load does whose caller has aborted.
+    const takeLock = () => {
+      const token = randomUUID().replaceAll('-', '');
+      const running = [
+        lock.replace(/load$/, 'running'),
+        `${token}:${Date.now() + 60_000}`,
+      ] as const;
+      return server.admin
+        .multi()
+        .set(lock, token, 'PX', 60_000)
+        .set(...running)
+        .exec();
+    };
     await takeLock();
     const calls = times(10, () => waiter.cache.getOrLoad('key', async () => 'own'));
     await until(() => waiter.cache.stats().waits === 10);

@@ -70,7 +70,9 @@ export async function beginLoad(member: Member, key: string) {
 export const loadLockOf = ({ namespace }: { namespace: string }, key: string) =>
   `${namespace}:{${key}}:load`;
 
-/** Resolves when another process has found the lock busy, and left its mark on it. */
+/** Resolves when another process has found the lock busy, and left its mark beside it. */
 export function isAwaited(server: RedisServer, lock: string) {
-  return until(async () => (await server.admin.get(lock))?.endsWith('+'));
+  if (lock.endsWith(':lock')) return until(() => server.admin.exists(`${lock}-queue`));
+  const running = lock.replace(/load$/, 'running');
+  return until(async () => (await server.admin.get(running))?.includes('+'));
 }

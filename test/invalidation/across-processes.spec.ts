@@ -126,7 +126,7 @@ describe.each(['evict', 'evictTags'] as const)(
 );
 
 describe('100,000 one-off keys and tags', () => {
-  it('leave nothing in Redis without an expiry, and nothing in the process', async () => {
+  it("leave only the fleet's own keys in Redis without an expiry, and nothing in the process", async () => {
     const own = await startServer();
     await boot([a], fleetOptions(own, ENDLESS_LEASE));
 
@@ -135,7 +135,8 @@ describe('100,000 one-off keys and tags', () => {
 
     const [, keys, expiring] = /keys=(\d+),expires=(\d+)/.exec(await own.admin.info('keyspace'))!;
     expect(Number(keys)).toBeGreaterThanOrEqual(200_000);
-    expect(expiring).toBe(keys);
+    // The ledger, and the record of evictions.
+    expect(Number(keys) - Number(expiring)).toBeLessThanOrEqual(2);
     // To remember a key at all would cost more than this.
     expect((heapAfter - heapBefore) / 90_000).toBeLessThan(40);
   }, 300_000);

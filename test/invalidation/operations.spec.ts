@@ -332,7 +332,7 @@ describe('while the cache is disabled', () => {
 });
 
 describe('bad input', () => {
-  const tags = Array.from({ length: 1_001 }, (_, index) => `tag:${index}`);
+  const tags = Array.from({ length: 10_001 }, (_, index) => `tag:${index}`);
 
   it.each<[string, unknown[], RegExp]>([
     ['evict', [undefined], /evict: `keys` must be a string/],
@@ -343,7 +343,7 @@ describe('bad input', () => {
     ['evict', ['key', { scope: {} }], /`scope` must be a string, or null/],
     ['expire', [''], /expire: `keys` must be a string that is not empty/],
     ['evictTags', [['tag', undefined]], /evictTags: `tags` must be a string/],
-    ['set', ['key', 2, { tags }], /1001 tags, over the limit of 1000/],
+    ['set', ['key', 2, { tags }], /10001 tags, over the limit of 10000/],
     ['set', ['key', 2, { ttl: 'soon' }], /set: `ttl` must be a duration/],
   ])('%s with %p rejects, and changes nothing', async (method, args, message) => {
     const { cache } = await startApp({ redis: 'in-process', defaults: { ttl: '1h', tags: 'tag' } });

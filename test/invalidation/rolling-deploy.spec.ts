@@ -127,17 +127,14 @@ describe('changed tags', () => {
     expect((await old.cache.inspect('key')).tags).toEqual(['b']);
   });
 
-  it.each([
-    [undefined, 'old'],
-    [2, 'new'],
-  ])('with version %s, a new result tag leaves the %s value', async (version, value) => {
-    const policy = { resultTags: () => ['row'], version };
+  it('a new result tag reaches what the old code stored', async () => {
+    const policy = { resultTags: () => ['row'] };
     const { old, next } = await deploy({ value: 'old' }, { value: 'new', policy });
     await old.get();
 
     await next.cache.evictTags('row');
 
-    expect(await next.get()).toBe(value);
+    expect(await next.get()).toBe('new');
   });
 });
 

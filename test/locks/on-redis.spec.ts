@@ -161,7 +161,7 @@ describe('between apps', () => {
 
     const { byName } = await server.commandsDuring(async () => {
       times(500, () => locks.acquire('job')).catch(() => {});
-      await until(async () => (await server.admin.get(key))?.endsWith('+'));
+      await until(() => server.admin.exists(`${key}-queue`));
       await sleep(200);
     });
 

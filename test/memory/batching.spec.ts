@@ -22,11 +22,11 @@ async function readsDuring(work: () => Promise<unknown>) {
 }
 
 describe('calls of one tick', () => {
-  it('share one read of a key and of its tag', async () => {
+  it('share one read of a key, of its tag and of its method's stamp', async () => {
     const { shop } = await startShop({ redis: server.url, defaults });
     await shop.byDefaultKey(1);
     const reads = await readsDuring(() => times(100, () => shop.byDefaultKey(1)));
-    expect(reads).toEqual({ commands: 1, keys: 2 });
+    expect(reads).toEqual({ commands: 1, keys: 3 });
   });
 
   it('share one command for many keys, however many awaits come first', async () => {
@@ -36,7 +36,7 @@ describe('calls of one tick', () => {
       for (let step = 0; step < id; step++) await Promise.resolve();
       return shop.byDefaultKey(id);
     };
-    expect(await readsDuring(() => times(30, later))).toEqual({ commands: 1, keys: 31 });
+    expect(await readsDuring(() => times(30, later))).toEqual({ commands: 1, keys: 32 });
   });
 
   it('each get their own entry, among hits and misses beyond one command', async () => {

@@ -105,8 +105,8 @@ describe('the boot fails, naming the option and the fix, for', () => {
     [{ ttl: '1m', fallback: null }, /`fallback` must be a function/],
     [{ ttl: '1m', types: [URL] }, /`types\[0\]` has private or native state/],
     [
-      { ttl: '1m', tags: Array.from({ length: 1_001 }, (_, n) => `t${n}`) },
-      /`tags` gives 1001 tags/,
+      { ttl: '1m', tags: Array.from({ length: 10_001 }, (_, n) => `t${n}`) },
+      /`tags` gives 10001 tags/,
     ],
   ])('policy %#, even on a provider that is made for each request', async (policy, message) => {
     const error = await rejection(

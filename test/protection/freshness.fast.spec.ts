@@ -78,8 +78,9 @@ describe('a refresh ahead', () => {
   });
 
   it.each([20_000, 40_000, 90_000])('keeps its lead on an entry renewed to %d ms', (expiresAt) => {
-    expect(lead({ refreshAhead: '2s' }, envelope({ expiresAt }))).toBe(1_999);
-    expect(lead({ refreshAhead: '30s' }, envelope({ expiresAt }))).toBe(4_999);
+    const renew = { below: '1s', maxAge: expiresAt };
+    expect(lead({ refreshAhead: '2s', renew }, envelope({ expiresAt }))).toBe(1_999);
+    expect(lead({ refreshAhead: '30s', renew }, envelope({ expiresAt }))).toBe(4_999);
   });
 
   it("under 'auto', is earlier for a slower load and for a rarer draw", () => {

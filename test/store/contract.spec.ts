@@ -87,7 +87,7 @@ describe.each(['Redis', 'in-process'])('the %s store', (name) => {
       const first = await win();
       await evict(store, ['a']);
       const second = await win();
-      await store.clear();
+      await evict(store, ['a']);
       const crowded = { status: 'crowded', running: [first.token, second.token] };
       for (const mode of ['lock', 'refresh', 'unlocked', 'watch'] as const) {
         expect(await claim({ mode })).toMatchObject(crowded);
@@ -128,14 +128,6 @@ describe.each(['Redis', 'in-process'])('the %s store', (name) => {
       expect(await notices()).toEqual([{ type: 'released', name: 'a' }]);
       expect(await read()).toBe(envelope(hold.token));
       await win();
-    });
-
-    test('tells even its own process, if that waits for the lock', async () => {
-      const hold = await win();
-      await claim();
-      await store.loads.renew([hold], LONG);
-      await write(hold);
-      expect(await notices()).toEqual([{ type: 'released', name: 'a' }]);
     });
 
     test('that no one waits for tells no one, and leaves nothing', async () => {

@@ -127,14 +127,10 @@ export const LOADS = [
     const write = { text: envelope(), keepFor };
     return () => store.set(id, write).finally(lapse);
   }),
-  operation(
-    'clear',
-    1,
-    fc.constant(0),
-    ({ store }) =>
-      () =>
-        store.clear(),
-  ),
+  operation('clear', 1, fc.constant(0), ({ store }) => {
+    // Redis leaves the stamps of tags to expire.
+    return () => store.evict(TAGS).then(() => store.clear());
+  }),
 ];
 
 export const STAMPS = [

@@ -13,7 +13,7 @@ const RECORD = 'shop:{record-0}:fleet';
 
 /** With a long timeout, a read waits for the new server, and is sent to it as soon as it connects. */
 const open = (redis: CacheGuardOptions['redis'], options = {}) =>
-  start(redis, { namespace: 'shop', settleTime: 0, ...PATIENT, ...options });
+  start(redis, { namespace: 'shop', ...PATIENT, ...options });
 
 /** Reads all the time, until the key is stored again. */
 async function expectNeverOld(app: App, key = 'key', own: object = policy) {

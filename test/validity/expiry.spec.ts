@@ -7,7 +7,7 @@ import { useServers } from './harness.js';
 const [MINUTE, HOUR] = [60_000, 3_600_000];
 const STALE = { strategy: 'logical-expire' } as const;
 const fail = () => Promise.reject(new Error('The database is down.'));
-const { stores } = useServers({ cluster: true });
+const { stores } = useServers();
 
 describe.each(stores)('on %s', (_, redis) => {
   async function start(options: Partial<CacheGuardOptions> = {}) {

@@ -1,5 +1,7 @@
 import { beforeAll } from '@jest/globals';
 import type { Type } from '@nestjs/common';
+import { Cluster } from 'ioredis';
+import { randomUUID } from 'node:crypto';
 import type { CacheGuardOptions } from 'nestjs-cache-guard';
 import { startApp } from '../support/app.js';
 import { gate } from '../support/async.js';
@@ -43,7 +45,10 @@ export function useServers({ cluster = false } = {}) {
 }
 
 export async function startWith<T>(service: Type<T>, options: CacheGuardOptions) {
-  const all = { ...options, defaults: { ttl: '1h', ...options.defaults } };
+  // A new namespace begins a ledger in each slot, so on a Cluster scopes keep the tests apart.
+  const scope = randomUUID();
+  const shared = options.redis instanceof Cluster && { namespace: 'shared', scope: () => scope };
+  const all = { ...shared, ...options, defaults: { ttl: '1h', ...options.defaults } };
   const app = await startApp(all, { providers: [service] });
   return { ...app, service: app.module.get(service) };
 }
