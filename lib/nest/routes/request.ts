@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import type { TLSSocket } from 'node:tls';
 import { digest } from '../../runtime/store-name.js';
 import type { Route } from './route.js';
@@ -20,6 +21,10 @@ export type Variant = readonly (readonly [name: string, value: unknown])[];
 
 /** The parts of `Forwarded` that `X-Forwarded-For` also has. Its `host` and `proto` remain. */
 const ADDRESSES = /(?:^|[;,])\s*(?:for|by)=[^;,]*/gi;
+
+const REMEMBERED_CHARACTERS = 250_000;
+/** Its name in a variant. No header has a space in its name. */
+export const CERTIFICATE = 'client certificate';
 
 export function isPersonal({ headers, user, raw }: Request): boolean {
   return [headers.authorization, headers.cookie, user, raw?.user].some(
@@ -59,10 +64,16 @@ export function variantOf(route: Route, request: Request, ignored: ReadonlySet<s
   return variant.sort(([one], [other]) => (one < other ? -1 : 1));
 }
 
-/** No header has a space in its name. */
-export const CERTIFICATE = 'client certificate';
-
-/** A header may hold a secret, and keys appear in events and in Redis. So they get only a hash. */
-export function keyOfVariant(key: string, variant: Variant): string {
-  return variant.length === 0 ? key : `${key} ${digest(JSON.stringify(variant))}`;
+/**
+ * Makes the key of each variant of a URL. A header may hold a secret, and keys appear in events and
+ * in Redis, so they get only a hash. Recent hashes are remembered, as one costs a fifth of a hit.
+ */
+export function variantKeys(): (key: string, variant: Variant) => string {
+  const hashes = new LRUCache<string, string>({
+    maxSize: REMEMBERED_CHARACTERS,
+    sizeCalculation: (hash, text) => hash.length + text.length,
+    memoMethod: (text) => digest(text),
+  });
+  return (key, variant) =>
+    variant.length === 0 ? key : `${key} ${hashes.memo(JSON.stringify(variant))}`;
 }

@@ -16,9 +16,9 @@ import { NEUTRAL_HEADERS } from './neutral-headers.js';
 import {
   isPersonal,
   keyOf,
-  keyOfVariant,
   type Request,
   type Variant,
+  variantKeys,
   variantOf,
 } from './request.js';
 import { type Response, ResponseWatch } from './response-watch.js';
@@ -41,6 +41,7 @@ export class Routes {
   private readonly guarding = new WeakSet<Request>();
   private readonly warned = new Set<string>();
   private readonly changing = new WeakMap<Route, ChangingHeaders>();
+  private readonly keyOfVariant = variantKeys();
   private readonly ignored: ReadonlySet<string>;
 
   constructor(
@@ -133,7 +134,7 @@ export class Routes {
     const target: Target = {
       policy,
       meter,
-      key: keyOfVariant(key, variant),
+      key: this.keyOfVariant(key, variant),
       variantOf: variant.length > 0 ? key : undefined,
       load,
       unshared: UNSHARED,
