@@ -13,7 +13,7 @@ const LONG_AGO = { moment: 0, time: 0 };
 
 /** Background work that reads set off. A key that no one reads costs nothing: it has no timer. */
 export class Refresher {
-  /** By write id: until when this process leaves that write alone, so that hits do not repeat work. */
+  /** Until when this process leaves a write of a key alone, so that hits do not repeat work. */
   private readonly quietUntil = new LRUCache<string, number>({ max: 10_000 });
 
   constructor(
@@ -48,8 +48,10 @@ export class Refresher {
   /** `work` resolves to how long to wait before it is tried again. */
   private start(call: Call, { envelope: { writeId } }: Entry, work: () => Promise<number>): void {
     const { runtime, telemetry } = this.parts;
-    if (runtime.now() < (this.quietUntil.get(writeId) ?? 0)) return;
-    const id = detach(writeId);
+    // The entries of one `expire` share a write id.
+    const write = `${writeId} ${call.id}`;
+    if (runtime.now() < (this.quietUntil.get(write) ?? 0)) return;
+    const id = detach(write);
     this.quietUntil.set(id, Infinity);
     void work()
       .catch((error) => (telemetry.error('refresh', error, call), PAUSE))
