@@ -22,7 +22,7 @@ async function readsDuring(work: () => Promise<unknown>) {
 }
 
 describe('calls of one tick', () => {
-  it('share one read of a key, of its tag and of its method's stamp', async () => {
+  it("share one read of a key, of its tag and of its method's stamp", async () => {
     const { shop } = await startShop({ redis: server.url, defaults });
     await shop.byDefaultKey(1);
     const reads = await readsDuring(() => times(100, () => shop.byDefaultKey(1)));
