@@ -8,6 +8,7 @@ import { behaviour } from './parts/behaviour.js';
 import { heap } from './parts/heap.js';
 import { hits } from './parts/hits.js';
 import { keys } from './parts/keys.js';
+import { postgres } from './parts/postgres.js';
 import { sizes } from './parts/sizes.js';
 import { trouble } from './parts/trouble.js';
 import { chart } from './support/chart.js';
@@ -25,6 +26,7 @@ const PARTS = {
   sizes,
   heap,
   awaits,
+  postgres,
 };
 const FLAGS = ['--quick', '--chart'];
 const CHART = new URL('../docs/images/benchmark.svg', import.meta.url);
@@ -32,7 +34,7 @@ const USAGE = `Usage: npm run bench -- [part...] [--quick] [--only=text] [--char
 
   parts    ${Object.keys(PARTS).join(', ')} (default: all)
   --quick  fewer rounds and keys, for a rough look
-  --only   of the hits, the workloads whose title has this text
+  --only   of the hits, the workloads whose title has this text; of postgres, writes, ratios or hits
   --chart  redraw docs/images/benchmark.svg from the hits`;
 
 const only = process.argv.find((word) => word.startsWith('--only='));
