@@ -14,7 +14,10 @@ function allPages() {
     (existsSync(folder) ? readdirSync(folder) : [])
       .filter((name) => pattern.test(name))
       .map((name) => join(folder, name));
-  return [...within(ROOT, /^(README.*|CONTRIBUTING)\.md$/), ...within(join(ROOT, 'docs'), /\.md$/)];
+  return [
+    ...within(ROOT, /^(README.*|CHANGELOG|CONTRIBUTING)\.md$/),
+    ...within(join(ROOT, 'docs'), /\.md$/),
+  ];
 }
 
 const flatten = (node) => [node, ...(node.children ?? []).flatMap(flatten)];

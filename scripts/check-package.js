@@ -10,7 +10,7 @@ import { publicApi } from './public-api.js';
 import { pack, ROOT, run, scratchFolder } from './shell.js';
 
 const SNAPSHOT = 'test/public-api.txt';
-const REQUIRED = ['package.json', 'LICENSE', 'README.md', 'dist/cjs/package.json'];
+const REQUIRED = ['package.json', 'LICENSE', 'README.md', 'CHANGELOG.md', 'dist/cjs/package.json'];
 
 const { values: flags } = parseArgs({ options: { update: { type: 'boolean' } } });
 const folder = scratchFolder();
