@@ -63,7 +63,7 @@ export class Core {
     const answer = (call: Call): Promise<unknown> => this.reads.answer(call);
     this.knownIds = new KnownIds({ runtime, context, store, telemetry, answer }, settings);
     const outageLimit = maxLoadsInOutage
-      ? new OutageLimit(maxLoadsInOutage, this.slots, runtime)
+      ? new OutageLimit(maxLoadsInOutage, this.slots, store, runtime)
       : undefined;
     const gates = [this.knownIds, new Breakers(runtime, telemetry)];
     this.origin = new Origin(this.slots, outageLimit, loader, gates, context, runtime, telemetry);
