@@ -1,4 +1,5 @@
 // Compiles each ts block of the docs as a module of its own, and follows their relative links.
+// A block that begins with `// name.ts` can be imported by the others of its page.
 // Usage: node scripts/check-docs.js [page.md ...]
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { dirname, join, relative, resolve } from 'node:path';
@@ -72,6 +73,9 @@ function compile(blocks) {
   const host = ts.createCompilerHost(options);
   host.getCurrentDirectory = () => ROOT;
   host.readFile = (file) => blocks.get(resolve(file))?.code ?? ts.sys.readFile(file);
+  host.fileExists = (file) => blocks.has(resolve(file)) || ts.sys.fileExists(file);
+  // Without this, TypeScript does not look for an import in a folder that is not on disk.
+  host.directoryExists = undefined;
   const program = ts.createProgram([...blocks.keys()], options, host);
 
   return [...blocks].flatMap(([file, { page, fenceLine }]) => {
@@ -99,7 +103,8 @@ for (const page of pages) {
     if (page === ORMS_PAGE) break;
     if (type !== 'code' || !/^(ts|typescript)$/i.test(lang)) continue;
     const block = { page, fenceLine: position.start.line, code: value };
-    blocks.set(join(ROOT, `block-${blocks.size}.ts`), block);
+    const name = /^\/\/ ([\w.-]+\.ts)\n/.exec(value)?.[1] ?? `block-${blocks.size}.ts`;
+    blocks.set(join(ROOT, `page-${pages.indexOf(page)}`, name), block);
   }
   for (const { url, line } of linksOf(nodes)) {
     links++;

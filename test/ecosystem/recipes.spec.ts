@@ -1,53 +1,39 @@
 import { beforeAll, beforeEach, describe, expect, it } from '@jest/globals';
-import type { DynamicModule, Type } from '@nestjs/common';
-import { Test } from '@nestjs/testing';
 import { readdirSync, readFileSync } from 'node:fs';
-import { recordingLogger, startApp, watch } from '../support/app.js';
+import { startApp } from '../support/app.js';
 import { rejection } from '../support/async.js';
-import { onCleanUp } from '../support/cleanup.js';
 import { RedisServer } from '../support/redis-server.js';
+import { example, setEnv, start } from './recipes/examples.js';
 
 let redis: RedisServer;
 
-// Recipes read the environment as they are imported, so they are imported late.
 beforeAll(async () => {
   redis = await RedisServer.start();
   setEnv({ REDIS_URL: redis.url });
 });
 beforeEach(() => redis.admin.flushall());
 
-function setEnv(variables: Record<string, string>) {
-  const before = process.env;
-  process.env = { ...before, ...variables };
-  onCleanUp(() => (process.env = before));
-}
-
-async function start(root: Type | DynamicModule) {
-  const builder = Test.createTestingModule({ imports: [root] });
-  const module = await builder.setLogger(recordingLogger().logger).compile();
-  const watched = watch(module);
-  await module.init();
-  return watched;
-}
-
-it('The docs show the recipes that the tests run', () => {
+// These are files, as other tests import their types.
+it('The docs show the recipes that other tests run', () => {
   const read = (path: string) => readFileSync(new URL(path, import.meta.url), 'utf8');
   const blocksOf = (page: string) =>
     [...read(`../../docs/${page}`).matchAll(/^```ts\n(.*?)^```$/gms)].map(([, code]) => code);
-  const recipes = readdirSync(new URL('recipes', import.meta.url))
-    .filter((file) => file !== 'health.ts')
-    .map((file) => read(`recipes/${file}`));
-  expect(blocksOf('recipes.md').sort()).toEqual(recipes.sort());
+  expect(blocksOf('recipes.md')).toContain(read('recipes/graphql.ts'));
+  expect(blocksOf('observability.md')).toContain(read('recipes/health.ts'));
 
   const ORMS = '../../orms/recipes';
   const orms = readdirSync(new URL(ORMS, import.meta.url)).map((file) => read(`${ORMS}/${file}`));
   expect(blocksOf('orms.md').sort()).toEqual(orms.sort());
-  expect(blocksOf('observability.md')).toContain(read('recipes/health.ts'));
+});
+
+it('The stub records an eviction', async () => {
+  expect.assertions(1);
+  await example('docs/recipes.md', 'Tests');
 });
 
 describe('@nestjs/config', () => {
   async function startWith(variables: Record<string, string>) {
-    const { AppModule } = await import('./recipes/config.js');
+    const { AppModule } = await example('docs/recipes.md', '@nestjs/config');
     setEnv(variables);
     return start(AppModule);
   }
@@ -82,9 +68,10 @@ describe('@nestjs/config', () => {
 describe('A serializer that compresses', () => {
   const value = { at: new Date(0), text: 'tea '.repeat(10_000) };
   const policy = { ttl: '1h' };
+  const serializer = () => example('docs/recipes.md', 'A custom serializer');
 
   it('stores less, and keeps types', async () => {
-    const { cacheGuard } = await import('./recipes/serializer.js');
+    const { cacheGuard } = await serializer();
     const [one, other] = [await start(cacheGuard), await start(cacheGuard)];
     await one.cache.getOrLoad('key', async () => value, policy);
 
@@ -96,7 +83,7 @@ describe('A serializer that compresses', () => {
   it('takes an entry that another serializer wrote for a miss', async () => {
     const { cache: plain } = await startApp({ redis: redis.url, namespace: 'cg' });
     await plain.set('key', 'old', policy);
-    const { cache, eventsOf } = await start((await import('./recipes/serializer.js')).cacheGuard);
+    const { cache, eventsOf } = await start((await serializer()).cacheGuard);
 
     expect(await cache.getOrLoad('key', async () => 'new', policy)).toBe('new');
     expect(eventsOf('error')[0]).toMatchObject({ phase: 'decode' });
