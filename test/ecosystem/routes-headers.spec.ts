@@ -65,9 +65,10 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
       {
         platform,
         prepare: (app) =>
-          app.use((request: any, _response: unknown, next: () => void) =>
-            context.run(request.headers, next),
-          ),
+          app.use((request: any, response: any, next: () => void) => {
+            if (request.url.endsWith('?device')) response.setHeader('Vary', 'Origin, User-Agent');
+            context.run(request.headers, next);
+          }),
       },
     );
 
@@ -124,6 +125,15 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
       expect((await get('/page', { 'x-trace': 2 })).body).toBe('run 1');
       await get('/agent', { 'user-agent': 'a' });
       expect((await get('/agent', { 'user-agent': 'b' })).body).toBe('b');
+    });
+
+    it("that are neutral count where middleware's Vary names them", async () => {
+      const { get } = await serve();
+      for (const agent of ['phone', 'desktop', 'phone']) {
+        const { body } = await get('/context?device', { 'user-agent': agent });
+        expect(JSON.parse(body)['user-agent']).toBe(agent);
+      }
+      expect(runs).toBe(2);
     });
 
     it('are named once if they never repeat, and not if they do', async () => {
@@ -189,7 +199,7 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
   });
 
   describe('a route that declares', () => {
-    async function secondAnswer(name: string, value: string) {
+    async function secondAnswer(name: string, value: string, isExpired = false) {
       @Controller()
       @UseInterceptors(HotCacheInterceptor)
       class Declaring {
@@ -199,9 +209,11 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
           return run();
         }
       }
-      const { get } = await serve({}, Declaring);
-      await get('/');
-      return get('/');
+      const defaults = { strategy: 'logical-expire' } as const;
+      const { get, cache, eventsOf } = await serve({ defaults }, Declaring);
+      await get('/', { host: 'shop.test' });
+      if (isExpired) await cache.expire(eventsOf('miss')[0]!.key);
+      return get('/', { host: 'shop.test' });
     }
 
     it.each([
@@ -214,6 +226,14 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
       ['Expires', '0'],
     ])('%s: %s runs each time', async (name, value) => {
       expect(await secondAnswer(name, value)).toMatchObject({ body: 'run 2', cacheStatus: BYPASS });
+    });
+
+    it.each([
+      ['max-age=600', 'run 1'],
+      ['max-age=600, must-revalidate', 'run 2'],
+      ['Proxy-Revalidate,s-maxage=600', 'run 2'],
+    ])('Cache-Control: %s gives %s once it has expired', async (value, body) => {
+      expect((await secondAnswer('Cache-Control', value, true)).body).toBe(body);
     });
 
     it.each([

@@ -1,4 +1,5 @@
 const FORBIDS_REUSE = /(?:^|,)\s*(?:private|no-store|no-cache)\s*(?:[,;=]|$)/i;
+const FORBIDS_STALE = /(?:^|,)\s*(?:must|proxy)-revalidate\s*(?:,|$)/i;
 const SHARED_MAX_AGE = /(?:^|,)\s*s-maxage\s*=\s*"?(-?\d+)/i;
 const MAX_AGE = /(?:^|,)\s*max-age\s*=\s*"?(-?\d+)/i;
 
@@ -20,4 +21,19 @@ export function sharedLifetime(
   if (FORBIDS_REUSE.test(text('pragma'))) return 0;
   // An `Expires` that is no date has passed.
   return !names.includes('expires') || Date.parse(text('expires')) > Date.now() ? Infinity : 0;
+}
+
+/** Whether a response with this `Cache-Control` may not be served once it has expired. */
+export function forbidsStale(control: unknown): boolean {
+  return FORBIDS_STALE.test(String(control));
+}
+
+/** The request headers that a `Vary` names, in lower case. */
+export function namesInVary(vary: unknown): string[] {
+  return [vary ?? []].flat().flatMap(
+    (text) =>
+      String(text)
+        .toLowerCase()
+        .match(/[^\s,]+/g) ?? [],
+  );
 }

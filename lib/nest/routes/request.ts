@@ -45,14 +45,18 @@ export function keyOf({ label, version }: Route, request: Request, url: string):
 
 /**
  * Middleware can hand any header to the handler through async context, where nothing shows it. So
- * every header counts, unless it is `ignored` and the handler does not take it.
+ * every header counts, unless it is `ignored` and nothing shows that it is `used`.
  */
-export function variantOf(route: Route, request: Request, ignored: ReadonlySet<string>): Variant {
+export function variantOf(
+  request: Request,
+  used: readonly string[],
+  ignored: ReadonlySet<string>,
+): Variant {
   const { headers, protocol, socket } = request;
   const variant: [string, unknown][] = [];
   for (const name of Object.keys(headers)) {
     let value = headers[name];
-    if (!route.inputs.headers.includes(name)) {
+    if (!used.includes(name)) {
       if (ignored.has(name) || name === 'host') continue;
       if (name === 'x-forwarded-proto' && value === protocol) continue;
       if (name === 'forwarded' && !(value = String(value).replace(ADDRESSES, ''))) continue;

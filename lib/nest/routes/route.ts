@@ -26,8 +26,8 @@ export interface Route {
 }
 
 /**
- * A controller's GET and HEAD routes, by handler and by name. It leaves out those that write the response
- * themselves, and those that have a decorator of their own.
+ * A controller's GET and HEAD routes, by handler and by name. It leaves out those that write
+ * the response themselves, and those that have a decorator of their own.
  */
 export function routesOf(controller: Type): Map<unknown, Route> {
   const prototype = controller.prototype as Fields;

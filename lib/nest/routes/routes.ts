@@ -9,7 +9,7 @@ import { Settings } from '../../options/settings.js';
 import { Store } from '../../store/store.interface.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
 import { Instances } from '../wiring/instances.js';
-import { sharedLifetime } from './cache-control.js';
+import { forbidsStale, namesInVary, sharedLifetime } from './cache-control.js';
 import { age, cacheStatus } from './cache-status.js';
 import { ChangingHeaders } from './changing-headers.js';
 import { NEUTRAL_HEADERS } from './neutral-headers.js';
@@ -107,7 +107,9 @@ export class Routes {
     next: CallHandler,
   ): Promise<unknown> {
     const key = keyOf(route, request, String(this.host.httpAdapter.getRequestUrl(request)));
-    const variant = variantOf(route, request, this.ignored);
+    // Middleware that reads a neutral header, as device detection does, says so in `Vary`.
+    const used = [...route.inputs.headers, ...namesInVary(response.getHeader('vary'))];
+    const variant = variantOf(request, used, this.ignored);
     const run = (): Promise<unknown> => lastValueFrom(next.handle(), { defaultValue: undefined });
 
     let call: Call | undefined;
@@ -130,7 +132,7 @@ export class Routes {
     };
 
     const meter = this.telemetry.meter(route.label);
-    const policy = limited(this.policyFor(route), lifetime);
+    const policy = limited(this.policyFor(route), lifetime, response);
     const target: Target = {
       policy,
       meter,
@@ -195,12 +197,14 @@ export class Routes {
 }
 
 /** A response is not served as fresh for longer than its own `Cache-Control` allows. */
-function limited(policy: Policy, lifetime: number): Policy {
+function limited(policy: Policy, lifetime: number, response: Response): Policy {
   if (lifetime === Infinity) return policy;
   const given = policy.ttl;
   const ttl: Policy['ttl'] =
     typeof given === 'number'
       ? Math.min(given, lifetime)
       : (self, args) => Math.min(given(self, args), lifetime);
-  return { ...policy, ttl, emptyTtl: Math.min(policy.emptyTtl, lifetime), renew: undefined };
+  const emptyTtl = Math.min(policy.emptyTtl, lifetime);
+  const staleTtl = forbidsStale(response.getHeader('cache-control')) ? 0 : policy.staleTtl;
+  return { ...policy, ttl, emptyTtl, staleTtl, renew: undefined };
 }
