@@ -47,8 +47,8 @@ export class CacheLoadTimeoutError extends CacheGuardError {
 }
 
 /**
- * A load was not started, to protect the database: the `breaker` of its method and scope is open, or the id is
- * not among its `knownIds` and `unknownPerSecond` is used up. HTTP 503.
+ * A load was not started, to protect the database: the `breaker` of its method and scope is open,
+ * or the id is not among its `knownIds` and `unknownPerSecond` is used up. HTTP 503.
  */
 export class CacheLoadRefusedError extends CacheGuardError {
   constructor(

@@ -69,16 +69,18 @@ export interface CachePolicy<Args extends unknown[] = any[], Value = any, This =
   /**
    * After `failures` failed loads in a row, this process starts no load of the method for `openFor`,
    * and then lets one try. Calls get a stale value, their `fallback` or `CacheLoadRefusedError`.
+   * Each scope counts by itself, and so does each text before the first `:` of `getOrLoad`'s keys.
+   * Input that the database refuses is not counted.
    */
   breaker?: { failures: number | string; openFor: Duration };
   /** Answers when the load or the wait failed and no stale value may be served. Never cached. */
   fallback?: (this: This, error: unknown, ...args: Args) => Value | Promise<Value>;
   /**
    * Picks out errors that are the origin's answer, not an outage. They are never masked.
-   * @default a 4xx `HttpException` other than 408 and 429
+   * @default an ORM's not-found error, or a 4xx other than 408 and 429 in HTTP, GraphQL or gRPC
    */
   isAnswer?: (error: unknown) => boolean;
-  /** Labels for `evictTags`, at most 1,000 on an entry. */
+  /** Labels for `evictTags`, at most 10,000 on an entry. */
   tags?: string | readonly string[] | ((this: This, ...args: Args) => readonly string[]);
   /** More tags, that only the value can name: one for each row of a list, say. */
   resultTags?: (this: This, value: NonNullable<Value>, ...args: Args) => readonly string[];
@@ -123,8 +125,8 @@ export interface KnownIdsOptions<Id = any, This = any> {
    */
   refreshEvery?: Duration;
   /**
-   * How many other ids each process loads in a second, behind all other loads. The rest get their
-   * `fallback` or `CacheLoadRefusedError`, and are never called missing.
+   * How many other ids each process loads in a second for a scope, behind all other loads. The rest
+   * get their `fallback` or `CacheLoadRefusedError`, and are never called missing.
    * @default 10
    */
   unknownPerSecond?: number | string;
