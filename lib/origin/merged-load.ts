@@ -41,14 +41,16 @@ export class MergedLoad {
     const all = callers.flat();
     const result = await this.try(all);
     if (this.outage) return;
-    if (callers.length === 1) return this.keepErrorFromOthers(all, result);
+    if (callers.length === 1) {
+      if (!(await this.wasCutShort(all))) return this.keepErrorFromOthers(all, result);
+      for (const half of halvesOf(all)) await this.load([half]);
+      return;
+    }
     if (!this.works) return this.probe(callers);
     // A private result was read in the first call's transaction.
     const isUsable = result.status === 'value' && !result.sources?.isPrivate;
     if (isUsable && (await this.isComplete(all))) return;
-    const half = Math.ceil(callers.length / 2);
-    await this.load(callers.slice(0, half));
-    await this.load(callers.slice(half));
+    for (const half of halvesOf(callers)) await this.load(half);
   }
 
   /** One malformed id and a broken origin can throw alike. Only the first is worth more runs. */
@@ -63,17 +65,34 @@ export class MergedLoad {
 
   /** An origin may give only so many rows. Those that it left out are missing if it says so again. */
   private async isComplete(all: readonly Applicant[]): Promise<boolean> {
-    const rowsOf = (applicant: Applicant): number => rowsIn(this.results.get(applicant)!);
-    const rows = all.reduce((sum, applicant) => sum + rowsOf(applicant), 0);
+    const { rows, leftOut } = this.count(all);
     if (rows >= this.rowLimit) return false;
-    const leftOut = all.filter((applicant) => rowsOf(applicant) === 0);
     if (leftOut.length === 0 || rows === 0) return true;
 
     const { status, sources } = await this.try(leftOut);
     if (status !== 'value' || sources?.isPrivate) return this.outage !== undefined;
-    if (leftOut.every((applicant) => rowsOf(applicant) === 0)) return true;
+    if (this.count(leftOut).rows === 0) return true;
     this.rowLimit = rows;
     return false;
+  }
+
+  /**
+   * One call can pass the origin's limit too, and later calls would find its last ids cached as
+   * missing. Most lists that lack an id are complete, so only a round number of rows is doubted.
+   */
+  private async wasCutShort(caller: Caller): Promise<boolean> {
+    const { rows, leftOut } = this.count(caller);
+    if (rows >= this.rowLimit) return caller.length > 1;
+    if (leftOut.length === 0 || !isRound(rows)) return false;
+    if (!(await this.attempt(leftOut)).some(rowsIn)) return false;
+    this.rowLimit = rows;
+    return true;
+  }
+
+  private count(applicants: readonly Applicant[]): { rows: number; leftOut: Applicant[] } {
+    const counts = applicants.map((applicant) => rowsIn(this.results.get(applicant)!));
+    const leftOut = applicants.filter((_, index) => counts[index] === 0);
+    return { rows: counts.reduce((sum, count) => sum + count, 0), leftOut };
   }
 
   /** A call that waits for some of these ids may have none that caused the error. */
@@ -97,6 +116,16 @@ export class MergedLoad {
     else if (isOutage(first.error)) this.outage = first;
     return first;
   }
+}
+
+function halvesOf<T>(items: readonly T[]): T[][] {
+  const half = Math.ceil(items.length / 2);
+  return [items.slice(0, half), items.slice(half)];
+}
+
+/** As the size of a page is: 10, 25, 64, 100. */
+function isRound(rows: number): boolean {
+  return rows >= 10 && (rows % 5 === 0 || rows % 16 === 0);
 }
 
 function isOfInput(error: unknown): boolean {

@@ -104,6 +104,27 @@ describe('Calls that share a run each get what their own would have given', () =
   });
 });
 
+describe('One call for more rows than the origin gives at once', () => {
+  it.each([25, 64, 100])('leaves no row cached as missing, at a limit of %i', async (limit) => {
+    const { products, table } = await open();
+    table.after = (found: Row[]) => found.slice(0, limit);
+    expect(await products.findByIds([-1, ...range(160)])).toEqual(rows(range(160)));
+    table.queries.length = 0;
+    expect(await times(160, (index) => products.findOne(index + 1))).toEqual(rows(range(160)));
+    expect([await products.findByIds([-1]), table.queries]).toEqual([[], []]);
+  });
+
+  it('is suspected only at a round number of rows, and a failed check fails no call', async () => {
+    const { products, table, cache } = await open();
+    table.after = (found) => (found.length > 0 ? found : Promise.reject(new BadRequestException()));
+    for (const count of [19, 20]) {
+      expect(await products.findByIds([-1, ...range(count)])).toEqual(rows(range(count)));
+      await cache.clear();
+    }
+    expect(table.queries.map(({ length }) => length)).toEqual([20, 21, 1]);
+  });
+});
+
 describe('The price of that', () => {
   it('is one query for all the missing ids, which are then cached', async () => {
     const { products, table } = await open();
