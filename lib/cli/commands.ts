@@ -1,4 +1,4 @@
-import { parseProgress, PROGRESS } from '../postgres/progress.js';
+import { LATEST, parseProgress } from '../postgres/progress.js';
 import { inspect } from '../read/inspect.js';
 import { idInName, nameOfKey } from '../runtime/store-name.js';
 import type { RedisStore } from '../store/redis/redis.store.js';
@@ -124,7 +124,8 @@ export class Commands {
   }
 
   async lag(): Promise<void> {
-    const progress = parseProgress(await this.store.record(PROGRESS));
+    const latest = await this.store.record(LATEST);
+    const progress = latest && parseProgress(await this.store.record(latest));
     if (!progress) {
       const namespace = quoted(this.given.namespace);
       throw new Failure(`No process follows PostgreSQL for the namespace ${namespace}.`);

@@ -66,10 +66,16 @@ export const FINGERPRINT = `(
         UNION ALL SELECT oid FROM lasting WHERE relkind = 'c'))
     UNION ALL SELECT concat('i', inhrelid, ' ', xmin) FROM pg_inherits
       WHERE inhparent IN (SELECT oid FROM read)
+    -- By these the planner leaves a table out of a plan.
+    UNION ALL SELECT DISTINCT concat('u', indrelid, ' ', indkey) FROM pg_index
+      WHERE indisunique AND indisvalid AND indrelid IN (SELECT oid FROM read)
+    UNION ALL SELECT concat('h', oid) FROM pg_constraint
+      WHERE contype = 'c' AND conrelid IN (SELECT oid FROM read)
+    UNION ALL SELECT concat('y', oid, ' ', xmin) FROM pg_policy
     UNION ALL SELECT concat('r', oid, ' ', xmin) FROM pg_rewrite
       WHERE oid >= ${USERS} AND ev_class IN (SELECT oid FROM read)
     UNION ALL SELECT concat('p', oid, ' ', xmin) FROM pg_proc WHERE oid >= ${USERS}
-      AND pronamespace::regnamespace::text NOT LIKE 'pg_temp%'
+      AND pronamespace::regnamespace::text !~ '^(pg_temp|cache_guard$)'
     UNION ALL SELECT concat('o', oid, ' ', xmin) FROM pg_operator WHERE oid >= ${USERS}
     UNION ALL SELECT concat('k', oid, ' ', xmin) FROM pg_cast WHERE oid >= ${USERS}
     UNION ALL SELECT concat('e', oid, ' ', xmin) FROM pg_enum

@@ -1,5 +1,12 @@
+import { createHash } from 'node:crypto';
 import type { PostgresSettings } from '../options/postgres.js';
 import { plainQuery, type Result } from './driver.js';
+
+interface Address {
+  readonly host: string;
+  readonly port: number;
+  readonly database: string;
+}
 
 interface Pool {
   on(event: 'error', listener: () => void): void;
@@ -15,14 +22,18 @@ const PREAMBLE =
 
 /** The library's own connections. */
 export class Database {
+  /** Stands for the host, the port and the name in `url`. */
+  readonly id: string;
   private readonly pool: Pool;
   private readonly preamble: string;
 
   constructor({ url, drivers, maxLag }: PostgresSettings) {
     const driver = drivers[0] as unknown as {
-      Client: new (config: object) => object;
+      Client: new (config: object) => Address;
       Pool: new (config: object) => Pool;
     };
+    const { host, port, database } = new driver.Client({ connectionString: url });
+    this.id = createHash('sha256').update(`${host} ${port} ${database}`).digest('hex').slice(0, 16);
     const timeout = Math.min(Math.max(maxLag, 2_000), 5_000);
     this.preamble = `${PREAMBLE}${timeout};`;
     this.pool = new driver.Pool({

@@ -1,6 +1,7 @@
 import * as parse from '../options/parsers.js';
 import { SCHEMA, SCHEMA_VERSION } from './schema.js';
 import { literal } from './sql-text.js';
+import { WATCHING } from './triggers.js';
 
 /** The options of `postgresMigration`. */
 export interface PostgresMigrationOptions {
@@ -14,6 +15,15 @@ const migrationOptions = parse.options({ down: parse.flag });
 const EVERY_TABLE = `SELECT cache_guard.watch(oid) FROM pg_class
   WHERE relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
     AND relkind IN ('r', 'p') AND NOT relispartition;`;
+
+// Writers lock their table and then the outbox. In the other order, this would deadlock with them.
+const REMOVE_ALL = `DO $body$ BEGIN
+  IF to_regnamespace('cache_guard') IS NULL THEN RETURN; END IF;
+  PERFORM cache_guard.unwatch(id) FROM unnest(ARRAY(
+    SELECT DISTINCT tgrelid FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+    WHERE pronamespace = to_regnamespace('cache_guard'))) id;
+  DROP SCHEMA cache_guard CASCADE;
+END $body$;`;
 
 /**
  * The SQL that lets the cache follow tables, such as `['product', 'shop.Order']`. With none, it
@@ -30,7 +40,7 @@ export function postgresMigration(
     if (table.includes('\0')) throw parse.invalid(place, 'names without a NUL character', table);
     return `SELECT cache_guard.${down ? 'unwatch' : 'watch'}(cache_guard.find(${literal(table)}));`;
   });
-  if (down) return `${calls.join('\n') || 'DROP SCHEMA IF EXISTS cache_guard CASCADE;'}\n`;
+  if (down) return `${calls.join('\n') || REMOVE_ALL}\n`;
   const title = `-- nestjs-cache-guard, schema version ${SCHEMA_VERSION}`;
-  return `${title}\n${SCHEMA}\n\n${calls.join('\n') || EVERY_TABLE}\n`;
+  return `${title}\n${SCHEMA}\n${WATCHING}\n\n${calls.join('\n') || EVERY_TABLE}\n`;
 }

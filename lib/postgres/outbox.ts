@@ -8,13 +8,14 @@ import type { ValidityFace } from '../validity/validity.interface.js';
 import { FINGERPRINT } from './catalog.js';
 import type { Database } from './database.js';
 import { DATABASE, namesOf, type TableChanges } from './names.js';
-import { type Progress, PROGRESS, parseProgress } from './progress.js';
+import { LATEST, parseProgress, type Progress } from './progress.js';
 import { SCHEMA_VERSION } from './schema.js';
 import { literal } from './sql-text.js';
 
 const POLL_EVERY = 100;
 const CHECK_SCHEMA_EVERY = 400;
 const TAKE_OVER_AFTER = 500;
+const ONE_TAKEOVER_EVERY = 250;
 const NOTE_EVICTED_AFTER = 25;
 const KEEP_PROGRESS_FOR = 86_400_000;
 
@@ -48,7 +49,9 @@ const FIXES: Record<string, string | undefined> = {
  */
 export class Outbox {
   /** On the fleet's clock. All that was committed before this time has been evicted. */
-  followedUntil = -Infinity;
+  private followedUntil = -Infinity;
+  private readonly record: string;
+  private latestRecord = '';
   private readonly process: string;
   private fleet: string | undefined;
   private evicted: string[] = [];
@@ -61,6 +64,12 @@ export class Outbox {
 
   constructor(private readonly parts: Parts) {
     this.process = parts.runtime.randomId();
+    this.record = `${LATEST}:${parts.database.id}`;
+  }
+
+  /** The age of the oldest write that may not be evicted yet. */
+  get lag(): number {
+    return this.ageOf(this.followedUntil);
   }
 
   async open(): Promise<void> {
@@ -113,13 +122,36 @@ export class Outbox {
 
   private async step(isUrgent: boolean): Promise<void> {
     const { store } = this.parts;
-    const from = await store.record(PROGRESS);
+    const from = await store.record(this.record);
     const last = this.learn(from);
-    const isLed =
-      last && last.leader !== this.process && store.now() - last.next.at < TAKE_OVER_AFTER;
-    if (isLed && !isUrgent) return;
+    const isLed = last && this.isLed(last);
+    if (!isUrgent && !(isLed ? last.leader === this.process : await this.mayTakeOver())) return;
     const to = JSON.stringify(await this.advance(last, isUrgent));
-    this.learn(await store.record(PROGRESS, { from, to, keepFor: KEEP_PROGRESS_FOR }));
+    const [progress, latest] = await Promise.all([
+      store.record(this.record, { from, to, keepFor: KEEP_PROGRESS_FOR }),
+      store.record(LATEST, {
+        from: this.latestRecord,
+        to: this.record,
+        keepFor: KEEP_PROGRESS_FOR,
+      }),
+    ]);
+    this.learn(progress);
+    this.latestRecord = latest;
+  }
+
+  private isLed({ next }: Progress): boolean {
+    return this.ageOf(next.at) < TAKE_OVER_AFTER;
+  }
+
+  /** A slow database must not be polled by every process at once. */
+  private async mayTakeOver(): Promise<boolean> {
+    const turn = { from: '', to: this.parts.runtime.randomId(), keepFor: ONE_TAKEOVER_EVERY };
+    return (await this.parts.store.record(`${this.record}:turn`, turn)) === turn.to;
+  }
+
+  /** After a failover the fleet's clock may be behind. A time in its future is no recent one. */
+  private ageOf(time: number): number {
+    return Math.abs(this.parts.store.now() - time);
   }
 
   private learn(record: string): Progress | undefined {
@@ -134,8 +166,8 @@ export class Outbox {
     const at = store.now();
     const fleet = last?.fleet ?? runtime.randomId();
     // The leader stays one step behind, which gives writers the time to note their own evictions.
-    const upTo = last && !isUrgent && at - last.next.at < TAKE_OVER_AFTER ? last.next : undefined;
-    const checksSchema = !upTo || at - this.schemaCheckedAt >= CHECK_SCHEMA_EVERY;
+    const upTo = last && !isUrgent && this.isLed(last) ? last.next : undefined;
+    const checksSchema = !upTo || this.ageOf(this.schemaCheckedAt) >= CHECK_SCHEMA_EVERY;
     const snapshots = [last?.done, upTo].map((it) => (it ? literal(it.snapshot) : 'NULL')).join();
     const [changes, fingerprint] = await database.json<[Changes | null, string | null]>(
       `${checksSchema ? "SELECT cache_guard.prune('20 seconds');" : ''} SELECT json_build_array(` +

@@ -2,6 +2,7 @@ import { Batcher } from '../runtime/batcher.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import type { ValidityFace } from '../validity/validity.interface.js';
+import { UNKNOWN } from './names.js';
 import type { Outbox } from './outbox.js';
 import type { WriteListener, Writes } from './session.js';
 
@@ -31,6 +32,7 @@ export class OwnWrites implements WriteListener {
 
   /** Whether a transaction that is still open has written what one of the names stands for. */
   touches(names: readonly string[]): boolean {
+    if (this.hasOpen && names.includes(UNKNOWN)) return true;
     for (const writes of this.open) if (names.some((name) => writes.names.has(name))) return true;
     return false;
   }

@@ -9,7 +9,7 @@ import type { Follower, Objection, ValidityFace } from '../validity/validity.int
 import { Catalogs } from './catalogs.js';
 import { Database } from './database.js';
 import { intercept } from './driver.js';
-import { DATABASE } from './names.js';
+import { DATABASE, UNKNOWN } from './names.js';
 import { Outbox } from './outbox.js';
 import { OwnWrites } from './own-writes.js';
 import { Queries } from './queries.js';
@@ -84,6 +84,7 @@ export class PostgresFollower implements Follower {
 
   async complete(sources: Sources, result?: unknown): Promise<void> {
     if (sources.subject.policy.postgres && !sources.refusal) await this.check(sources, result);
+    if (sources.refusal) sources.add([UNKNOWN]);
     // The end of a load wakes others, such as the next that waits for a slot.
     await new Promise<void>((resolve) => this.wakeUps.apart(resolve));
   }
@@ -98,12 +99,11 @@ export class PostgresFollower implements Follower {
   }
 
   private get isBehind(): boolean {
-    return this.parts.store.now() - this.outbox.followedUntil > this.settings.maxLag;
+    return this.outbox.lag > this.settings.maxLag;
   }
 
   private get lag(): number {
-    const { store, runtime } = this.parts;
-    const lag = store.now() - this.outbox.followedUntil;
-    return Math.max(0, Math.round(lag === Infinity ? runtime.now() - this.createdAt : lag));
+    const { lag } = this.outbox;
+    return Math.round(lag === Infinity ? this.parts.runtime.now() - this.createdAt : lag);
   }
 }

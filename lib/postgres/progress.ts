@@ -1,5 +1,5 @@
-/** The name of the fleet's record. */
-export const PROGRESS = 'postgres';
+/** Each database has a record of its progress. This record names the one that was moved last. */
+export const LATEST = 'postgres';
 
 /** A snapshot of the database, taken no earlier than `at` on the fleet's clock. */
 interface Position {

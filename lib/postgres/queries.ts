@@ -23,6 +23,9 @@ interface Parts {
 
 const isFunction = (value: unknown): value is Method => typeof value === 'function';
 
+/** The caller may use its arrays for something else before the query is explained. */
+const copy = (value: unknown): unknown => (Array.isArray(value) ? value.map(copy) : value);
+
 function promised(start: (callback: Method) => unknown): Promise<unknown> {
   return new Promise((resolve, reject) => {
     start((error, value) => (error ? reject(error) : resolve(value)));
@@ -110,8 +113,7 @@ export class Queries {
     const text = typeof config.text === 'string' ? config.text : '';
     const isRead = looksLikeRead(text);
     const isFollowed = sources?.subject.policy.postgres === true;
-    const values =
-      isFollowed && Array.isArray(config.values) ? [...(config.values as unknown[])] : undefined;
+    const values = isFollowed && Array.isArray(config.values) ? config.values.map(copy) : undefined;
     // A text with a second statement may end in a transaction.
     let isOther = !isRead || /;\s*\S/.test(text);
     if (isFollowed && isRead) reads.begin(sources);

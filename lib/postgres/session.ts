@@ -53,7 +53,7 @@ export class Session {
   private writes: Writes | undefined;
   private hasChangedSchema = false;
   private lastCommand = '';
-  /** Whether the present transaction began before anything listened. */
+  /** Whether the present transaction may have begun before anything listened. */
   private hasJoinedLate: boolean;
 
   constructor(
@@ -61,7 +61,9 @@ export class Session {
     status: string | null | undefined,
     private readonly listener: WriteListener,
   ) {
-    this.isInTransaction = this.hasJoinedLate = status === 'T' || status === 'E';
+    this.isInTransaction = status === 'T' || status === 'E';
+    // Older releases of pg do not tell the status.
+    this.hasJoinedLate = status !== 'I';
     const handlers = Object.entries<(message: Message) => void>({
       notice: ({ code, message }) => code === NOTICE_CODE && this.noticed(message),
       commandComplete: ({ text }) => this.completed(text),

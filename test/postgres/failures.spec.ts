@@ -1,7 +1,8 @@
 import { describe, expect, it } from '@jest/globals';
 import { CacheGuardHealthIndicator } from 'nestjs-cache-guard';
+import pg from 'pg';
 import { uniqueNamespace } from '../support/app.js';
-import { until } from '../support/async.js';
+import { gate, until } from '../support/async.js';
 import { startWorker } from '../support/fleet.js';
 import { PostgresServer } from '../support/postgres-server.js';
 import { RedisServer } from '../support/redis-server.js';
@@ -73,50 +74,30 @@ describe('a fleet', () => {
   });
 });
 
-describe('the outbox', () => {
-  it('gives a long transaction its turn after later ones, and after pruning', async () => {
-    const app = await start();
-    const long = await connect(app.url);
-    // As psql, whose writes the hook is not told of.
-    await long.query(`SET application_name = psql; BEGIN; ${retitle('Late')}`);
-    await Promise.all([app.title(), app.read('TABLE comment')]);
-    for (const name of ['A', 'B']) {
-      await app.outside(`UPDATE author SET name = '${name}'`);
-      await app.caughtUp();
-      await app.outside(`SELECT cache_guard.prune('0')`);
-      await app.caughtUp();
-    }
-    expect(await app.isHit(TITLE)).toBe(true);
-    await long.query('COMMIT');
-    await app.caughtUp();
-    expect([await app.title(), await app.isHit('TABLE comment')]).toEqual(['Late', true]);
-  });
-
-  it('is pruned by writers while no application runs, and what was lost is evicted', async () => {
-    const namespace = uniqueNamespace();
-    const app = await start(BLOG, { namespace });
-    await app.title();
-    await app.close();
-    await app.outside(retitle('Pruned'));
-    const halfAMinute = `UPDATE cache_guard.state SET due_since = now() - interval '31 seconds';
-      ${'UPDATE author SET karma = karma + 1 WHERE id = 1;'.repeat(260)}`;
-    await app.outside(halfAMinute.repeat(5));
-    const [rows, posts] = (
-      await app.outside(
-        `SELECT count(*), count(*) FILTER (WHERE source = 'public.post') FROM cache_guard.outbox`,
-      )
-    ).split('|');
-    expect([Number(rows) < 2 * 260 + 20, posts]).toEqual([true, '0']);
-    expect(await (await startReader(servers.redis.url, app.url, { namespace })).title()).toBe(
-      'Pruned',
-    );
-  });
-
-  it('takes 501 rows at most for a table in a transaction', async () => {
-    const { outside } = await createDatabase(servers.postgres);
-    await outside('INSERT INTO author SELECT generate_series(3, 20000)');
-    expect(await outside('SELECT count(*) FROM cache_guard.outbox')).toBe('501');
-  });
+it('misses no query of a load that runs while the application closes', async () => {
+  const namespace = uniqueNamespace();
+  const app = await start(BLOG, { namespace });
+  const client = await connect(app.url);
+  const held = gate();
+  const work = async () => {
+    await client.query('TABLE author');
+    await held.pass();
+    return (await client.query(TITLE)).rows;
+  };
+  const loading = app.load('k', work);
+  await held.reached;
+  // A slow poll makes the closing last.
+  const blocker = await connect(app.url);
+  await blocker.query('BEGIN; LOCK cache_guard.evicted');
+  await until(async () => (await app.outside('SELECT 1 FROM pg_locks WHERE NOT granted')) !== '');
+  const closing = app.close();
+  await app.outside('SELECT');
+  held.open();
+  await loading;
+  await Promise.all([blocker.query('ROLLBACK'), closing]);
+  const next = await startReader(servers.redis.url, app.url, { namespace });
+  await client.query(retitle('Later'));
+  expect((await next.load('k', work)).value).toEqual([{ title: 'Later' }]);
 });
 
 describe('an outage', () => {
@@ -166,6 +147,26 @@ describe('an outage', () => {
     await server.restart();
     await titleBecomes(app, 'Crashed');
     await cached(app);
+  });
+
+  it('of Redis leaves in memory neither what was written, nor anything past maxLag', async () => {
+    const redis = await RedisServer.start();
+    const { url, outside } = await createDatabase(servers.postgres);
+    const postgres = { url, driver: pg, maxLag: 3_000 };
+    const app = await startReader(redis.url, url, { redisTimeout: 300, postgres });
+    const policy = { ttl: '1h', memoryTtl: '1h', outageTtl: '1h' } as const;
+    const read = (text: string) =>
+      app.cache.getOrLoad(text, async () => (await app.pool.query(text)).rows, policy);
+    const name = 'SELECT name FROM author WHERE id = 1';
+    await Promise.all([read(TITLE), read(name)]);
+    redis.freeze();
+    await app.pool.query(retitle('Frozen'));
+    expect(await read(TITLE)).toEqual([{ title: 'Frozen' }]);
+    await read(name);
+    await outside(`UPDATE author SET name = 'Anna'`);
+    await until(() => !app.cache.stats().postgres?.following);
+    expect(await read(name)).toEqual([{ name: 'Anna' }]);
+    redis.thaw();
   });
 
   it('of Redis fails no write, and loses none', async () => {

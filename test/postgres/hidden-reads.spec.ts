@@ -7,6 +7,7 @@ import { startApp } from '../support/app.js';
 import { gate, times } from '../support/async.js';
 import {
   BLOG,
+  connect,
   createDatabase,
   openPool,
   type ReaderApp,
@@ -183,4 +184,25 @@ it('follows the queries of a nested call and of a batch', async () => {
   }
   expect(app.cache.stats().methods['Posts.page']).toMatchObject({ hits: 2, errors: 0 });
   expect((await app.cache.inspect('post:80')).dependsOn).toContain('pg public.post *');
+});
+
+it('follows the values that a query was sent with', async () => {
+  const app = await start();
+  const client = await connect(app.url);
+  const work = async () => {
+    const ids = [1];
+    const sent = client.query('SELECT title FROM post WHERE id = ANY ($1)', [ids]);
+    ids.pop();
+    return (await sent).rows;
+  };
+  await app.load('k', work);
+  await app.pool.query(retitle('New'));
+  expect((await app.load('k', work)).value).toEqual([{ title: 'New' }]);
+});
+
+it('stores a load that only calls a method which has opted out', async () => {
+  const app = await start();
+  const work = () => app.cache.getOrLoad('rate', async () => 2, { ttl: '1h', postgres: false });
+  await app.load('k', work);
+  expect(await app.load('k', work)).toEqual({ value: 2, ran: false });
 });

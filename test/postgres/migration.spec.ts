@@ -68,7 +68,9 @@ describe('the migration', () => {
 
   it('names what it cannot watch', async () => {
     const { outside } = await createDatabase(servers.postgres, 'CREATE VIEW v AS SELECT 1');
-    expect((await rejection(outside(postgresMigration('v')))).stderr).toContain('cannot watch v');
+    expect((await rejection(outside(postgresMigration('v')))).stderr).toContain(
+      'cannot watch public.v',
+    );
     expect((await rejection(outside(postgresMigration('typo')))).stderr).toContain(
       '"typo" does not exist',
     );
@@ -109,6 +111,26 @@ describe('a change of schema by another client', () => {
     expect(await app.isHit(TITLE)).toBe(false);
     await app.outside('DROP TABLE cache_guard.outbox CASCADE');
     await app.pool.query(`UPDATE author SET name = 'x'`);
+  });
+
+  it.each([
+    [
+      'a unique index, which spared a join',
+      'CREATE UNIQUE INDEX once ON comment (post_id)',
+      'SELECT p.id FROM post p LEFT JOIN comment c ON c.post_id = p.id',
+      'DROP INDEX once; INSERT INTO comment VALUES (3, 1)',
+    ],
+    [
+      'a check, which spared a child table',
+      'CREATE TABLE guest (CONSTRAINT high CHECK (id > 9)) INHERITS (author)',
+      'SELECT id FROM author WHERE id = 3',
+      'ALTER TABLE guest DROP CONSTRAINT high; INSERT INTO guest VALUES (3)',
+    ],
+  ])('evicts if it drops %s', async (_, schema, text, change) => {
+    const app = await start(`${BLOG} ${schema}`);
+    const before = await app.read(text);
+    await app.pool.query(change);
+    expect(await app.read(text)).toHaveLength(before.length + 1);
   });
 
   it('evicts nothing if it is about other tables', async () => {

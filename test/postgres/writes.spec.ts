@@ -113,6 +113,14 @@ describe.each(['directly', 'behind PgBouncer'])('a write that is made %s', (rout
     ]);
   });
 
+  it('is seen by its transaction beside a load whose reads are unknown', async () => {
+    await run('BEGIN', WRITE);
+    const titleBy = (runner: pg.Pool | pg.Client) =>
+      app.load('unknown', async () => (await runner.query(`${TITLE} AND now() IS NOT NULL`)).rows);
+    const [other, own] = await Promise.all([titleBy(app.pool), titleBy(client)]);
+    expect([other.value, own.value]).toEqual([[{ title: 'One' }], [{ title: 'New' }]]);
+  });
+
   it('overrules a load that read the row before it', async () => {
     const held = gate();
     const work = async () => {

@@ -43,8 +43,9 @@ export class Lifecycle implements OnModuleInit {
   }
 
   private async close(): Promise<void> {
-    await this.postgres?.close();
     await this.core.close();
+    // Only now: while a load can be stored, its queries must be seen.
+    await this.postgres?.close();
     this.runtime.close();
     this.otel.close();
     this.telemetry.close();
