@@ -9,6 +9,21 @@ import { PostgresServer } from '../support/postgres-server.js';
 import { RedisServer } from '../support/redis-server.js';
 import { example, fileOf, setEnv, start } from './recipes/examples.js';
 
+// nestjs-cls requires Nest's ES modules, which jest can do only from Node 24.9 on. So the real
+// modules are imported here, and handed to that `require`.
+for (const name of [
+  '@nestjs/common',
+  '@nestjs/core',
+  '@nestjs/core/injector/injector',
+  '@nestjs/core/errors/exceptions/unknown-dependencies.exception',
+]) {
+  const real = await import(name);
+  jest.doMock(name, () => real);
+}
+const { ClsModule, ClsService } = await import('nestjs-cls');
+const { ClsPluginTransactional, TransactionHost } = await import('@nestjs-cls/transactional');
+const { TransactionalAdapterTypeOrm } = await import('@nestjs-cls/transactional-adapter-typeorm');
+
 const GUIDE = 'docs/guide.md';
 const TABLES = `
   DROP SCHEMA IF EXISTS cache_guard CASCADE;
@@ -165,6 +180,37 @@ describe('Tags and keys', () => {
     title = 'Newer';
     await example('docs/invalidation.md', 'From code', { cache, TitleService: type });
     expect(await titles()).toEqual(['Newer', 'Lamp', 'Old']);
+  });
+
+  it('stores nothing inside a transaction of nestjs-cls', async () => {
+    const { CachedTransactions } = await example('docs/invalidation.md', 'Transactions');
+    const providers = [{ provide: DataSource, useValue: await openDataSource() }];
+    const database = { module: class Database {}, providers, exports: [DataSource] };
+    const adapter = new TransactionalAdapterTypeOrm({ dataSourceToken: DataSource });
+    const plugins = [new ClsPluginTransactional({ adapter, imports: [database] })];
+    const { module, cache } = await startApp(
+      { redis: redis.url, defaults: { ttl: '1h' } },
+      { imports: [ClsModule.forRoot({ plugins })], providers: [CachedTransactions] },
+    );
+    const read = (value: string) => cache.getOrLoad('key', async () => value);
+
+    expect(await module.get(TransactionHost).withTransaction(() => read('inside'))).toBe('inside');
+    expect(await read('outside')).toBe('outside');
+  });
+
+  it('keeps tenants apart', async () => {
+    const { cacheGuard } = await example('docs/invalidation.md', 'Tenants');
+    const imports = [ClsModule.forRoot({ global: true }), cacheGuard];
+    const { module, cache } = await start({ module: class Root {}, imports });
+    const cls = module.get(ClsService);
+    const read = (tenant: string) =>
+      cls.run(() => {
+        cls.set('tenant', tenant);
+        return cache.getOrLoad('key', async () => tenant, { ttl: '1h' });
+      });
+
+    await untilHit(cache, () => read('acme'));
+    expect(await read('globex')).toBe('globex');
   });
 });
 

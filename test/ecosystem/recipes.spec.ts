@@ -1,6 +1,6 @@
 import { beforeAll, beforeEach, describe, expect, it } from '@jest/globals';
 import { readdirSync, readFileSync } from 'node:fs';
-import { startApp } from '../support/app.js';
+import { startApp, watch } from '../support/app.js';
 import { rejection } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
 import { example, setEnv, start } from './recipes/examples.js';
@@ -29,6 +29,15 @@ it('The docs show the recipes that other tests run', () => {
 it('The stub records an eviction', async () => {
   expect.assertions(1);
   await example('docs/recipes.md', 'Tests');
+});
+
+it('An end-to-end test caches with no server', async () => {
+  const { AppModule } = await example('docs/recipes.md', '@nestjs/config');
+  const { builder } = await example('docs/recipes.md', 'End-to-end tests', { AppModule });
+  const { cache } = watch(await builder.compile());
+  await cache.getOrLoad('key', async () => 'first');
+  expect(await cache.getOrLoad('key', async () => 'second')).toBe('first');
+  expect(await redis.admin.dbsize()).toBe(0);
 });
 
 describe('@nestjs/config', () => {
