@@ -2,7 +2,7 @@ import type { Database } from './database.js';
 import { HiddenRows } from './hidden-rows.js';
 import type { KeyKind } from './names.js';
 import { SCHEMA_VERSION } from './schema.js';
-import { type Token, tokenize } from './sql-text.js';
+import { type Statement, statementOf } from './statement.js';
 
 /** What a table's trigger notes, as `cache_guard.layout` decided when the table was watched. */
 interface Layout {
@@ -135,9 +135,8 @@ export class Catalog {
   readonly operators: ReadonlySet<string>;
   readonly hiddenRows: HiddenRows;
   private readonly watched = new Map<string, Table>();
-  private readonly tableNames: ReadonlySet<string>;
   private readonly materialized: ReadonlySet<string>;
-  private readonly views = new Map<string, Token[]>();
+  private readonly views = new Map<string, string[]>();
 
   static async read(database: Database): Promise<Catalog> {
     return new Catalog(await database.json<Description>(DESCRIPTION));
@@ -147,10 +146,9 @@ export class Catalog {
     this.server = description.server;
     this.functions = new Set(description.functions);
     this.operators = new Set(description.operators);
-    this.tableNames = new Set(description.tables.map(({ name }) => name));
     this.materialized = new Set(description.materialized.map((view) => idOf(...view)));
     for (const [name, definition] of description.views) {
-      this.views.set(name, [...(this.views.get(name) ?? []), ...tokenize(definition ?? '')]);
+      if (definition) this.views.set(name, [...(this.views.get(name) ?? []), definition]);
     }
     for (const { schema, name, layout, columns, ...rest } of description.tables) {
       if (layout.version !== SCHEMA_VERSION) continue;
@@ -171,25 +169,18 @@ export class Catalog {
     return this.watched.get(idOf(schema, name));
   }
 
-  hasTableNamed(name: string): boolean {
-    return this.tableNames.has(name);
-  }
-
   isMaterialized(schema: string, name: string): boolean {
     return this.materialized.has(idOf(schema, name));
   }
 
   /** A query, followed by each view that it may use, at any depth. */
-  withViews(query: readonly Token[]): Token[] {
-    const all = [...query];
-    const added = new Set<string>();
-    for (const { kind, text } of all) {
-      const view = kind !== 'string' && !added.has(text) && this.views.get(text);
-      if (!view) continue;
-      added.add(text);
-      all.push({ kind: 'symbol', text: ';' });
-      for (const token of view) all.push(token);
+  withViews(sql: string): Statement[] {
+    const texts = new Set([sql]);
+    for (const text of texts) {
+      for (const name of statementOf(text).relations) {
+        for (const definition of this.views.get(name) ?? []) texts.add(definition);
+      }
     }
-    return all;
+    return Array.from(texts, (text) => statementOf(text));
   }
 }

@@ -1,8 +1,9 @@
+import type { Node, TypeCast } from 'libpg-query';
 import type { KeyKind } from './names.js';
-import { is, isName, type Token } from './sql-text.js';
+import { parse, partsOf, remembering } from './parser.js';
 
-// Reads conditions as EXPLAIN VERBOSE prints them: each operation in brackets, and each column
-// with its table's alias. Any other shape gives nothing, so the whole table is followed.
+// Reads conditions as EXPLAIN VERBOSE prints them, each column with its table's alias. Any other
+// shape gives nothing, so the whole table is followed.
 
 export interface Column {
   readonly alias: string;
@@ -14,34 +15,51 @@ export type Equality =
   | { readonly column: Column; readonly kind: KeyKind; readonly values: readonly string[] }
   | { readonly column: Column; readonly other: Column };
 
-type Tokens = readonly Token[];
-
 const KINDS = new Map<string, KeyKind>([
-  ['smallint', 'integer'],
-  ['integer', 'integer'],
-  ['bigint', 'integer'],
+  ['pg_catalog.int2', 'integer'],
+  ['pg_catalog.int4', 'integer'],
+  ['pg_catalog.int8', 'integer'],
   ['uuid', 'uuid'],
   ['text', 'text'],
 ]);
 
+/** How a plan refers to a subquery, which is not SQL. A word takes its place. */
+const SUBPLAN = /(EXISTS|ARRAY|CTE)?\(((alternatives:|hashed|rescan|or) |(Sub|Init)Plan \w+ ?)+\)/g;
+const STAND_IN = 'a_subplan';
+
 /** The equalities that hold for every row that meets the condition. */
-export function equalitiesOf(condition: Tokens): Equality[] {
-  const tokens = unwrap(condition);
-  const choices = split(tokens, 'or');
-  if (choices.length > 1) return common(choices.map(equalitiesOf));
-  const parts = split(tokens, 'and');
-  if (parts.length > 1) return parts.flatMap(equalitiesOf);
-  const [left, right, extra] = split(tokens, '=');
-  if (!left || !right || extra) return [];
-  return [...equality(left, right), ...equality(right, left)];
+export const equalitiesOf = remembering((condition): Equality[] => {
+  if (!condition.includes(' = ')) return [];
+  const sql = condition
+    .replace(SUBPLAN, `(${STAND_IN})`)
+    .replace(/\((ANY|ALL|ROWCOMPARE) \(/g, `(${STAND_IN}(`);
+  try {
+    const [select] = parse(`SELECT WHERE ${sql}`);
+    return select && 'SelectStmt' in select ? impliedBy(select.SelectStmt.whereClause!) : [];
+  } catch {
+    return [];
+  }
+});
+
+function impliedBy(node: Node): Equality[] {
+  if ('BoolExpr' in node) {
+    const { boolop, args = [] } = node.BoolExpr;
+    if (boolop === 'AND_EXPR') return args.flatMap(impliedBy);
+    return boolop === 'OR_EXPR' ? common(args.map(impliedBy)) : [];
+  }
+  if (!('A_Expr' in node)) return [];
+  const { kind, name, lexpr, rexpr } = node.A_Expr;
+  if (partsOf(name).join('.') !== '=' || !lexpr || !rexpr) return [];
+  if (kind === 'AEXPR_OP_ANY') return equality(lexpr, listOf(rexpr));
+  if (kind !== 'AEXPR_OP') return [];
+  return [...equality(lexpr, operandOf(rexpr)), ...equality(rexpr, operandOf(lexpr))];
 }
 
-function equality(left: Tokens, right: Tokens): Equality[] {
-  const [column, other] = [columnOf(left), columnOf(right)];
-  if (!column) return [];
-  if (other) return [{ column, other }];
-  const constant = is(right[0], 'any') ? listOf(unwrap(right.slice(1))) : valueOf(right);
-  return constant ? [{ column, ...constant }] : [];
+type Constant = { kind: KeyKind; values: string[] };
+
+function equality(left: Node, right: Constant | { other: Column } | undefined): Equality[] {
+  const column = columnOf(left);
+  return column && right ? [{ column, ...right }] : [];
 }
 
 /** The columns that every choice of an OR limits to some values. */
@@ -64,56 +82,39 @@ function isSame(a: Column, b: Column): boolean {
   return a.alias === b.alias && a.name === b.name;
 }
 
-/** `p.id`, or `(p.slug)::text` as a `varchar` is compared. */
-function columnOf(tokens: Tokens): Column | undefined {
-  const isCast = tokens.length === 7 && is(tokens[5], '::') && is(tokens[6], 'text');
-  const [alias, dot, name, extra] = isCast ? unwrap(tokens.slice(0, 5)) : tokens;
-  if (!isName(alias) || !is(dot, '.') || !isName(name) || extra) return undefined;
-  return { alias: alias.text, name: name.text };
+function operandOf(node: Node): Constant | { other: Column } | undefined {
+  const other = columnOf(node);
+  if (other) return { other };
+  if ('TypeCast' in node) return constantOf(node.TypeCast);
+  const integer = 'A_Const' in node && node.A_Const.ival;
+  return integer ? { kind: 'integer', values: [String(integer.ival ?? 0)] } : undefined;
 }
 
-type Constant = { kind: KeyKind; values: string[] } | undefined;
+/** `p.id`, or `(p.slug)::text` as a `varchar` is compared. */
+function columnOf(node: Node): Column | undefined {
+  const bare = 'TypeCast' in node && kindOf(node.TypeCast) === 'text' ? node.TypeCast.arg! : node;
+  const [alias, name, extra] = 'ColumnRef' in bare ? partsOf(bare.ColumnRef.fields) : [];
+  return alias && name && !extra ? { alias, name } : undefined;
+}
 
-function valueOf(tokens: Tokens): Constant {
-  const [value, , type] = tokens;
-  if (tokens.length === 1 && value?.kind === 'number' && /^\d+$/.test(value.text)) {
-    return { kind: 'integer', values: [value.text] };
-  }
-  const kind = tokens.length === 3 && type?.kind === 'word' && KINDS.get(type.text);
+function kindOf({ typeName }: TypeCast): KeyKind | undefined {
+  return KINDS.get(partsOf(typeName?.names).join('.'));
+}
+
+function constantOf(cast: TypeCast): Constant | undefined {
+  const kind = kindOf(cast);
+  const text = cast.arg && 'A_Const' in cast.arg ? cast.arg.A_Const.sval?.sval : undefined;
   // How a backslash is printed depends on a setting of the session.
-  if (!kind || value?.kind !== 'string' || value.text.includes('\\')) return undefined;
-  return is(tokens[1], '::') ? { kind, values: [value.text] } : undefined;
+  if (!kind || text === undefined || text.includes('\\') || text.includes(STAND_IN))
+    return undefined;
+  return { kind, values: [text] };
 }
 
 /** `'{1,2}'::integer[]`. */
-function listOf(tokens: Tokens): Constant {
-  const isArray = tokens.length === 5 && is(tokens[3], '[') && is(tokens[4], ']');
-  const array = isArray ? valueOf(tokens.slice(0, 3)) : undefined;
+function listOf(node: Node): Constant | undefined {
+  const array = 'TypeCast' in node ? constantOf(node.TypeCast) : undefined;
   if (!array?.values[0]?.startsWith('{')) return undefined;
   const items = [...array.values[0].matchAll(/"([^"]*)"|[^{},"]+/g)];
   const values = items.filter(([item]) => item !== 'NULL').map(([item, quoted]) => quoted ?? item);
   return { kind: array.kind, values };
-}
-
-function depthChange(token: Token): number {
-  const opens = is(token, '(') || is(token, '[') || is(token, 'case');
-  return opens ? 1 : is(token, ')') || is(token, ']') || is(token, 'end') ? -1 : 0;
-}
-
-/** Takes off the brackets that enclose everything. */
-function unwrap(tokens: Tokens): Tokens {
-  let depth = 0;
-  const closes = tokens.findIndex((token) => (depth += depthChange(token)) === 0);
-  return is(tokens[0], '(') && closes === tokens.length - 1 ? unwrap(tokens.slice(1, -1)) : tokens;
-}
-
-function split(tokens: Tokens, separator: string): Token[][] {
-  const parts: Token[][] = [[]];
-  let depth = 0;
-  for (const token of tokens) {
-    depth += depthChange(token);
-    if (depth === 0 && is(token, separator)) parts.push([]);
-    else parts.at(-1)?.push(token);
-  }
-  return parts;
 }

@@ -1,7 +1,7 @@
 import type { Catalog, Table } from './catalog.js';
 import { type Equality, equalitiesOf } from './conditions.js';
 import { CAUSES, Unfollowable } from './refusals.js';
-import { is, isName, outline, type Token, tokenize } from './sql-text.js';
+import type { Statement } from './statement.js';
 
 /** A node of `EXPLAIN (VERBOSE, FORMAT JSON)`. */
 export interface PlanNode {
@@ -48,30 +48,9 @@ const PROJECTING = new Set(['Nested Loop', 'Hash Join', 'Merge Join', 'Aggregate
 
 const MERGING = /Append|SetOp|Union/;
 
-const SESSION_WORD =
-  /^(current_(date|time|timestamp|user|role|schema|catalog)|localtime(stamp)?|(session_|system_)?user)$/;
-const RELATIVE_TIME = /^\s*(now|today|tomorrow|yesterday)\b[\s\d:.+-]*$/i;
+/** Such as `today`, `[now,)` or `10:00 tomorrow UTC`. */
+const RELATIVE_TIME = /^[^a-z]*(now|today|tomorrow|yesterday)\b[^a-z]*([a-z][\w/]*[^a-z]*)?$/i;
 const SYSTEM_COLUMNS = ['xmin', 'xmax', 'cmin', 'cmax', 'ctid'];
-
-/** Ways to use a column that neither the plan nor the column's name in the text would show. */
-const HIDES_COLUMNS = new RegExp(
-  [
-    /\bnatural\b/,
-    /\b(limit|offset|fetch first|fetch next) (?!\? |\?$|all\b)/,
-    // New names for the columns of a subquery or a CTE.
-    /\) (as )?(?!(and|or|not|in|on|over|filter|where|from|join|as|select|then|else|when|having|using)\b)\w+ \( \w+( , \w+)* \)/,
-    /\w+ \( \w+( , \w+)* \) as (not )?(materialized )?\(/,
-  ]
-    .map(({ source }) => source)
-    .join('|'),
-);
-
-/** The plan does not show the left side of such a test. */
-const TESTS_SUBQUERY = /(\b(in|any|all|some)|\) [<>=!]+)( \()+ (select|with|values|table)\b/;
-
-/** The keywords that may stand between a table's name and a bracket. */
-const AFTER_TABLE =
-  /^(where|on|using|join|in|and|or|as|union|except|intersect|having|from|limit|offset)$/;
 
 /** Nothing if the query only looks types up. Throws `Unfollowable`. */
 export function readPlan(
@@ -89,36 +68,33 @@ export function readPlan(
     const cause = REFUSED_NODES[node['Node Type']];
     if (cause) throw new Unfollowable(cause());
   }
-  // A plan leaves some expressions out, such as those of LIMIT and VALUES, so the text counts too.
-  const written = catalog.withViews(tokenize(sql));
-  const planned = tokenize(
-    nodes.flatMap(([node, parent]) => expressionsOf(node, parent)).join(';'),
-  );
+  const written = catalog.withViews(sql);
+  const planned = nodes.flatMap(([node, parent]) => expressionsOf(node, parent)).join(';');
   const merged = new Set<PlanNode>();
   for (const [node, parent] of nodes) {
     if (MERGING.test(node['Node Type']) || (parent && merged.has(parent))) merged.add(node);
   }
   const scans = new Map(relations.map((node) => [node, scanOf(node, merged.has(node), catalog)]));
-  if (written.some(({ kind }) => kind === 'unclear')) throw new Unfollowable(CAUSES.unclear());
-  checkTimes([...values, ...written.map(({ kind, text }) => kind === 'string' && text)], planned);
-  checkCalls([...written, ...planned], catalog);
+  checkTimes([values, written.map(({ strings }) => strings)].flat(8), planned);
+  for (const statement of written) checkCalls(statement, planned, catalog);
 
-  if (renamesColumns(written, catalog)) return { scans: [...scans.values()], uses: () => true };
-  for (const [node] of nodes) noteConditions(node, scans);
+  const says = (fact: keyof Statement): boolean => written.some((it) => it[fact]);
   // A plan does not show the collation of a comparison, under which other texts may be equal.
-  if (written.some((token) => is(token, 'collate'))) {
-    for (const scan of scans.values()) scan.equalities.length = 0;
+  if (!says('renamesColumns') && !says('collates')) {
+    for (const [node] of nodes) noteConditions(node, scans);
   }
-
-  const shape = outline(written);
-  const names = new Set([...written, ...planned].filter(isName).map(({ text }) => text));
+  // A value that is spelt like a column only makes the entry depend on that column too.
+  const words = new Set(planned.split(/\W+/));
+  const names = (column: string): boolean =>
+    written.some((it) => it.names.has(column)) ||
+    (/\W/.test(column) ? planned.includes(column.replaceAll('"', '""')) : words.has(column));
   const usesAll =
-    HIDES_COLUMNS.test(shape) ||
-    (names.has('subplan') && TESTS_SUBQUERY.test(shape)) ||
+    says('hidesColumns') ||
+    (words.has('SubPlan') && says('testsSubquery')) ||
     nodes.some(([node]) => node['Node Type'] === 'Values Scan') ||
-    planned.some((token, index) => is(token, '*') && is(planned[index - 1], '.')) ||
-    SYSTEM_COLUMNS.some((column) => names.has(column));
-  return { scans: [...scans.values()], uses: (column) => usesAll || names.has(column) };
+    planned.includes('.*') ||
+    SYSTEM_COLUMNS.some(names);
+  return { scans: [...scans.values()], uses: (column) => usesAll || names(column) };
 }
 
 function* walk(node: PlanNode, parent?: PlanNode): Generator<[PlanNode, PlanNode | undefined]> {
@@ -155,40 +131,30 @@ function scanOf(node: PlanNode, isMerged: boolean, catalog: Catalog): Scan {
   throw new Unfollowable((table ? CAUSES.rowSecurity : otherwise)(`${schema}.${name}`));
 }
 
-/** The plan shows `'today'` as a date like any other. */
-function checkTimes(values: readonly unknown[], planned: readonly Token[]): void {
-  if (!/:: (date|time)/.test(outline(planned))) return;
+/** The plan shows `'today'` as a date like any other, or only what was computed from it. */
+function checkTimes(values: readonly unknown[], planned: string): void {
   for (const value of values) {
-    const time = typeof value === 'string' && RELATIVE_TIME.exec(value);
-    if (time) throw new Unfollowable(CAUSES.call(`'${time[1]}'`));
-  }
-}
-
-function checkCalls(tokens: readonly Token[], { functions, operators }: Catalog): void {
-  for (const [index, token] of tokens.entries()) {
-    const { kind, text } = token;
-    const before = tokens[index - 1];
-    const isCall = isName(token) && is(tokens[index + 1], '(') && functions.has(text);
-    if (isCall) throw new Unfollowable(CAUSES.call(`${text}()`));
-    const isKeyword = kind === 'word' && !is(before, '.') && !is(before, 'as');
-    if ((isKeyword && SESSION_WORD.test(text)) || (kind !== 'string' && operators.has(text))) {
-      throw new Unfollowable(CAUSES.call(text));
+    const time = typeof value === 'string' && value.length < 100 && RELATIVE_TIME.exec(value);
+    if (time && (!planned.includes(value) || /::(date|time|ts\w*range)/.test(planned))) {
+      throw new Unfollowable(CAUSES.call(`'${time[1]}'`));
     }
   }
 }
 
-/** After `FROM post AS p(a, b)`, the plan calls the table's columns by those names. */
-function renamesColumns(tokens: readonly Token[], catalog: Catalog): boolean {
-  return tokens.some((token, index) => {
-    if (!isName(token) || !catalog.hasTableNamed(token.text)) return false;
-    let next = index + 1;
-    // `ONLY (post) p(a)` and `post * p(a)` are allowed too.
-    if (is(tokens[next], '*') || (is(tokens[next], ')') && is(tokens[index - 2], 'only'))) next++;
-    const hasAs = is(tokens[next], 'as');
-    const alias = tokens[hasAs ? ++next : next];
-    const isKeyword = !hasAs && alias?.kind === 'word' && AFTER_TABLE.test(alias.text);
-    return isName(alias) && !isKeyword && is(tokens[next + 1], '(');
-  });
+function checkCalls(statement: Statement, planned: string, catalog: Catalog): void {
+  const { names, calls, sessionValue } = statement;
+  if (sessionValue) throw new Unfollowable(CAUSES.call(sessionValue));
+  for (const name of names) {
+    if (!catalog.functions.has(name)) continue;
+    // Only the plan shows that `p.score` means `score(p)`.
+    const isCall = calls.has(name) || ['(', '"('].some((end) => planned.includes(name + end));
+    if (isCall) throw new Unfollowable(CAUSES.call(`${name}()`));
+  }
+  for (const name of catalog.operators) {
+    const isUsed =
+      names.has(name) || planned.includes(` ${name} `) || planned.includes(`::${name}`);
+    if (isUsed) throw new Unfollowable(CAUSES.call(name));
+  }
 }
 
 /** The sides of a join whose rows matter only if they meet its condition. */
@@ -208,7 +174,7 @@ function noteConditions(node: PlanNode, scans: ReadonlyMap<PlanNode, Scan>): voi
     const scan = target && scans.get(target);
     if (!scan) return;
     for (const condition of properties.flatMap((property) => stringsIn(node[property]))) {
-      const all = equalitiesOf(tokenize(condition));
+      const all = equalitiesOf(condition);
       scan.equalities.push(...all.filter(({ column }) => column.alias === scan.alias));
     }
   };

@@ -12,6 +12,7 @@ import { intercept } from './driver.js';
 import { DATABASE, UNKNOWN } from './names.js';
 import { Outbox } from './outbox.js';
 import { OwnWrites } from './own-writes.js';
+import { loadParser } from './parser.js';
 import { Queries } from './queries.js';
 import { Reads } from './reads.js';
 import { REASONS, refusal } from './refusals.js';
@@ -58,9 +59,9 @@ export class PostgresFollower implements Follower {
     telemetry.postgres = () => ({ lag: this.lag, following: !this.isBehind });
   }
 
-  /** Never rejects: the database may be down, or its migration may be yet to run. */
-  open(): Promise<void> {
-    return this.outbox.open();
+  /** The database may be down, or its migration may be yet to run. */
+  async open(): Promise<void> {
+    await Promise.all([loadParser(), this.outbox.open()]);
   }
 
   close(): Promise<void> {

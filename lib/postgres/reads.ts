@@ -5,10 +5,11 @@ import type { Catalogs } from './catalogs.js';
 import { dependenciesOf } from './dependencies.js';
 import { ask, type Client, type Result } from './driver.js';
 import { DATABASE } from './names.js';
+import { loadParser } from './parser.js';
 import { type PlanNode, readPlan } from './plan.js';
 import { CAUSES, queryRefusal, REASONS, refusal, Unfollowable } from './refusals.js';
 import type { Session } from './session.js';
-import { outline, tokenize } from './sql-text.js';
+import { statementOf } from './statement.js';
 
 /** A query of the application that has ended. */
 export interface Query {
@@ -25,7 +26,6 @@ export interface Query {
 const MAX_ROWS = 200;
 const MAX_ROWS_OF_BATCH = 50;
 const READ = /^(?:\s|\(|--.*[\n\r]|\/\*(?:[^*]|\*(?!\/))*\*\/)*(?:select|with|values|table)\b/i;
-const SETTINGS = /^((set|reset|show|discard) [^;]*(; ?|$))+$/;
 
 /** Whether a text begins as a read does. Its plan tells the rest. */
 export function looksLikeRead(text: string): boolean {
@@ -85,6 +85,7 @@ export class Reads {
   /** The query's connection must stay with its caller until this resolves. Never rejects. */
   async note(query: Query, sources: Sources): Promise<void> {
     try {
+      await loadParser();
       sources.add(await this.namesOf(query, sources));
     } catch (error) {
       const cause = error instanceof Unfollowable ? error.message : CAUSES.unexplained(error);
@@ -97,7 +98,7 @@ export class Reads {
     if (query.wasInTransaction) throw new Unfollowable(CAUSES.transaction());
     if (!result) throw new Unfollowable(CAUSES.failed());
     const isRead = looksLikeRead(text);
-    if (!isRead && SETTINGS.test(outline(tokenize(text)))) return [];
+    if (!isRead && text && statementOf(text).isSetUp) return [];
     if (Array.isArray(result)) throw new Unfollowable(CAUSES.several());
     if (!isRead || result.command !== 'SELECT') throw new Unfollowable(CAUSES.write());
     if (sources.refusal) return [];

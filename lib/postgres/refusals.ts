@@ -1,6 +1,6 @@
 import { CacheConfigError } from '../errors.js';
 import { describe } from '../telemetry/quiet-logger.js';
-import { abridge } from './sql-text.js';
+import { abridge } from './parser.js';
 
 const OPT_OUT = 'give the method `postgres: false` to rely on its ttl and tags';
 
@@ -19,7 +19,6 @@ export const CAUSES = {
   call: (name: string) =>
     `uses ${name}, which may depend on more than the rows that are seen. ` +
     'Pass its value as a parameter, or declare it IMMUTABLE if it is yours and reads no table',
-  unclear: () => 'has a nested comment or a U&"" name. Write it without',
   write: () => 'is not a plain read. Move it out of the cached method',
   several: () => 'has several statements. Send them one by one',
   cursor: () => 'is a cursor, a stream or has no text. Send it as a plain query',

@@ -90,6 +90,17 @@ const CASES: [name: string, query: [string, ...unknown[]], changes: string, spar
     VIEW,
   ],
   [
+    'a key beside a test of a subquery',
+    ['SELECT id FROM post WHERE id = 1 AND views NOT IN (SELECT id FROM author)'],
+    'UPDATE post SET views = 2 WHERE id = 1',
+    OTHER_POST,
+  ],
+  [
+    'a key that reads like a plan',
+    [`SELECT id FROM post WHERE slug = '(SubPlan 1)'`],
+    `INSERT INTO post VALUES (3, 1, '(SubPlan 1)')`,
+  ],
+  [
     'NOT EXISTS',
     ['SELECT id FROM post p WHERE NOT EXISTS (SELECT FROM comment WHERE post_id = p.id)'],
     'DELETE FROM comment WHERE id = 1',

@@ -30,8 +30,9 @@ describe('a load that cannot be followed', () => {
   });
 
   async function expectUnstored(key: string, work: () => Promise<unknown>, cause: string) {
+    const known = app.errors().length;
     await app.load(key, work);
-    expect(app.errors().at(-1)).toContain(cause);
+    expect(app.errors()[known]).toContain(cause);
     expect((await app.load(key, work)).ran).toBe(true);
   }
 
@@ -50,6 +51,9 @@ describe('a load that cannot be followed', () => {
     ['SELECT id, now() FROM post', 'uses now()'],
     ['SELECT id, CURRENT_DATE FROM post', 'uses current_date'],
     [`SELECT id, 'today'::date FROM post`, `uses 'today'`],
+    [`SELECT id, 'today'::date - '2020-01-01'::date FROM post`, `uses 'today'`],
+    [`SELECT id, '[now,)'::tstzrange FROM post`, `uses 'now'`],
+    [`SELECT id, '10:00 tomorrow UTC'::timestamptz FROM post`, `uses 'tomorrow'`],
     [`SELECT id, current_setting('role') FROM post`, 'uses current_setting()'],
     ['SELECT id FROM post ORDER BY random()', 'uses random()'],
     ['SELECT id FROM post TABLESAMPLE system (50)', 'random sample'],
@@ -57,7 +61,8 @@ describe('a load that cannot be followed', () => {
     [`${retitle('One')} RETURNING id`, 'not a plain read'],
     [`WITH w AS (${retitle('One')}) SELECT id FROM author`, 'not a plain read'],
     ['SELECT id FROM post; SELECT 1', 'several statements'],
-    [`SELECT id /* /* */ ' */ FROM post LIMIT total() -- '`, 'nested comment'],
+    [`SELECT id /* /* */ ' */ FROM post LIMIT total() -- '`, 'uses total()'],
+    [`SELECT id FROM post LIMIT U&"tot\\0061l"()`, 'uses total()'],
     ['SELECT 1', 'No query of a table was seen'],
   ])('is returned unstored: %s', (text, cause) =>
     expectUnstored(text, async () => (await app.pool.query(text)).rowCount, cause),
@@ -106,6 +111,7 @@ describe('a load that cannot be followed', () => {
     `SELECT twice(id), to_char(id, '9'), json_build_object('user', id), id AS user FROM post`,
     `SELECT 'now() is text' AS "now()" FROM post -- random()`,
     `SELECT id FROM post WHERE title = 'today'`,
+    `SELECT id FROM post WHERE to_tsvector('english', title) @@ plainto_tsquery('english', 'news today')`,
     '/* hint */ (SELECT id FROM post);',
   ])('is not %s', async (text) => {
     await app.read(text);
