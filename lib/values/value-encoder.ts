@@ -112,6 +112,8 @@ class ValueEncoder {
 
   private fields(value: Fields, kind: Kind, depth: number): unknown {
     const keys = Object.keys(value);
+    // First, as it takes seconds to look through millions of fields.
+    for (const key of keys) this.grow(key.length + 3);
     const extra = extraProperty(value, kind, keys.length);
     if (kind.listed && (extra ?? hidesState(value))) {
       const rest = this.faults.addHiding(value, this.place(depth), extra);
@@ -124,7 +126,6 @@ class ValueEncoder {
     // `JSON.stringify` would call `toJSON`, which a copy of the fields does not have.
     let data = 'toJSON' in value ? { ...value } : value;
     for (const key of keys) {
-      this.size += key.length + 3;
       this.path[depth] = key;
       const field = data[key];
       const encoded = this.encode(field);
