@@ -41,7 +41,6 @@ import { gate, rejection, times, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { HOST, RedisServer } from '../support/redis-server.js';
 import { PLATFORMS, serveApp } from './http.js';
-import { isAnswer } from './recipes/is-answer.js';
 
 const everywhere = { provide: APP_INTERCEPTOR, useClass: HotCacheInterceptor };
 
@@ -174,8 +173,8 @@ describe('A GraphQL resolver', () => {
     expect(errors[0].message).toBe(`CacheLoadTimeoutError: ${TIMEOUT}`);
   });
 
-  it('stops serving a deleted row, where isAnswer knows its error', async () => {
-    const app = await start({ strategy: 'logical-expire', isAnswer });
+  it('stops serving a deleted row', async () => {
+    const app = await start({ strategy: 'logical-expire' });
     const ask = () => app.ask('{ product(id: 1) { run } }');
     await refreshWith(new GraphQLError('Gone', { extensions: { code: 'NOT_FOUND' } }), app, ask);
     await until(async () => !(await app.cache.peek('product:1', { types: [Product] })));
@@ -183,7 +182,7 @@ describe('A GraphQL resolver', () => {
   });
 
   it('serves the expired row after any other error', async () => {
-    const app = await start({ strategy: 'logical-expire', isAnswer });
+    const app = await start({ strategy: 'logical-expire' });
     const ask = () => app.ask('{ product(id: 1) { run } }');
     await refreshWith(new GraphQLError('The database is down.'), app, ask);
     expect(app.eventsOf('load')[1]!.outcome).toBe('failure');
@@ -329,8 +328,8 @@ describe('A microservice handler', () => {
     );
   });
 
-  it.each([{ isAnswer }, {}])('stops serving a deleted row, with %p', async (defaults) => {
-    const app = await start({ strategy: 'logical-expire', ...defaults });
+  it('stops serving a deleted row', async () => {
+    const app = await start({ strategy: 'logical-expire' });
     const ask = () => app.ask('find with context', 1);
     await refreshWith(new RpcException({ code: 'NOT_FOUND' }), app, ask);
     await until(async () => !(await app.cache.peek('product:1')));
