@@ -30,10 +30,6 @@ export function forbidsStale(control: unknown): boolean {
 
 /** The request headers that a `Vary` names, in lower case. */
 export function namesInVary(vary: unknown): string[] {
-  return [vary ?? []].flat().flatMap(
-    (text) =>
-      String(text)
-        .toLowerCase()
-        .match(/[^\s,]+/g) ?? [],
-  );
+  const text = Array.isArray(vary) ? vary.join() : vary;
+  return typeof text === 'string' ? (text.toLowerCase().match(/[^\s,]+/g) ?? []) : [];
 }
