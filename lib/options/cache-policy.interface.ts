@@ -77,9 +77,10 @@ export interface CachePolicy<Args extends unknown[] = any[], Value = any, This =
   fallback?: (this: This, error: unknown, ...args: Args) => Value | Promise<Value>;
   /**
    * Picks out errors that are the origin's answer, not an outage. They are never masked.
-   * @default an ORM's not-found error, or a 4xx other than 408 and 429 in HTTP, GraphQL or gRPC
+   * Return `undefined` to leave an error to the default.
+   * @default an ORM's not-found error, or a 4xx other than 408 and 429, in any protocol
    */
-  isAnswer?: (error: unknown) => boolean;
+  isAnswer?: (error: unknown) => boolean | undefined;
   /** Labels for `evictTags`, at most 10,000 on an entry. */
   tags?: string | readonly string[] | ((this: This, ...args: Args) => readonly string[]);
   /** More tags, that only the value can name: one for each row of a list, say. */

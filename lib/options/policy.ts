@@ -142,7 +142,7 @@ export function completePolicy(
     breaker: given.breaker,
     knownIds: given.knownIds,
     fallback: given.fallback,
-    isAnswer: given.isAnswer ?? isAnswer,
+    isAnswer: (error) => given.isAnswer?.(error) ?? isAnswer(error),
     tags: given.tags ?? [],
     resultTags: given.resultTags,
     version: given.version,

@@ -113,6 +113,12 @@ onBothStores('a failing database', (start) => {
     expect(await rejection(cache.getOrLoad('other', origin(notFound).load, policy))).toBe(notFound);
   });
 
+  it('is told by the default where isAnswer has no opinion', async () => {
+    const { cache } = await withExpiredEntry({ staleIfError: true, isAnswer: () => undefined });
+    const forbidden = Object.assign(new Error('No.'), { status: 403, expose: true });
+    await expect(cache.getOrLoad('key', () => Promise.reject(forbidden))).rejects.toBe(forbidden);
+  });
+
   it('is assumed when isAnswer throws, which is reported', async () => {
     const isAnswer = () => JSON.parse('{') as boolean;
     const { cache, eventsOf } = await withExpiredEntry({ staleIfError: true, isAnswer });
