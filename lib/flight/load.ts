@@ -8,6 +8,7 @@ import { isFresh } from '../read/freshness.js';
 import type { Asked } from '../read/local-cache.js';
 import type { LoadResult, Place } from '../origin/run.js';
 import { isReadOnce } from '../values/read-once.js';
+import { copyUnstored } from '../values/unstored-copy.js';
 import type { Fence } from '../validity/fence.js';
 import type { FlightParts } from './parts.js';
 import { buildResult, namesFound } from './result.js';
@@ -219,8 +220,11 @@ export class Load {
         const isOfBatch = result.status === 'answer' && target.batch && call.target !== target;
         if (isOfBatch || call.policy.version !== policy.version) return undefined;
       }
+      const isUncopied = result.status === 'value' && !entry && !waiter.isBackground;
+      const copy = isUncopied ? copyUnstored(result.value, policy.types) : {};
+      if (!copy) return { status: 'alone' };
       call.source = 'shared-load';
-      return ofEntry && call.target.batch ? ofEntry : own;
+      return ofEntry && call.target.batch ? ofEntry : isUncopied ? { ...own, ...copy } : own;
     };
   }
 

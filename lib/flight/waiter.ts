@@ -12,7 +12,7 @@ export type Outcome = Answer & { readonly sources?: Sources };
 type Answer =
   /** `freshness` is set if the entry was read from the store, and not taken from a load. */
   | { readonly status: 'entry'; readonly entry: Entry; readonly freshness?: Freshness }
-  /** A result of which no copy can be made. */
+  /** A result that cannot be encoded: the method's own, or a copy of it. */
   | { readonly status: 'value'; readonly value: unknown }
   /** An `answer` is an error that nothing may mask, such as a 404. */
   | { readonly status: 'answer' | 'failure'; readonly error: unknown }

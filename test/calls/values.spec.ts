@@ -113,14 +113,49 @@ describe.each(['Redis', 'in-process'])('on %s', (name) => {
     const { cache, logs, eventsOf } = await start();
     const value = { users: [new User()] };
     for (let round = 0; round < 3; round++) {
-      for (const got of await times(3, () => cache.getOrLoad('k', async () => value))) {
-        expect(got).toBe(value);
-      }
+      const got = await times(3, () => cache.getOrLoad('k', async () => value));
+      expect(got[0]).toBe(value);
+      expect(got).toStrictEqual([value, value, value]);
     }
     expect(await cache.peek('k')).toBeUndefined();
     expect(eventsOf('error').map(({ phase }) => phase)).toEqual(['encode', 'encode', 'encode']);
     const message = expect.stringContaining('User at value.users[0]. Add `types: [User]`');
     expect(logs).toEqual([{ level: 'error', message }]);
+  });
+
+  test('the callers of a result that is not stored do not see what the others add', async () => {
+    const { cache } = await start();
+    const load = async () => {
+      const user = Object.defineProperty(new User(), 'hidden', { value: { by: '' } }) as any;
+      const [list, sparse] = [[user], Object.assign([], { 1_000_000: user })];
+      const parts = [new Map([[user, list]]), new Set([user]), new Date(1), Buffer.from('a')];
+      return Object.assign(user, { parts, sparse, self: user });
+    };
+    const got = await times(3, async (index) => {
+      const user = await cache.getOrLoad('k', load);
+      const [map, set, date, bytes] = user.parts;
+      const seen = [user.name, user.hidden.by, map.get(user).length, set.size, +date, bytes[0]];
+      expect([user.self, user.sparse[1_000_000]].map((it) => it === user)).toEqual([true, true]);
+      expect(user).toBeInstanceOf(User);
+      user.name = user.hidden.by = `caller ${index}`;
+      map.get(user).push(set.add(index), date.setTime(5), bytes.fill(0));
+      return seen;
+    });
+    expect(got).toEqual(Array(3).fill(['reader', '', 1, 1, 1, 97]));
+    expect(cache.stats().loads).toBe(1);
+  });
+
+  test('each caller runs the method if such a result cannot be copied', async () => {
+    class Cart {
+      #items: number[] = [];
+      add(item: number) {
+        return this.#items.push(item);
+      }
+    }
+    const { cache } = await start();
+    const add = async (item: number) =>
+      (await cache.getOrLoad('k', async () => new Cart())).add(item);
+    expect([await times(3, add), cache.stats().loads]).toEqual([[1, 1, 1], 3]);
   });
 
   test('a listed class whose state is under a symbol is returned unstored', async () => {
