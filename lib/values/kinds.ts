@@ -210,7 +210,14 @@ export function walk(value: unknown, visit: (object: Fields) => readonly unknown
 function listedKind(listed: CacheType, prototype: object): Kind {
   const [name, mark] = [listed.name, LISTED + listed.name];
   if (!isCodec(listed)) {
-    const restore = (fields: Fields): unknown => Object.setPrototypeOf(fields, prototype);
+    const restore = (fields: Fields): unknown => {
+      if (Array.isArray(fields) === prototype instanceof Array) {
+        return Object.setPrototypeOf(fields, prototype);
+      }
+      throw new Error(
+        `The entry holds a ${name} that a codec stored, and \`types\` lists the class.`,
+      );
+    };
     return { name, mark, listed, restore };
   }
   const items = (value: unknown): unknown[] => [listed.encode(value)];

@@ -81,8 +81,12 @@ describe('a changed shape', () => {
 });
 
 describe('a renamed class', () => {
-  class User {}
-  class Account {}
+  class User {
+    name = 'Ada';
+  }
+  class Account {
+    name = 'Ada';
+  }
   const renamed = (policy: CachePolicy) =>
     deploy({ value: new User(), policy: { types: [User] } }, { value: new Account(), policy });
 
@@ -97,7 +101,7 @@ describe('a renamed class', () => {
     expect([...old.eventsOf('error'), ...next.eventsOf('error')]).toHaveLength(errors);
   });
 
-  it('shares its entries if a codec keeps the stored name', async () => {
+  it('is a miss, and no empty instance, where only one code has a codec for the name', async () => {
     const codec = {
       name: 'User',
       type: Account,
@@ -107,7 +111,7 @@ describe('a renamed class', () => {
     const { alternate, loads } = await renamed({ types: [codec] });
 
     expect(await alternate()).toStrictEqual(Array(3).fill([new User(), new Account()]).flat());
-    expect(loads()).toBe(1);
+    expect(loads()).toBe(6);
   });
 });
 
