@@ -3,6 +3,7 @@ import type { Command } from 'ioredis';
 import { randomUUID } from 'node:crypto';
 import { startApp, uniqueNamespace } from '../support/app.js';
 import { gate, times, until } from '../support/async.js';
+import { argsOf } from '../support/commands.js';
 import { RedisServer } from '../support/redis-server.js';
 
 let server: RedisServer;
@@ -23,7 +24,7 @@ async function startPair() {
   client.sendCommand = async (command: Command) => {
     await held;
     const reply = await send(command);
-    if (command.args.includes('watch')) replies++;
+    if (argsOf(command).includes('watch')) replies++;
     return reply;
   };
   /** Runs `work` while the waiter is held back, and resolves once it has looked at the loads again. */

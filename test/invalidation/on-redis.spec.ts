@@ -111,7 +111,8 @@ describe('evictTags', () => {
       return { ...byName, ping: undefined };
     };
     const few = await commandsFor('few');
-    expect(few).toMatchObject({ publish: 1 });
+    // One notice of the eviction, and one of the server's count of them.
+    expect(few).toMatchObject({ publish: 2 });
     expect(await commandsFor('many')).toEqual(few);
 
     const left = await times(2_000, (index) => cache.peek(`key:${index}`));

@@ -138,7 +138,7 @@ describe('a second registration', () => {
     await module.init();
   }
   // Disabled, so that nothing connects.
-  const shared = { namespace: 'shop', redisTimeout: '10s', enabled: false };
+  const shared = { namespace: 'shop', redisTimeout: '10s', settleTime: 0, enabled: false };
 
   test('is an error that names the servers without their passwords', async () => {
     const booting = boot(
