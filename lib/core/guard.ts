@@ -1,4 +1,5 @@
 import { evaluate } from '../options/parsers.js';
+import { resultTagsOf } from '../options/policy.js';
 import type { Settings } from '../options/settings.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
@@ -34,7 +35,7 @@ export class Guard {
     onCall?: (call: Call) => void,
   ): Promise<unknown> {
     const scope = this.scopeOf(target, self, args, givenScope);
-    if (scope === undefined) return Promise.resolve(target.load(self, args, neverAborts));
+    if (scope === undefined) return this.runUncached(target, self, args);
     const call = new Call(target, self, args, scope, this.runtime.moment(), this.validity);
     onCall?.(call);
     return this.reads.answer(call);
@@ -56,13 +57,18 @@ export class Guard {
   /** A batch method still gets `maxBatch` ids at most, and its caller the same shape. */
   async runUncached(target: Target, self: unknown, args: readonly unknown[]): Promise<unknown> {
     const { batch } = target;
-    if (!batch) return target.load(self, args, neverAborts);
+    if (!batch) {
+      const value = await target.load(self, args, neverAborts);
+      this.tellResults([{ policy: target.policy, self, args }], [value]);
+      return value;
+    }
     const calls = this.callsOf(target, self, args, null);
     const others = args.slice(1);
     const values = await inParts(calls, batch.size, async (run) => {
       const ids = run.map((call) => call.args[0]);
       return batch.split(await target.load(self, [ids, ...others], neverAborts), run);
     });
+    this.tellResults(calls, values);
     return resultOf(target, calls, values);
   }
 
@@ -111,6 +117,16 @@ export class Guard {
       for (const call of this.callsOf(target, self, args, scope)) call.tellOuter();
     } catch {
       // Its arguments make no key, as a transaction's manager does not, so it has no entry.
+    }
+  }
+
+  /** And with that entry's `resultTags`. */
+  private tellResults(calls: Pick<Call, 'policy' | 'self' | 'args'>[], values: unknown[]): void {
+    const outer = this.validity.sources;
+    try {
+      outer?.add(calls.flatMap((call, index) => resultTagsOf(call, values[index])));
+    } catch (error) {
+      outer!.refuse(error as Error);
     }
   }
 }

@@ -1,4 +1,5 @@
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
+import { isNotFound } from '../options/answers.js';
 import { evaluate } from '../options/parsers.js';
 import type { Settings } from '../options/settings.js';
 import type { Store } from '../store/store.interface.js';
@@ -98,18 +99,25 @@ export class Operations {
 
   /** Where nothing may be stored, it evicts, as `set` does. */
   async refresh(address: Address): Promise<unknown> {
-    const { settings, guard, reads } = this.parts;
+    const { settings, guard, reads, store, telemetry } = this.parts;
     const { target, self, args } = address;
     if (!settings.enabled || this.isBypassed(address)) {
       await this.invalidate('evict', address);
       return guard.runUncached(target, self, args);
     }
     const calls = this.callsOf(address);
-    try {
-      return resultOf(target, calls, await answerEach(calls, (call) => reads.reload(call)));
-    } finally {
-      await this.evictDependents(calls);
-    }
+    const reload = async (call: Call): Promise<unknown> => {
+      const [result] = await Promise.allSettled([reads.reload(call)]);
+      const hasFailed = result.status === 'rejected' && !isNotFound(result.reason);
+      // A result that was not stored must not leave the old one in its place.
+      const action = call.isConfirmed || hasFailed ? 'keep' : 'evict';
+      await store
+        .evict([nameOfKey(call.id)], action)
+        .catch((error) => telemetry.error('evict', error, call));
+      if (result.status === 'rejected') throw result.reason;
+      return result.value;
+    };
+    return resultOf(target, calls, await answerEach(calls, reload));
   }
 
   /** Of the first id, in a batch. With `asCalled`, an entry that the call could not use is missing. */
@@ -122,15 +130,6 @@ export class Operations {
       found.tags?.includes(name) || found.dependsOn?.includes(name.slice(1));
     const fits = found.version === policy.version && required.every(has);
     return fits || !asCalled ? found : { ...found, state: 'missing' };
-  }
-
-  /** What was built from the old values. If Redis is away, the evictions wait for it. */
-  private async evictDependents(calls: Call[]): Promise<void> {
-    const { store, telemetry } = this.parts;
-    const names = calls.map(({ id }) => nameOfKey(id));
-    await inSets(names, (set) => store.evict(set, 'keep')).catch((error) =>
-      telemetry.error('evict', error, calls[0]),
-    );
   }
 
   private warnOfKey({ owner }: Address): void {

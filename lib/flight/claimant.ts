@@ -78,10 +78,11 @@ export class Claimant {
 
   async claim(leader: Waiter, names: readonly string[]): Promise<Permit | Next> {
     if (this.isBlind) return this.claimWithoutStore(leader);
-    const { runtime, telemetry, lease } = this.parts;
+    const { runtime, telemetry, lease, settleTime } = this.parts;
     const { call } = leader;
     const { found, writeId } = this.reading;
-    const request = this.request(call, this.mode(leader), call.policy.loadTimeout + lease);
+    const notesFor = Math.max(call.policy.loadTimeout + lease, settleTime);
+    const request = this.request(call, this.mode(leader), notesFor);
     const asked = runtime.moment();
     const [claim, fence] = await Fence.claim(this.parts, request, names);
     if (claim.status === 'unreachable') return this.claimWithoutStore(leader);

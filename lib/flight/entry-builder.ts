@@ -11,6 +11,9 @@ import { staleTtl } from '../read/freshness.js';
 /** A pass marker lasts this much longer than the load did, so that the next load can renew it. */
 const PASS_MARGIN = 2_000;
 
+/** An entry is kept at least this long if what it was built from ends its life early. */
+const WAITERS_MARGIN = 1_000;
+
 /** A result, ready for the store. */
 export interface Built {
   /** The entry, or a pass marker if it is not to be stored. */
@@ -70,8 +73,10 @@ export class EntryBuilder {
           expiresAt: loadedAt + Math.max(0, life),
           expired: life <= 0,
         };
-        // One that was never fresh is kept for the other processes that wait for it.
-        const grace = expiresBy === 0 ? keepAtMost : kind === 'value' ? staleTtl(policy, ttl) : 0;
+        const stale = kind === 'value' ? staleTtl(policy, ttl) : 0;
+        // The other processes that wait for it must still find it.
+        const grace =
+          expiresBy < loadedAt + WAITERS_MARGIN ? Math.max(stale, WAITERS_MARGIN) : stale;
         const write = this.pack(envelope, grace, keepAtMost);
         const entry = new Entry(envelope, this.serializer);
         // What cannot be decoded must not be left for the fleet to trip over.

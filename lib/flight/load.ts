@@ -77,7 +77,8 @@ export class Load {
       const isKnown = found.error === undefined;
       if (!isKnown) for (const { call } of this.early) call.outer?.refuse(found.error as Error);
       const mustStamp = fence && isKnown && found.names.length > 0;
-      const stamping = mustStamp ? await fence.add(found.names, this.parts.lease) : 'held';
+      const within = Math.max(this.parts.lease, this.parts.settleTime);
+      const stamping = mustStamp ? await fence.add(found.names, within) : 'held';
       const built = buildResult(this.parts, this.call, this.permit, result, found);
       const ending = this.endingOf(result, built, isCurrent && stamping === 'held' && !isUnlocked);
       const asked = this.ask();
@@ -159,6 +160,7 @@ export class Load {
     const { early, late } = this;
     const outcomeOf = this.outcomesOf(result, built);
     if (result.status === 'failure' && !result.refusal) this.logIfUnheard(result.error);
+    for (const { call } of early) call.isConfirmed = confirmed !== undefined;
     early.settle(outcomeOf);
     if (result.status === 'failure') {
       // A failure holds no data, and to send calls round would hit a failing database again.
@@ -171,7 +173,11 @@ export class Load {
         call.required.every((name) => checked.has(name));
       late.settle((waiter) => mayTake(waiter) && outcomeOf(waiter));
     } else if (!isFenced) {
-      late.settle((waiter) => this.servesInOutage(waiter, built) && outcomeOf(waiter));
+      late.settle((waiter) => {
+        if (!this.servesInOutage(waiter, built)) return false;
+        waiter.call.outer?.degrade();
+        return outcomeOf(waiter);
+      });
       // Without Redis nothing can confirm the result, and that must not use up a call's time.
       for (const waiter of late) waiter.resetClock();
     }

@@ -70,6 +70,8 @@ export function buildResult(
     if (!built.entry && isReadOnce(result.value)) built = { ...built, error: readOnceError() };
   } else if (isNotFound(result.error) && !call.target.batch) {
     built = builder.build(call, 'not-found', result.error.getResponse(), facts);
+    // A load around this one may catch the error.
+    if (built.isStored) result.sources?.expireBy(built.entry!.envelope.expiresAt);
   }
   // The loads around this one would take these names from its entry.
   if (!built?.entry) result.sources?.add(found.names);
@@ -81,10 +83,12 @@ export function buildResult(
 function limitsOf(
   { store, settleTime }: FlightParts,
   { fence, replacesEntry }: Permit,
-  { sources }: LoadResult,
+  { sources, duration }: LoadResult,
 ): Pick<LoadFacts, 'expiresBy' | 'keepAtMost'> {
   if (sources?.isDegraded) return { expiresBy: 0, keepAtMost: settleTime };
-  const expiresBy = sources?.expiresAt ?? Infinity;
+  // What a slow load read may have expired since. It must not have to run again and again.
+  const soonest = Math.floor(store.now() + duration);
+  const expiresBy = Math.max(sources?.expiresAt ?? Infinity, soonest);
   if (!fence || settleTime === 0 || fence.evictedBefore >= settleTime) return { expiresBy };
   // So soon after an eviction, a replica may still have given the old row. That must not be served
   // as stale later, unless the old value was being served as stale anyway.

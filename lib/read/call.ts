@@ -58,6 +58,8 @@ export class Call {
   siblings: ReadonlyMap<string, Call> | undefined;
 
   hasWaited = false;
+  /** Whether the store has confirmed the load that answered it. */
+  isConfirmed = false;
   /** What answered it: an entry that was there, a load, or its fallback. */
   source: Entry | 'own-load' | 'shared-load' | 'fallback' | undefined;
   /** What `signalOf` gave. It is asked only when the call needs a load. */

@@ -5,6 +5,8 @@ import type { Store } from '../store/store.interface.js';
 
 const LOOK_EVERY = 500;
 const NAMES_PER_INTENT = 1_000;
+/** How long the intent of a write is renewed while `deferEvict` has not evicted. */
+const LONGEST_DEFERRAL = 60_000;
 
 interface Change {
   readonly hold?: readonly string[];
@@ -17,6 +19,7 @@ interface Change {
  */
 export class Intents {
   private readonly held: Renewer<string>;
+  private readonly abandonAt = new Map<string, number>();
   private readonly changes: Batcher<Change, void>;
   /** Whether an intent may have been recorded since the last look began. */
   private hasNews = false;
@@ -29,7 +32,7 @@ export class Intents {
     private readonly runtime: Runtime,
     private readonly lease: number,
   ) {
-    this.held = new Renewer(runtime, lease / 3, (hold) => this.changes.add({ hold }));
+    this.held = new Renewer(runtime, lease / 3, (hold) => this.renew(hold));
     this.changes = new Batcher(runtime, (changes) => this.send(changes));
     if (!store.intents) return;
     store.notices$.subscribe(({ type }) => {
@@ -54,7 +57,15 @@ export class Intents {
 
   /** Their names are evicted when the leases lapse, unless they are dropped before that. */
   abandon(intents: readonly string[]): void {
-    for (const intent of intents) this.held.delete(intent);
+    for (const intent of intents) {
+      this.held.delete(intent);
+      this.abandonAt.delete(intent);
+    }
+  }
+
+  abandonLater(intents: readonly string[]): void {
+    const at = this.runtime.now() + LONGEST_DEFERRAL;
+    for (const intent of intents) if (this.held.has(intent)) this.abandonAt.set(intent, at);
   }
 
   /** Their names have been evicted. */
@@ -69,6 +80,12 @@ export class Intents {
     this.stopLooking?.();
     this.abandon(this.held.all);
     await this.lastDrop;
+  }
+
+  private renew(hold: readonly string[]): Promise<void> {
+    const now = this.runtime.now();
+    this.abandon(hold.filter((intent) => (this.abandonAt.get(intent) ?? Infinity) <= now));
+    return this.changes.add({ hold });
   }
 
   private async send(changes: Change[]): Promise<void[]> {

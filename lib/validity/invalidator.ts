@@ -100,10 +100,11 @@ export class Invalidator {
       const failures = results.filter((result) => result.status === 'rejected');
       for (const { reason } of failures) report(reason);
       if (failures.length === 0) this.intents.drop(write.intents);
+      else this.intents.abandon(write.intents);
     };
     await this.defer(evict, report);
-    // If any are left, the eviction failed, or a hook has it and may never call it.
-    this.intents.abandon(write.intents);
+    // A hook may keep the eviction until its transaction commits, and after a rollback for ever.
+    this.intents.abandonLater(write.intents);
   }
 
   private async defer(evict: () => Promise<void>, report: Report): Promise<void> {

@@ -2,7 +2,7 @@ import { describe, expect, it } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { cacheTag, HotCache } from 'nestjs-cache-guard';
 import type { Redis } from 'ioredis';
-import { uniqueNamespace } from '../support/app.js';
+import { startApp, uniqueNamespace } from '../support/app.js';
 import { times } from '../support/async.js';
 import { Rows, startWith, useServers } from './harness.js';
 
@@ -136,4 +136,13 @@ it('a miss with tags from before and during its load is four round trips, and a 
 
   expect(await roundTrips(() => shop.find(7))).toBe(4);
   expect(await roundTrips(() => shop.find(7))).toBe(1);
+});
+
+it('notes are kept for settleTime', async () => {
+  const namespace = uniqueNamespace();
+  const { cache } = await startApp({ redis: servers.single.url, namespace, settleTime: '2m' });
+  await cache.evict('key');
+  await cache.getOrLoad('key', async () => 1, { ttl: '1h' });
+  const keep = -Number(await servers.single.admin.zscore(`${namespace}:{0}:ledger`, 'keep'));
+  expect(keep).toBeGreaterThanOrEqual(120_000);
 });

@@ -2,6 +2,7 @@ import { describe, expect, it } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { CacheConfigError, evictAfter, HotCacheEvict } from 'nestjs-cache-guard';
 import { lastValueFrom, Observable } from 'rxjs';
+import { Runtime } from '../../lib/runtime/runtime.js';
 import { urlAs } from '../fleet/members.js';
 import { PATIENT, uniqueNamespace } from '../support/app.js';
 import { gate, until } from '../support/async.js';
@@ -152,6 +153,24 @@ describe('the intent of a write', () => {
     });
 
     await until(async () => (await intentsIn(namespace)) === 0, 2_000);
+  });
+
+  it('is renewed for a minute while deferEvict has not evicted', async () => {
+    const namespace = uniqueNamespace();
+    const options = { redis: servers.single.url, namespace, lock: { lease: 600 } };
+    const { module, service } = await start({ ...options, deferEvict: () => {} });
+    await service.named(() => {});
+    const { admin } = servers.single;
+    const leaseEnd = async () =>
+      Number((await admin.zrange(`${namespace}:{intents}:fleet`, 0, '0', 'WITHSCORES'))[1]);
+    const first = await leaseEnd();
+    await until(async () => (await leaseEnd()) > first + 1_200);
+
+    const runtime = module.get(Runtime);
+    const now = runtime.now.bind(runtime);
+    runtime.now = () => now() + 60_000;
+
+    await until(async () => (await intentsIn(namespace)) === 0);
   });
 
   it('does not stop the write when Redis is away', async () => {

@@ -7,7 +7,7 @@ import type { Keys } from './link/connection.js';
 import { writeInTime } from './link/deadline.js';
 import type { Link } from './link/link.js';
 import { evictionPending, isFailure } from './link/set-sender.js';
-import { sweep } from './link/sweep.js';
+import { sweep, unlink } from './link/sweep.js';
 import { EVICT, NOTIFY, SET } from './scripts/entries.js';
 import { randomPrefix } from './scripts/script.js';
 
@@ -68,10 +68,19 @@ export class RedisEvictions {
     await transport.open();
     // It is tried again and again. While a primary is away, it must not stop loads on the others.
     await transport.pingPrimaries();
-    for (const kind of ['entry', 'stamp'] as const) {
-      await this.ledgers.beginAnew();
-      await sweep([keys.pattern(kind)], connection, transport);
-    }
+    await this.ledgers.beginAnew();
+    await sweep(keys.pattern('entry'), transport, (found) => unlink(found, connection, transport));
+    await this.ledgers.beginAnew();
+    let hasNotes = false;
+    // With notes, or a load that has just read such an entry would take a new stamp.
+    await sweep(keys.pattern('stamp'), transport, async (stamps) => {
+      const names = stamps.map((key) => nameOfKey(keys.nameIn(key)));
+      const failure = (await this.send(names, 'keep')).find(isFailure);
+      if (failure) throw failure;
+      hasNotes ||= names.length > 0;
+    });
+    // This drops those notes, so that `settleTime` does not apply.
+    if (hasNotes) await this.ledgers.beginAnew();
     await this.link.countClear();
     await transport.run(
       NOTIFY,

@@ -64,9 +64,14 @@ export class RedisLoads implements LoadStore {
   async commit(requests: readonly CommitRequest[]): Promise<HoldStatus[]> {
     const command = { script: COMMIT, access: 'write', shared: [this.link.keys.channel] } as const;
     const members = requests.map((request) => this.toMember(request));
+    const { shards } = this.link.transport;
+    const sentAt = shards.trusted.moment;
     const replies = await this.link.sender.send<number>(command, members);
     return replies.map((reply, index) => {
       const { hold, process } = requests[index]!;
+      const socket = shards.of(members[index]!.keys[0]).node?.stream;
+      // A server that has not been checked may have lost the eviction that fences the load.
+      if (reply === 1 && !shards.trusted.had(socket, sentAt)) return 'unreachable';
       if (isFailure(reply) && hold.token) this.releaseLater(hold.id, hold.token, process, reply);
       return toStatus(reply);
     });

@@ -3,9 +3,15 @@ import { randomId } from '../../../runtime/random.js';
 import type { Connection, Keys } from './connection.js';
 import type { Keyspace } from '../keyspace.js';
 import { script } from '../scripts/script.js';
-import { sweepShard } from './sweep.js';
+import { scan, unlink } from './sweep.js';
 import type { Transport } from './transport.js';
 
+/**
+ * Without its ledger, no load that is running can be stored. So the ledger goes first, and again
+ * after each step before which a load could read an old entry. Stamps go after the entries: what was
+ * built meanwhile from an old entry depends on one, on whichever shard it is stored.
+ */
+const ORDER = ['ledger', 'entry', 'ledger', 'tag', 'stamp', 'ledger'] as const;
 const LEASE = 10_000;
 /** How long a finished sweep is remembered, for processes that reach the server late. */
 const KEEP_FOR = 300_000;
@@ -56,10 +62,10 @@ export class ShardSweep {
     const began = await begin();
     if (began === 'done' || began === 'busy') return began === 'done';
 
-    // Without its ledger and its lock, no load that is running can be stored. Stamps go last, as
-    // what was built meanwhile from an old entry depends on one, on whichever shard it is stored.
-    for (const kind of ['ledger', 'load', 'entry', 'tag', 'stamp'] as const) {
-      await sweepShard(shard, keys.pattern(kind), connection, transport, begin);
+    for (const kind of ORDER) {
+      for await (const found of scan(shard, keys.pattern(kind), transport)) {
+        await Promise.all([unlink(found, connection, transport), begin()]);
+      }
     }
     await transport.run(FINISH, marks, [token, began, keys.channel], 'read');
     return true;

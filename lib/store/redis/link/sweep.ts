@@ -5,40 +5,34 @@ import type { Transport } from './transport.js';
 
 const SCAN_COUNT = 1_000;
 
-/** Deletes every key of each pattern in turn, on every primary, in steps too small to block one. */
+/** Removes every key of a pattern, on every primary, in steps too small to block one. */
 export async function sweep(
-  patterns: readonly string[],
-  connection: Connection,
+  pattern: string,
   transport: Transport,
+  remove: (keys: string[]) => Promise<unknown>,
 ): Promise<void> {
+  const sweepShard = async (shard: string): Promise<void> => {
+    for await (const keys of scan(shard, pattern, transport)) await remove(keys);
+  };
   // A sweep that fails is tried again and again. While one primary is away it must not begin, or
-  // each try would take the locks from the fleet's loads on the others.
-  const sweepAll = async (pattern: string): Promise<number> => {
+  // each try would stop the fleet's loads on the others from being stored.
+  const sweepAll = async (): Promise<number> => {
     const shards = await transport.pingPrimaries();
-    await Promise.all(
-      shards.map((shard) => sweepShard(shard, pattern, connection, transport).catch(explain)),
-    );
+    await Promise.all(shards.map(sweepShard)).catch(explain);
     return shards.length;
   };
-  for (const pattern of patterns) {
-    // A key escapes one pass if its slot moves to a primary that the pass has been through.
-    if ((await sweepAll(pattern)) > 1) await sweepAll(pattern);
-  }
+  // A key escapes one pass if its slot moves to a primary that the pass has been through.
+  if ((await sweepAll()) > 1) await sweepAll();
 }
 
-/** Deletes every key of a pattern on one primary. `betweenSteps` can keep a lease alive. */
-export async function sweepShard(
-  shard: string,
-  pattern: string,
+export function unlink(
+  keys: string[],
   connection: Connection,
   transport: Transport,
-  betweenSteps?: () => Promise<unknown>,
-): Promise<void> {
-  const unlink = (keys: Keys): Promise<unknown> =>
-    transport.send(keys[0], 'read', () => connection.send('unlink', keys));
-  for await (const keys of scan(shard, pattern, transport)) {
-    await Promise.all([...connection.groups(keys).map(unlink), betweenSteps?.()]);
-  }
+): Promise<unknown> {
+  const send = (group: Keys): Promise<unknown> =>
+    transport.send(group[0], 'read', () => connection.send('unlink', group));
+  return Promise.all(connection.groups(keys).map(send));
 }
 
 /** The keys of a pattern on one primary, a step at a time. A step may find none. */

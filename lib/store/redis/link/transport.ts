@@ -145,7 +145,10 @@ export class Transport {
       const isAhead = sent !== undefined && !isLarge;
       return Promise.all([reply, isAhead && follow(key)]).then(async ([result]) => {
         if (!isAhead || sent?.request?.timesWritten !== 1) await follow(key);
-        return result;
+        // Another server may have taken the count, and lack what it counts.
+        return sent?.request?.socket?.destroyed
+          ? this.run(script, keys, args, access, follow)
+          : result;
       });
     });
   }
