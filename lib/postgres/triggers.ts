@@ -48,12 +48,12 @@ BEGIN
 END $body$;
 
 -- A table with its partitions and the tables that inherit from it.
-CREATE OR REPLACE FUNCTION cache_guard.family(target regclass) RETURNS SETOF regclass
+CREATE OR REPLACE FUNCTION cache_guard.family(target regclass) RETURNS oid[]
 LANGUAGE sql STABLE ${OWN_PATH} AS $body$
-  WITH RECURSIVE member(id, depth) AS (
-    SELECT coalesce(pg_partition_root(target), target)::oid, 0
-    UNION SELECT inhrelid, depth + 1 FROM pg_inherits JOIN member ON inhparent = id)
-  SELECT id::regclass FROM member ORDER BY depth
+  WITH RECURSIVE member(id) AS (
+    SELECT coalesce(pg_partition_root(target), target)::oid
+    UNION SELECT inhrelid FROM pg_inherits JOIN member ON inhparent = id)
+  SELECT array_agg(id) FROM member
 $body$;
 
 -- How a table's changes are named. "keys" tell rows apart. Each of "apart" (counters, times and
@@ -112,16 +112,19 @@ END $body$;
 CREATE OR REPLACE FUNCTION cache_guard.unwatch(target regclass, if_outdated boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql ${OWN_PATH} AS $body$
 DECLARE
+  members oid[] := cache_guard.family(target);
   found_one record;
+  has_dropped boolean := false;
 BEGIN
-  FOR found_one IN SELECT tgname, tgrelid::regclass AS member
+  FOR found_one IN SELECT tgname, proname, tgrelid::regclass AS member
     FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
-    WHERE pronamespace = 'cache_guard'::regnamespace AND tgparentid = 0
-      AND tgrelid IN (SELECT cache_guard.family(target))
-      AND NOT (if_outdated AND proname = cache_guard.function_of(tgrelid))
+    WHERE pronamespace = 'cache_guard'::regnamespace AND tgparentid = 0 AND tgrelid = ANY (members)
   LOOP
+    CONTINUE WHEN if_outdated AND found_one.proname = cache_guard.function_of(found_one.member);
     EXECUTE format('DROP TRIGGER %I ON %s', found_one.tgname, found_one.member);
+    has_dropped := true;
   END LOOP;
+  IF NOT has_dropped THEN RETURN; END IF;
   FOR found_one IN SELECT proname FROM pg_proc p
     WHERE pronamespace = 'cache_guard'::regnamespace AND prorettype = 'trigger'::regtype
       AND pg_has_role(proowner, 'USAGE') AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgfoid = p.oid)
@@ -134,6 +137,7 @@ END $body$;
 CREATE OR REPLACE FUNCTION cache_guard.watch(target regclass) RETURNS void
 LANGUAGE plpgsql ${OWN_PATH} AS $body$
 DECLARE
+  members oid[] := cache_guard.family(target);
   member record;
   layout jsonb;
   note text;
@@ -148,9 +152,9 @@ BEGIN
     RAISE 'cache_guard cannot watch %. Name a table, and for a view the tables behind it.', target;
   END IF;
   PERFORM cache_guard.unwatch(target, if_outdated => true);
-  FOR member IN SELECT DISTINCT ON (c.oid) id, relispartition,
-      coalesce(pg_partition_root(id), id) AS root
-    FROM cache_guard.family(target) id JOIN pg_class c ON c.oid = id WHERE relkind IN ('r', 'p')
+  FOR member IN SELECT oid::regclass AS id, relispartition,
+      coalesce(pg_partition_root(oid), oid::regclass) AS root
+    FROM pg_class WHERE oid = ANY (members) AND relkind IN ('r', 'p') ORDER BY oid
   LOOP
     layout := cache_guard.layout(member.root);
     note := cache_guard.function_of(member.root);
@@ -168,8 +172,7 @@ BEGIN
   END LOOP;
   -- ALWAYS: also under session_replication_role = replica.
   FOR made IN SELECT tgname, tgrelid::regclass AS id FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
-    WHERE pronamespace = 'cache_guard'::regnamespace AND tgenabled <> 'A'
-      AND tgrelid IN (SELECT cache_guard.family(target))
+    WHERE pronamespace = 'cache_guard'::regnamespace AND tgenabled <> 'A' AND tgrelid = ANY (members)
   LOOP
     EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', made.id, made.tgname);
   END LOOP;

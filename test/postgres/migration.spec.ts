@@ -77,6 +77,24 @@ describe('the migration', () => {
     expect(() => postgresMigration([''])).toThrow('`tables` must be a string that is not empty');
   });
 
+  it('takes in a new partition and a new index when it runs again', async () => {
+    const app = await start(`CREATE TABLE log (id int, kind int) PARTITION BY LIST (id);
+      CREATE TABLE log_1 PARTITION OF log FOR VALUES IN (1)`);
+    const text = 'SELECT id FROM log WHERE kind = 5';
+    await app.pool.query('CREATE TABLE log_2 PARTITION OF log DEFAULT');
+    await app.pool.query(postgresMigration('log'));
+    await app.read(text);
+    expect(await app.isHit(text)).toBe(true);
+
+    await app.pool.query(`CREATE INDEX ON log (kind); ${postgresMigration('log')}`);
+    await app.read(text);
+    await app.pool.query('INSERT INTO log VALUES (2, 4)');
+    expect(await app.isHit(text)).toBe(true);
+    await app.pool.query('INSERT INTO log VALUES (2, 5)');
+    expect(await app.read(text)).toEqual([{ id: 2 }]);
+    expect(await app.outside(TRIGGERS)).toBe('6');
+  });
+
   it('may run after the application has started', async () => {
     const { url, outside } = await createDatabase(servers.postgres, BLOG, false);
     const app = await startReader(servers.redis.url, url);
