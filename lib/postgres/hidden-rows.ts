@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { isObject, prototypeOf } from '../runtime/objects.js';
+import { type Fields, isObject, prototypeOf } from '../runtime/objects.js';
 import type { Table } from './catalog.js';
 import { MAIN, rowsName, rowsWith, tableName } from './names.js';
 
@@ -34,47 +34,66 @@ export class HiddenRows {
     this.tables = [...distinct.values()].map((it) => [it, new Set(it.columns.map(plainName))]);
   }
 
-  /** The table of a row among the arguments. */
-  inArguments(args: readonly unknown[]): Table | undefined {
-    // A request or a connection leads to everything, so of an instance only the fields count.
-    const enters = (holder: object, name: string): boolean =>
-      isPlain(holder) || name === 'dataValues';
-    for (const object of objectsIn(args, enters)) {
+  /** The tables of the rows among the arguments. */
+  inArguments(args: readonly unknown[]): Table[] {
+    // A request or a connection leads to everything, so of an instance only a row inside counts.
+    const objects = objectsIn(args, (it) =>
+      isPlain(it) || types.isMap(it) || types.isSet(it) ? fieldsOf(it) : unwrap(it),
+    );
+    return [...objects].flatMap((object) => {
       const size = Object.keys(object).length;
       const isRow = ({ table, columns }: Likeness): boolean =>
         columns * 2 > Math.min(size, table.columns.length);
-      const likeness = this.likenessesOf(object).find(isRow);
-      if (likeness) return likeness.table;
-    }
-    return undefined;
+      return this.likenessesOf(object).find(isRow)?.table ?? [];
+    });
   }
 
-  /** The table of a row in the result that none of the names stands for. */
-  inResult(result: unknown, names: ReadonlySet<string>): Table | undefined {
+  /** The table of a row that a load returned or awaited, and that none of its names stands for. */
+  unread(
+    result: unknown,
+    awaited: readonly object[],
+    names: ReadonlySet<string>,
+    except: readonly Table[],
+  ): Table | undefined {
     const byKeyAlone = new Map<Table, boolean>();
     const wasRead = ({ table, key: [property] }: Likeness, row: object): boolean => {
+      if (except.includes(table)) return true;
       if (!names.has(tableName(table.source))) return false;
       if (!byKeyAlone.has(table)) byKeyAlone.set(table, isReadByKeyAlone(table, names));
       const value = byKeyAlone.get(table) && fieldOf(row, property as string);
       return !value || isNamed(table, value, names);
     };
-    for (const object of objectsIn([result], () => true)) {
-      const all = this.likenessesOf(object);
-      // A plain object with an id and a name could be anything.
-      const least = isPlain(object) ? 3 : 2;
-      const row = all.find(
-        ({ table, columns }) => columns >= Math.max(least, table.columns.length * 0.66),
-      );
-      if (row && !all.some((it) => it.columns >= row.columns && wasRead(it, object)))
-        return row.table;
+    // An entity that was queried may refer to one from the identity map, through a getter.
+    const related = (object: object): unknown[] =>
+      !isPlain(object) && this.rowOf(object) ? Object.values(object) : unwrap(object);
+    for (const object of [...objectsIn([result], fieldsOf), ...objectsIn(awaited, related)]) {
+      const row = this.rowOf(object);
+      const explains = (it: Likeness): boolean => it.columns >= row!.columns && wasRead(it, object);
+      if (row && !this.likenessesOf(object).some(explains)) return row.table;
     }
     return undefined;
+  }
+
+  private rowOf(object: object): Likeness | undefined {
+    // A plain object with an id and a name could be anything.
+    const least = isPlain(object) ? 3 : 2;
+    return this.likenessesOf(object).find(
+      ({ table, columns }) => columns >= Math.max(least, table.columns.length * 0.66),
+    );
   }
 
   /** The best first. */
   private likenessesOf(object: object): Likeness[] {
     if (Array.isArray(object)) return [];
     const properties = Object.keys(object);
+    const found = this.likenessesOfShape(properties);
+    if (found.length === 0) return found;
+    // A reference to a row that was not loaded may have all the properties, with no values.
+    const given = properties.filter((name) => (object as Fields)[name] !== undefined);
+    return given.length < properties.length ? this.likenessesOfShape(given) : found;
+  }
+
+  private likenessesOfShape(properties: readonly string[]): Likeness[] {
     const shape = properties.join();
     let found = this.shapes.get(shape);
     if (found) return found;
@@ -119,22 +138,26 @@ function isPlain(value: object): boolean {
   return Array.isArray(value) || !prototype || !prototypeOf(prototype);
 }
 
-/** A getter may load a relation, so none is called. */
+/** A getter may load a relation, so only those of a row's own properties are called. */
 function fieldOf(object: object, name: string): unknown {
   return Object.getOwnPropertyDescriptor(object, name)?.value;
 }
 
-function objectsIn(
-  roots: readonly unknown[],
-  enters: (holder: object, name: string) => boolean,
-): Set<object> {
+function fieldsOf(object: object): unknown[] {
+  if (types.isMap(object) || types.isSet(object)) return [...object.values()];
+  return Object.keys(object).map((name) => fieldOf(object, name));
+}
+
+/** Where a row is in a list, a result of pg, a Sequelize model and a MikroORM reference. */
+function unwrap(object: object): unknown[] {
+  return ['0', 'rows', 'dataValues', 'entity'].map((name) => fieldOf(object, name));
+}
+
+function objectsIn(roots: readonly unknown[], inside: (holder: object) => unknown[]): Set<object> {
   const found = new Set<object>();
   const add = (value: unknown): unknown =>
     isObject(value) && !ArrayBuffer.isView(value) && !types.isDate(value) && found.add(value);
   roots.forEach(add);
-  for (const object of found) {
-    if (types.isMap(object) || types.isSet(object)) object.forEach((value) => add(value));
-    for (const name of Object.keys(object)) if (enters(object, name)) add(fieldOf(object, name));
-  }
+  for (const object of found) inside(object).forEach(add);
   return found;
 }

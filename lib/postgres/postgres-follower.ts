@@ -6,6 +6,7 @@ import type { Store } from '../store/store.interface.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import type { Sources } from '../validity/sources.js';
 import type { Follower, Objection, ValidityFace } from '../validity/validity.interface.js';
+import { Awaited } from './awaited.js';
 import { Catalogs } from './catalogs.js';
 import { Database } from './database.js';
 import { intercept } from './driver.js';
@@ -36,6 +37,7 @@ export class PostgresFollower implements Follower {
   private readonly writes: OwnWrites;
   private readonly reads: Reads;
   private readonly wakeUps: WakeUps;
+  private readonly awaited: Awaited;
   private readonly stopIntercepting: () => void;
   private readonly createdAt: number;
   private closing: Promise<void> | undefined;
@@ -50,6 +52,7 @@ export class PostgresFollower implements Follower {
     const writes = (this.writes = new OwnWrites(validity, this.outbox, telemetry, runtime));
     const reads = (this.reads = new Reads(new Catalogs(validity, database), runtime));
     const wakeUps = (this.wakeUps = new WakeUps(validity, runtime));
+    this.awaited = new Awaited(validity);
     this.stopIntercepting = intercept(
       settings.drivers,
       new Queries({ ...parts, reads, writes, wakeUps }),
@@ -83,19 +86,25 @@ export class PostgresFollower implements Follower {
     return this.isBehind && names.includes(DATABASE) ? 'miss' : undefined;
   }
 
+  begin(sources: Sources): void {
+    if (sources.subject.policy.postgres) this.awaited.begin(sources);
+  }
+
   async complete(sources: Sources, result?: unknown): Promise<void> {
-    if (sources.subject.policy.postgres && !sources.refusal) await this.check(sources, result);
+    const awaited = this.awaited.end(sources);
+    if (sources.subject.policy.postgres && !sources.refusal)
+      await this.check(sources, result, awaited);
     if (sources.refusal) sources.add([UNKNOWN]);
     // The end of a load wakes others, such as the next that waits for a slot.
     await new Promise<void>((resolve) => this.wakeUps.apart(resolve));
   }
 
-  private async check(sources: Sources, result: unknown): Promise<void> {
+  private async check(sources: Sources, result: unknown, awaited: object[]): Promise<void> {
     if (!this.reads.hasRead(sources) && sources.cachedCalls === 0) {
       return sources.refuse(refusal(REASONS.nothingSeen()));
     }
     await this.reads
-      .checkForHiddenRows(sources, result)
+      .checkForHiddenRows(sources, result, awaited)
       .catch((error) => sources.refuse(refusal(REASONS.unchecked(error))));
   }
 

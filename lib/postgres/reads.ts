@@ -59,14 +59,14 @@ export class Reads {
   }
 
   /** Refuses a result that was built from a row which no query of the load has read. */
-  async checkForHiddenRows(sources: Sources, result: unknown): Promise<void> {
+  async checkForHiddenRows(sources: Sources, result: unknown, awaited: object[]): Promise<void> {
     const { args, hasDefaultKey } = sources.subject;
     const { hiddenRows } = await this.begin(sources).catalog;
-    const given = hasDefaultKey ? undefined : hiddenRows.inArguments(args);
-    if (given) return sources.refuse(refusal(REASONS.rowAsArgument(given.source)));
-    // With a default key, a row that was given is part of the key, and may be given back.
-    if (hasDefaultKey && hiddenRows.inArguments(args)) return;
-    const unread = hiddenRows.inResult(result, sources.names);
+    const given = hiddenRows.inArguments(args);
+    // A default key holds all of a row that was given, so the method may use it.
+    if (given[0] && !hasDefaultKey)
+      return sources.refuse(refusal(REASONS.rowAsArgument(given[0].source)));
+    const unread = hiddenRows.unread(result, awaited, sources.names, given);
     if (unread) sources.refuse(refusal(REASONS.unreadRow(unread.source)));
   }
 

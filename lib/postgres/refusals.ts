@@ -43,7 +43,7 @@ export const REASONS = {
     `An argument looks like a row of ${table}, which was read before the method ran and is not ` +
     'wholly in its `key`. Pass the id and query the row in the method',
   unreadRow: (table: string) =>
-    `The result holds what looks like a row of ${table} that no query of the method read. It may ` +
+    `The method used what looks like a row of ${table} that no query of its own read. It may ` +
     'come from an identity map or a DataLoader. Use a new entity manager or loader in the method',
   unchecked: (error: unknown) =>
     `The result could not be checked (${describe(error)}). Check the database`,

@@ -9,6 +9,8 @@ export type Objection = 'miss' | 'alone';
 
 /** Something outside the cache that entries are built from, and whose changes it follows. */
 export interface Follower {
+  /** Called before a method runs. `complete` always follows. */
+  begin(sources: Sources): void;
   /**
    * Called when a method has returned or thrown, before its result is stored or shared. It adds to
    * the sources what it has seen the run read, or refuses the result. Never rejects.

@@ -41,7 +41,9 @@ export class Validity implements ValidityFace {
   /** Call it in the async context of the run's caller. */
   begin(subject: Subject): Sources {
     const isBackground = subject.isBackground || this.sources?.isBackground;
-    return new Sources(subject, this.runtime.moment(), isBackground);
+    const sources = new Sources(subject, this.runtime.moment(), isBackground);
+    this.follower?.begin(sources);
+    return sources;
   }
 
   complete(sources: Sources, result?: unknown): void | Promise<void> {
