@@ -125,16 +125,16 @@ const commands = {
     const pick = picker();
     const run = async (count) => {
       const tally = Object.fromEntries(reads.map(([name]) => [name, { calls: 0 }]));
-      const [before, began, calls] = [{ ...loads }, performance.now(), []];
+      const [before, began] = [{ ...loads }, performance.now()];
       for (let made = 1; made <= count; made++) {
         const wait = began + (made * 1000) / rate - performance.now();
         if (wait > 0) await sleep(wait);
         const isWrite = made % writeEvery === 0;
         const [name, id] = pick(isWrite ? writes : reads);
         if (!isWrite) tally[name].calls++;
-        calls.push((isWrite ? write(name, id) : blog[name](id)).then(() => {}));
+        // One at a time: on a busy machine calls would bunch up, share loads, and flatter the ratio.
+        await (isWrite ? write(name, id) : blog[name](id));
       }
-      await Promise.all(calls);
       for (const name in tally) tally[name].loads = loads[name] - before[name];
       return tally;
     };
