@@ -7,7 +7,7 @@ import { parsers } from 'prettier/plugins/markdown';
 import ts from 'typescript';
 import { ROOT } from './shell.js';
 
-/** Its blocks import packages that only orms/ has, so `npm run test:orms` compiles them. */
+/** Its blocks import packages that only orms/ has, so `npm run typecheck:orms` compiles them. */
 const ORMS_PAGE = join(ROOT, 'docs', 'orms.md');
 
 function allPages() {

@@ -1,4 +1,4 @@
-import base from '../../jest.config.js';
+import { base } from '../../jest.config.js';
 
 export default {
   ...base,
