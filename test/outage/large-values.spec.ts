@@ -39,10 +39,14 @@ describe.each(['own', 'borrowed'])('on the %s client', (kind) => {
     relay.bytesPerStep = SLOW;
     let isStored = false;
     const storing = read(app, 'large', 'x'.repeat(4 * MB)).then(() => (isStored = true));
-    await until(() => relay.bytesSent > MB / 2);
+    // A write gets time for 1 MB/s, and on a busy machine the relay is slower than that.
+    const slowPart = sleep(3 * TIMEOUT);
+    await until(() => relay.bytesSent > MB / 10);
     await expectSmallHit(app);
     expect(isStored).toBe(false);
 
+    await slowPart;
+    relay.bytesPerStep = 0;
     await storing;
     expect(await lengthOf(writer, 'large')).toBe(4 * MB);
     expect(troubles(app)).toEqual([]);
