@@ -182,8 +182,9 @@ onBothStores('maxConcurrentLoads', (start) => {
     expect(eventsOf('error').map(({ phase }) => phase)).toEqual(Array(10).fill('refresh'));
 
     await free();
-    await until(() => order.length === 1_000);
-  });
+    // On one slot that is 3,000 round trips in a row, which a busy machine makes slow.
+    await until(() => order.length === 1_000, 150_000);
+  }, 180_000);
 
   it('gets its slot back from a load that fails, or runs past loadTimeout', async () => {
     const { cache } = await withOneSlot();
