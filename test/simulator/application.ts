@@ -1,12 +1,13 @@
 import { NotFoundException } from '@nestjs/common';
-import { Call, type Target } from '../../lib/read/call.js';
-import { checkAnswer, checkLock, checkLockEnd, checkWrite } from './checks/index.js';
-import { Database, RESULT_TAGS, rowOf } from './database.js';
+import type { Address } from '../../lib/core/operations.js';
+import type { Target } from '../../lib/read/call.js';
+import { checkAnswer, checkLock, checkLockEnd } from './checks/index.js';
+import { Database } from './database.js';
 import type { MethodOptions, Process } from './harness/process.js';
-import { groupOf, NEVER } from './history.js';
-import type { Answer, CallRecord, LockRecord, Row, RunRecord, WriteRecord } from './history.js';
-import type { WriteKind } from './scenario.js';
+import { groupOf, leadingOf, NEVER } from './history.js';
+import type { Answer, CallRecord, LockRecord, Row, RunRecord } from './history.js';
 import type { World } from './world.js';
+import { beginWrite, endWrite, KEY_PREFIX } from './writes.js';
 
 export const EXTRA_TAG = 'extra';
 
@@ -28,8 +29,6 @@ export class Application {
         ? this.call(process, 'batch', keys, parent)
         : Promise.all(keys.map((key) => this.call(process, 'get', [key], parent))),
     );
-    // As at boot: a process must know that `resultTags` is in use before its first call.
-    for (const process of world.fleet.processes) this.targetOf(process, false, false);
   }
 
   /** Never rejects. */
@@ -52,26 +51,29 @@ export class Application {
       );
     }
     calls.forEach((call, index) => {
-      call.ended = world.stamp();
+      [call.ended, call.answer] = [world.stamp(), answers[index]];
+      call.mayBeFromOutage =
+        Boolean(world.scenario.policy.outageTtl) && !world.isSoundSince(process, call.began.time);
       world.log?.(`${process.name} ${call.id} gets ${describe(answers[index]!)}`);
       checkAnswer(world, call, answers[index]!, calls);
     });
     return answers;
   }
 
-  /** Never rejects. */
-  async write(process: Process, kind: WriteKind, names: string[]) {
+  /** Has some process read some key, or every key in an audited scenario. */
+  readLater(delay: number) {
     const { world } = this;
-    const began = world.stamp();
-    const write = { process, kind, names, began, ended: NEVER, delivered: NEVER, hasFailed: false };
-    world.history.writes.push(write);
-    world.log?.(`${process.name} begins ${kind} ${names.join()}`);
-    const [result] = await Promise.allSettled([this.invalidate(write)]);
-    write.ended = world.stamp();
-    write.hasFailed = result.status === 'rejected';
-    if (!write.hasFailed) write.delivered = write.ended;
-    world.log?.(`${process.name} ${kind} ${names.join()} is ${result.status}`);
-    checkWrite(world, write, result);
+    const { fleet, random, scenario } = world;
+    const process = random.pick(fleet.processes);
+    const keys = scenario.isAudited ? scenario.keys : [random.pick(scenario.keys)];
+    const read = () => keys.forEach((key) => void this.call(process, 'get', [key]));
+    world.lastPlanned = Math.max(world.lastPlanned, world.now + delay);
+    fleet.scheduler.at(world.now + delay, read, process.runtime);
+  }
+
+  /** The address of a key's entry, under either policy. */
+  addressOf(process: Process, key: string): Address {
+    return this.addressIn(this.targetOf(process, false, this.takesSecondPolicy()), key);
   }
 
   /** Never rejects. */
@@ -93,27 +95,24 @@ export class Application {
   }
 
   private async ask(process: Process, kind: CallRecord['kind'], target: Target, ids: string[]) {
-    if (kind === 'get') return [await process.get(target, ids[0]!)];
-    if (kind === 'reload')
-      return [await process.core.reads.reload(callOf(process, target, ids[0]!))];
-    const found = await process.getMany(target, ids);
-    return ids.map((id) => found.get(id));
+    if (kind === 'batch') {
+      const found = await process.getMany(target, ids);
+      return ids.map((id) => found.get(id));
+    }
+    const address = this.addressIn(target, ids[0]!);
+    if (kind === 'get') return [await process.get(target, [...address.args])];
+    const write = beginWrite(this.world, process, 'refresh', [keyOf(ids[0]!)]);
+    try {
+      return [await process.core.operations.refresh(address)];
+    } finally {
+      endWrite(this.world, write, process.mayOweEvictions);
+    }
   }
 
-  private invalidate(write: WriteRecord) {
-    const { process, kind, names } = write;
-    const { invalidator } = process.core;
-    if (kind === 'clear') return invalidator.clear();
-    if (kind === 'evictTags') return invalidator.tags([...names]);
-    if (kind !== 'set') return invalidator.keys(kind, [...names], null);
-
-    const { history, random } = this.world;
-    const [index, resultTag] = [history.sources.length, random.pick(RESULT_TAGS)];
-    const source = { index, key: names[0]!, gives: 'row', resultTag, write } as const;
-    history.sources.push(source);
-    const target = this.targetOf(process, false, this.takesSecondPolicy());
-    const address = { owner: 'set', target, self: undefined, args: [source.key] };
-    return process.core.operations.set(address, rowOf(source, target.policy.version));
+  private addressIn(target: Target, id: string): Address {
+    const group = Number(groupOf(keyOf(id)).at(-1));
+    const args = this.world.scenario.uses.leading ? [group, id] : [id];
+    return { owner: target.meter.method, target, self: undefined, args };
   }
 
   private record(
@@ -125,9 +124,14 @@ export class Application {
   ) {
     const { calls } = this.world.history;
     const [id, began] = [`${key}@${calls.length}`, this.world.stamp()];
-    const [version, tags] = [this.versionOf(isSecond), this.tagsOf(key, isSecond)];
+    const version = this.versionOf(isSecond);
+    const tags = [
+      ...this.tagsOf(key, isSecond),
+      ...(this.world.scenario.uses.leading ? leadingOf(key) : []),
+    ];
     const call: CallRecord = { id, process, key, kind, version, tags, parent, began, ended: NEVER };
     calls.push(call);
+    parent?.reads.push(call);
     return call;
   }
 
@@ -135,7 +139,9 @@ export class Application {
     const { world } = this;
     const controller = new AbortController();
     for (const call of calls) call.signal = controller.signal;
-    calls[0]!.process.runtime.after(world.random.between(1, world.scenario.loads.time), () => {
+    const delay = world.random.between(1, world.scenario.loads.time);
+    world.lastPlanned = Math.max(world.lastPlanned, world.now + delay);
+    calls[0]!.process.runtime.after(delay, () => {
       world.log?.(`${calls[0]!.id} aborts`);
       for (const call of calls) call.abortedAt = world.now;
       controller.abort(new Error('The caller has gone.'));
@@ -154,6 +160,7 @@ export class Application {
           return new Map((await load(ids)).map((row, index) => [ids[index], row]));
         })
       : process.target(method, options, async (id) => (await load([id]))[0]);
+    if (this.world.scenario.uses.leading) target = { ...target, keyPrefix: KEY_PREFIX };
     this.targets.set(process.name + method, target);
     return target;
   }
@@ -166,9 +173,9 @@ export class Application {
       ttl: (row: Row) => (row.isStored ? policy.ttl : 0),
       emptyTtl: policy.ttl,
       version: this.versionOf(isSecond),
-      tags: (id: string) => this.tagsOf(keyOf(id), isSecond),
+      tags: (...args: string[]) => this.tagsOf(keyOf(args.at(-1)!), isSecond),
       resultTags: uses.resultTags ? (row: Row) => [row.resultTag] : undefined,
-      signalOf: (ids: string | string[]) => this.recordOf([ids].flat()[0]!).signal,
+      signalOf: (...args: (string | string[])[]) => this.recordOf([args.at(-1)!].flat()[0]!).signal,
       fallback: uses.fallback && ((error: unknown) => new Fallback(error)),
       knownIds: uses.knownIds && { ...uses.knownIds, all: () => keys },
       maxBatch: uses.maxBatch,
@@ -194,10 +201,6 @@ export class Application {
 }
 
 const EMPTY = { type: 'empty' } as const;
-
-function callOf({ runtime }: Process, target: Target, id: string) {
-  return new Call(target, undefined, [id], null, runtime.moment());
-}
 
 function answerOf(value: unknown): Answer {
   if (value instanceof Fallback) return { type: 'fallback', error: value.error };

@@ -1,4 +1,5 @@
 import { ForbiddenException, NotFoundException } from '@nestjs/common';
+import { cacheTag } from '../../lib/validity/sources.js';
 import { checkRun, checkRunEnd } from './checks/index.js';
 import type { Process } from './harness/process.js';
 import { type CallRecord, type Load, NEVER, type Row, type RunRecord } from './history.js';
@@ -6,6 +7,7 @@ import type { Source } from './history.js';
 import type { World } from './world.js';
 
 export const RESULT_TAGS = ['owner-a', 'owner-b'];
+export const LOAD_TAGS = ['read-a', 'read-b'];
 export const DEFAULT_LOAD_TIMEOUT = 30_000;
 const MAX_DEPTH = 2;
 
@@ -23,8 +25,21 @@ export class Database {
     const { world } = this;
     const { process } = calls[0]!;
     const timeout = world.scenario.policy.loadTimeout ?? DEFAULT_LOAD_TIMEOUT;
-    const [began, timesOutAt] = [world.stamp(), world.now + timeout];
-    const run = { process, method, calls, began, timesOutAt, ended: NEVER, hasFailed: false };
+    const turn = process.core.origin.enclosing()!;
+    const whole = world.history.runs.find((run) => run.turn === turn);
+    const [began, timesOutAt] = [world.stamp(), whole?.timesOutAt ?? world.now + timeout];
+    const run: RunRecord = {
+      process,
+      method,
+      calls,
+      turn,
+      began,
+      timesOutAt,
+      reads: [],
+      tags: [],
+      ended: NEVER,
+      hasFailed: false,
+    };
     const isForbidden = this.happens('forbidden');
     const loads = calls.map((call) => this.record(run, call, isForbidden));
     world.history.runs.push(run);
@@ -64,6 +79,8 @@ export class Database {
       await this.callNested(process, next, run);
     }
     await process.runtime.sleep(duration);
+    if (scenario.uses.cacheTag) run.tags.push(random.pick(LOAD_TAGS));
+    cacheTag(run.tags);
     if (calls[0]!.kind !== 'batch') calls[0]!.signal?.throwIfAborted();
     if (this.happens('failing')) throw new DatabaseError();
   }

@@ -1,6 +1,6 @@
 import type { CacheEvent } from '../../lib/telemetry/cache-event.interface.js';
 import type { Process } from './harness/process.js';
-import type { WriteKind } from './scenario.js';
+import type { Scenario, WriteKind } from './scenario.js';
 
 /** `order` says which of two things came first, even within one millisecond. */
 export interface Stamp {
@@ -30,11 +30,15 @@ export interface CallRecord {
   readonly key: string;
   readonly kind: 'get' | 'batch' | 'reload';
   readonly version: string | undefined;
+  /** Its tags, and a name for each list of leading arguments. */
   readonly tags: readonly string[];
   /** The run that it was made from. */
   readonly parent: RunRecord | undefined;
   readonly began: Stamp;
   ended: Stamp;
+  answer?: Answer;
+  /** Whether `outageTtl` may have given the answer. */
+  mayBeFromOutage?: boolean;
   signal?: AbortSignal;
   abortedAt?: number;
 }
@@ -45,8 +49,14 @@ export interface RunRecord {
   readonly method: string;
   /** The calls whose arguments it got: one, or one for each id of a batch. */
   readonly calls: readonly CallRecord[];
+  /** A merged batch that fails runs again in parts. They share a turn, and one `loadTimeout`. */
+  readonly turn: object;
   readonly began: Stamp;
   readonly timesOutAt: number;
+  /** The cached calls that it made. */
+  readonly reads: CallRecord[];
+  /** What it gave to `cacheTag`. */
+  readonly tags: string[];
   ended: Stamp;
   hasFailed: boolean;
 }
@@ -69,14 +79,19 @@ export interface Load extends Source {
 export interface WriteRecord {
   readonly process: Process;
   readonly kind: WriteKind;
-  /** Keys, or tags. */
+  /** Keys, tags, or the name of some leading arguments. */
   readonly names: readonly string[];
-  readonly began: Stamp;
+  readonly asked: Stamp;
+  /** Whether an intent stands for it, so that any process may carry it out, and more than once. */
+  readonly hasIntent: boolean;
+  /** When the database changed. */
+  began: Stamp;
   /** When it resolved or rejected. */
   ended: Stamp;
   /** When it was known to have reached the server: when it resolved, or was replayed. */
   delivered: Stamp;
-  hasFailed: boolean;
+  /** Whether its process has yet to make up for it: it failed, or a server has lost it. */
+  isOwed: boolean;
 }
 
 /** A caller's use of a lock: the wait for it, and then the work under it. */
@@ -126,9 +141,26 @@ export function groupOf(key: string) {
   return `group-${Number(key.slice(1)) % 2}`;
 }
 
-/** Whether a write may have concerned the key, whatever tags its entry had. */
-export function mayConcern({ kind, names }: WriteRecord, key: string) {
-  if (kind !== 'evictTags') return kind === 'clear' || names.includes(key);
+/** The names of no leading arguments, and of the key's group as the first. */
+export function leadingOf(key: string) {
+  return ['calls', `calls ${groupOf(key).at(-1)}`];
+}
+
+/** Whether a write is of this key, or of one of these tags or leading arguments. */
+export function isNamed({ kind, names }: WriteRecord, key: string, tags: readonly string[]) {
+  return kind === 'clear' || names.some((name) => name === key || tags.includes(name));
+}
+
+/** The tags that only its load or its value could tell. */
+export function lateTagsOf({ uses }: Scenario, { run, gives, resultTag }: Source) {
+  return [...(run?.tags ?? []), ...(uses.resultTags && gives !== 'empty' ? [resultTag] : [])];
+}
+
+/** Whether a write may have concerned the key, whatever tags its entry had and whatever it read. */
+export function mayConcern({ loads }: Scenario, { kind, names }: WriteRecord, key: string) {
+  if (kind === 'clear' || loads.nested > 0) return true;
+  if (kind === 'evictCalls') return leadingOf(key).includes(names[0]!);
+  if (kind !== 'evictTags') return names.includes(key);
   return names.some((tag) => tag === groupOf(key) || !tag.startsWith('group-'));
 }
 

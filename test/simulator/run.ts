@@ -5,7 +5,8 @@ import 'reflect-metadata';
 import { fork } from 'node:child_process';
 import { availableParallelism } from 'node:os';
 import { inspect, parseArgs } from 'node:util';
-import type { Findings, Share } from './worker.js';
+import type { Findings } from './search.js';
+import type { Share } from './worker.js';
 
 const MAX_FAILURES = 20;
 
@@ -59,7 +60,7 @@ async function runAll(from: number, count: number, stride: number) {
   for (const { text } of failures) console.log(text);
   const seconds = ((performance.now() - began) / 1_000).toFixed(1);
   console.log(
-    `${sum(({ seeds }) => seeds)} seeds in ${seconds} s, of which ${failures.length} failed.`,
+    `${sum(({ seeds }) => seeds)} seeds with ${sum(({ operations }) => operations)} operations in ${seconds} s, of which ${failures.length} failed.`,
   );
   return failures.length === 0;
 }

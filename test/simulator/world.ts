@@ -1,6 +1,7 @@
+import { Subject } from 'rxjs';
 import { Fleet } from './harness/fleet.js';
 import type { Process } from './harness/process.js';
-import { endOf, History, type RunRecord, type Stamp } from './history.js';
+import { endOf, History, NEVER, type RunRecord, type Stamp } from './history.js';
 import type { Scenario } from './scenario.js';
 
 /** After its trouble, a process may still act on what it learnt during it, for this long. */
@@ -15,14 +16,23 @@ export interface Violation {
 export class World {
   readonly fleet: Fleet;
   readonly history = new History();
+  readonly deaths$ = new Subject<Process>();
+  /** Gives how long the shard will be away. */
+  readonly rollbacks$ = new Subject<number>();
   violation: Violation | undefined;
   /** The rules whose conditions were met at least once, before `isHealed`. */
   readonly applied = new Set<string>();
   /** The scenario is over. From now on every load is quick and gives a row. */
   isHealed = false;
+  faults = 0;
   /** When the last fault of any kind ended, or will. */
   faultsEndAt = -Infinity;
-  restartedAt = -Infinity;
+  /** When a server last lost a stamp or its ledger. */
+  forgotAt = -Infinity;
+  /** When the last server that was replaced came back, or will. */
+  replacedAt = -Infinity;
+  /** Whether a server may have lost an eviction, or no process could know. */
+  mayNeedSweep = false;
   /** The time of the last step that is the scenario's own, and no work of the cache. */
   lastPlanned = 0;
   private readonly troubleEndsAt = new Map<Process, number>();
@@ -48,14 +58,19 @@ export class World {
     return this.fleet.random;
   }
 
+  /** When a server last lost its data, to a fault or to the sweep after one. */
+  get restartedAt() {
+    return Math.max(this.replacedAt, this.fleet.network.sweptAt);
+  }
+
   get isFaulty() {
     return this.scenario.kind === 'faulty';
   }
 
   /** The longest that `count` round trips take on a healthy network. */
   trips(count: number) {
-    const { latency, tagLag } = this.scenario.network;
-    return count * (2 * latency + tagLag);
+    const { latency, shardLag } = this.scenario.network;
+    return count * (2 * latency + shardLag);
   }
 
   stamp(): Stamp {
@@ -94,8 +109,9 @@ export class World {
       this.troubleUntil(process, this.now);
       this.faultsEndAt = Math.max(this.faultsEndAt, this.now);
       for (const write of this.history.writes) {
-        const wasOwed = write.process === process && write.hasFailed;
-        if (wasOwed && write.delivered.order > at.order) write.delivered = at;
+        if (write.process !== process || !write.isOwed) continue;
+        write.isOwed = false;
+        if (write.ended !== NEVER) write.delivered = at;
       }
     });
   }

@@ -54,7 +54,10 @@ function isCaused(world: World, call: CallRecord, error: unknown) {
   if (error instanceof DatabaseError) return loads.some(({ run }) => run.hasFailed);
   if (error instanceof ForbiddenException) return loads.some(({ gives }) => gives === 'forbidden');
   if (error instanceof CacheLoadTimeoutError) {
-    return loads.some(({ run }) => endOf(run) === run.timesOutAt && run.timesOutAt <= world.now);
+    const timedOut = world.history.runs.filter(
+      (run) => endOf(run) === run.timesOutAt && run.timesOutAt <= world.now,
+    );
+    return loads.some(({ run }) => timedOut.some(({ turn }) => turn === run.turn));
   }
   if (error instanceof CacheWaitTimeoutError) {
     const { loadTimeout = DEFAULT_LOAD_TIMEOUT, waitTimeout } = policy;

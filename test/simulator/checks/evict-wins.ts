@@ -1,5 +1,7 @@
+import { isNamed, lateTagsOf } from '../history.js';
 import type { Answer, CallRecord, Source, WriteRecord } from '../history.js';
 import type { World } from '../world.js';
+import { checkAge } from './ages.js';
 
 /** Judges where a value came from. An empty one names no load, so any that gave none will do. */
 export function checkSource(world: World, call: CallRecord, answer: Answer) {
@@ -26,9 +28,38 @@ export function checkSource(world: World, call: CallRecord, answer: Answer) {
       return `${got()}, from before the ${kind} that ${process.name} began at ${began.time}.`;
     });
   }
+  checkReads(world, call, sources, got);
   checkStaleAfterWait(world, call, sources);
-  const isInDate = sources.some((source) => call.began.time <= usableUntil(world, source, isStale));
-  world.check('values expire', isInDate, () => `${got()}, which is too old.`);
+  checkAge(world, call, sources, { isStale, earlier, got });
+}
+
+/** Judges a value by what the cached calls in its load got, at any depth. */
+function checkReads(world: World, call: CallRecord, sources: Source[], got: () => string) {
+  if (!sources.some(({ run }) => run?.reads[0])) return;
+  // An eviction that has not reached the server is unknown to the process that made the inner call.
+  const earlier = world.history.writes.filter(
+    (write) => write.delivered.order < call.began.order && isInForce(world, write, call),
+  );
+  if (earlier.length === 0) return;
+  const overrulerOf = (source: Source) =>
+    earlier.find((write) => overrulesRead(world, write, source));
+  world.check('an inner eviction wins', !sources.every(overrulerOf), () => {
+    const { kind, process, began } = overrulerOf(sources[0]!)!;
+    return `${got()}, built from what is older than the ${kind} that ${process.name} began at ${began.time}.`;
+  });
+}
+
+function overrulesRead(world: World, write: WriteRecord, { run }: Source): boolean {
+  return (run?.reads ?? []).some((read) => {
+    if (read.ended.order < write.began.order && isNamed(write, read.key, read.tags)) return true;
+    // What stood in for the server in an outage is a degraded answer, and has the limit of one.
+    if (read.answer?.type !== 'row' || read.mayBeFromOutage) return false;
+    const inner = world.history.sources[read.answer.row.source]!;
+    return (
+      overrules(world, write, inner, read, servesStale(world, read)) ||
+      overrulesRead(world, write, inner)
+    );
+  });
 }
 
 /** An expired value that stands in for an error must not have been evicted during the wait. */
@@ -80,26 +111,10 @@ function overrules(
   // A `set` that had not ended may reach the server after the write.
   const madeAt = source.run?.began ?? source.write!.ended;
   if (madeAt.order > write.began.order) return false;
-  const { kind, names } = write;
-  if (kind === 'clear') return true;
-  if (kind === 'evictTags') {
-    const hasResultTag = scenario.uses.resultTags && source.gives !== 'empty';
-    return names.some(
-      (tag) => call.tags.includes(tag) || (hasResultTag && tag === source.resultTag),
-    );
-  }
-  if (!names.includes(call.key)) return false;
+  const { kind } = write;
+  if (kind === 'refresh') return false;
+  if (!isNamed(write, call.key, [...call.tags, ...lateTagsOf(scenario, source)])) return false;
   // `expire` leaves a stale value, but only one that was stored in time.
   const wasStored = !source.run || source.run.ended.order < write.delivered.order;
   return !(kind === 'expire' && isStale && wasStored);
-}
-
-function usableUntil(world: World, { run, write, gives }: Source, isStale: boolean) {
-  const { ttl, renew, staleTtl } = world.scenario.policy;
-  const { ended } = run ?? write!;
-  const life = gives === 'unstored' ? 0 : gives === 'empty' ? ttl : (renew?.maxAge ?? ttl);
-  // An entry's life begins when its tags have been read, and a fault can delay that.
-  const start = Math.max(ended.time, world.scenario.uses.resultTags ? world.faultsEndAt : 0);
-  const commit = gives === 'unstored' ? Math.max(0, world.faultsEndAt - start) : 0;
-  return start + commit + world.trips(3) + life + (isStale && gives === 'row' ? staleTtl : 0);
 }

@@ -1,4 +1,13 @@
-import { endOf, isInsideBatch, type Load, mayConcern, NEVER, type Stamp } from '../history.js';
+import { nameOfKey } from '../../../lib/runtime/store-name.js';
+import {
+  endOf,
+  isInsideBatch,
+  type Load,
+  mayConcern,
+  NEVER,
+  type Stamp,
+  type WriteRecord,
+} from '../history.js';
 import type { World } from '../world.js';
 
 const JITTER = 0.1;
@@ -36,8 +45,8 @@ export function checkLoad(world: World, load: Load) {
   if (!isStored(world, last) || mayBeOverruled(world, last) || hasExcuse) return;
   // A process that stalls between its claim and its load may have lost the lock meanwhile.
   if (world.isFaulty && mayBeOverruled(world, load)) return;
-  // An entry ends with those that its load read.
-  if (world.history.calls.some(({ parent }) => parent === last.run)) return;
+  // An entry ends with those that its load read, and soon after an eviction it is kept less long.
+  if (last.run.reads.length > 0 || maySettle(world, last)) return;
   const { ttl, refreshAhead } = world.scenario.policy;
   // It may be a refresh if its call has its answer, which a batch keeps until all its ids have one.
   if (refreshAhead && (load.call.ended !== NEVER || load.call.kind === 'batch')) return;
@@ -49,13 +58,15 @@ export function checkLoad(world: World, load: Load) {
 /** A load that has only outlived its lease, with no rival and no write, is still stored. */
 export function checkFences(world: World) {
   const { calls, writes, events } = world.history;
-  if (world.restartedAt > -Infinity || world.scenario.policy.loadTimeout) return;
+  if (Math.max(world.restartedAt, world.forgotAt) > -Infinity || world.scenario.policy.loadTimeout)
+    return;
   for (const { process, event, at } of events) {
     if (event.type !== 'fenced') continue;
     const isBefore = ({ began }: { began: Stamp }) => began.order < at.order;
     const hasCause =
-      calls.some(({ parent }) => parent?.calls.some(({ key }) => key === event.key)) ||
-      writes.some((write) => isBefore(write) && mayConcern(write, event.key)) ||
+      writes.some(
+        (write) => write.asked.order < at.order && mayConcern(world.scenario, write, event.key),
+      ) ||
       calls.some((call) => isBefore(call) && call.key === event.key && call.process !== process) ||
       world.history.loadsOf(event.key).filter(({ run }) => isBefore(run)).length > 1;
     const detail = () => `The load of ${event.key} in ${process.name} was not stored.`;
@@ -70,9 +81,26 @@ export function isStored(world: World, { run, gives }: Load) {
 }
 
 /** Whether a write may have reached the server after the load's claim. */
-export function mayBeOverruled({ history }: World, { key, call }: Load) {
-  return history.writes.some(
-    (write) => write.delivered.order > call.began.order && mayConcern(write, key),
+export function mayBeOverruled(world: World, { key, call }: Load) {
+  return mayBeEvictedSince(world, key, call.began.time, call.began.order);
+}
+
+function maySettle(world: World, { key, call }: Load) {
+  const { settleTime } = world.scenario.module;
+  return (
+    settleTime > 0 && mayBeEvictedSince(world, key, call.began.time - settleTime - world.trips(1))
+  );
+}
+
+/** An intent that was not dropped, and a command that went astray, evict again at any time. */
+function mayBeEvictedSince(world: World, key: string, time: number, order = 0) {
+  const { scenario, history, forgotAt, isFaulty } = world;
+  const mayStray = scenario.faults.kinds.includes('stray-commands') && world.faultsEndAt >= time;
+  const isSince = ({ delivered, hasIntent }: WriteRecord) =>
+    (delivered.time >= time && delivered.order > order) || (isFaulty && (hasIntent || mayStray));
+  return (
+    forgotAt >= time ||
+    history.writes.some((write) => isSince(write) && mayConcern(scenario, write, key))
   );
 }
 
@@ -81,9 +109,7 @@ function wasJustOverruled(world: World, { key, call }: Load) {
   const claimedAfter = world.now - world.trips(1);
   const mayHaveStalled = world.faultsEndAt >= claimedAfter;
   const since = Math.max(call.began.time, mayHaveStalled ? 0 : claimedAfter);
-  return world.history.writes.some(
-    (write) => write.delivered.time >= since && mayConcern(write, key),
-  );
+  return mayBeEvictedSince(world, key, since);
 }
 
 /** The limits on loads leave out these cases, which the docs list. */
@@ -96,7 +122,7 @@ function isCounted(world: World, load: Load, others: Load[]) {
 }
 
 /** Whether it began in the outage that its process is in now. */
-function isInOutage({ run: { process, began }, call }: Load) {
-  const { state, downSince } = process.store.transport;
+function isInOutage({ key, run: { process, began }, call }: Load) {
+  const { state, downSince } = process.store.transport.to(nameOfKey(key));
   return state === 'down' && downSince <= began.time && !isInsideBatch(call);
 }

@@ -38,8 +38,9 @@ function checkSlots(world: World, { process }: RunRecord) {
 function checkOutageSlots(world: World, { process }: RunRecord) {
   const { maxConcurrentLoads, maxLoadsInOutage: limit = maxConcurrentLoads } =
     world.scenario.module;
-  if (limit === undefined || process.store.transport.state !== 'down') return;
-  const since = Math.max(process.store.transport.downSince, process.runtime.resumesAt) + LAST_TURN;
+  if (limit === undefined || process.store.transport.home.state !== 'down') return;
+  const since =
+    Math.max(process.store.transport.home.downSince, process.runtime.resumesAt) + LAST_TURN;
   const runs = runsWithSlots(world).filter(
     (run) => run.process === process && run.began.time > since,
   );
@@ -52,6 +53,9 @@ function checkBreaker(world: World, { process, method }: RunRecord) {
   const { policy, calls } = world.scenario;
   // A load that its caller aborted counts for nothing, and its event does not say so.
   if (!policy.breaker || calls.aborted) return;
+  // The parts of a merged batch have an event each, but pass the breaker and count for it as one.
+  const runs = world.history.runs.filter((run) => run.process === process && run.method === method);
+  if (new Set(runs.map(({ turn }) => turn)).size < runs.length) return;
   let failures = 0;
   for (const { process: source, event, at } of world.history.events) {
     if (source !== process || event.type !== 'load' || event.method !== method) continue;
@@ -98,6 +102,7 @@ function checkNewestFirst(world: World, { process, calls: [served] }: RunRecord)
       world.history.loadsOf(key).length === 0,
   );
   if (!queued.some(({ began }) => began.time < queuedBy - OVERLOADED_AFTER)) return;
-  const newer = queued.find(({ began }) => began.time > served!.began.time);
+  // A call joins the queue when its read is answered.
+  const newer = queued.find(({ began }) => began.time > served!.began.time + world.trips(2));
   world.check('newest first in overload', !newer, () => `${served!.id} went before ${newer!.id}.`);
 }

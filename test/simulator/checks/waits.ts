@@ -13,7 +13,8 @@ export function checkWait(world: World, call: CallRecord, answer: Answer, togeth
   checkIdleTime(world, call, together);
   if (world.isFaulty) return;
   if (call.abortedAt !== undefined) {
-    const isPrompt = world.now <= call.abortedAt + world.trips(2);
+    // A reload then evicts what was built from its entry.
+    const isPrompt = world.now <= call.abortedAt + world.trips(call.kind === 'reload' ? 3 : 2);
     world.check('signalOf', isPrompt, () => `${took()}, though it aborted at ${call.abortedAt}.`);
   }
   if (call.kind !== 'get') return;
@@ -22,15 +23,29 @@ export function checkWait(world: World, call: CallRecord, answer: Answer, togeth
   const { loads, module, calls } = world.scenario;
   const isPlain = loads.hanging + loads.forbidden + loads.nested + calls.aborted === 0;
   if (!isPlain || module.maxConcurrentLoads) return;
-  if (!world.history.writes.some((write) => mayConcern(write, call.key))) {
+  if (!world.history.writes.some((write) => mayConcern(world.scenario, write, call.key))) {
     checkFailuresInLine(world, call);
     checkUnstored(world, call);
   }
   if (loads.failing > 0) return;
+  checkEvictedLoad(world, call, answer);
   // One that is running, one that began too soon to be sure of, and one to take.
   const longest = 4 * (loads.time + wakeUp(world));
   const isInTime = world.now - call.began.time <= longest;
   world.check('a call waits through few loads', isInTime, () => `${took()}.`);
+}
+
+/** A call does not wait out another process's load of a key that has been evicted since. */
+function checkEvictedLoad(world: World, call: CallRecord, answer: Answer) {
+  const { history, scenario } = world;
+  const [write, ...more] = history.writes.filter((it) => mayConcern(scenario, it, call.key));
+  if (write?.kind !== 'evict' || more.length > 0 || write.ended.order > call.began.order) return;
+  const runs = history.loadsOf(call.key).map(({ run }) => run);
+  const [old, next] = runs.filter((run) => endOf(run) > write.began.time);
+  if (!old || old.began.order > write.began.order || old.process === call.process) return;
+  if (!next || answer.type !== 'row' || scenario.uses.secondPolicy) return;
+  const isPrompt = next.began.time <= call.began.time + wakeUp(world);
+  world.check('no wait for an evicted load', isPrompt, () => `${call.id} waited for one.`);
 }
 
 /** After two failures elsewhere, a process tries for itself. A third may end before it has heard. */
@@ -61,7 +76,10 @@ function checkUnstored(world: World, call: CallRecord) {
     ({ run }) => run.process === call.process && endOf(run) >= call.began.time,
   );
   if (!isMarked || !own) return;
-  const isPrompt = own.run.began.time <= call.began.time + world.trips(6);
+  // It may join a call that polls, and has yet to see the marker.
+  const isPolling = !world.scenario.network.hasNotices && own.call !== call;
+  const limit = world.trips(6) + (isPolling ? ASK_AGAIN : 0);
+  const isPrompt = own.run.began.time <= call.began.time + limit;
   world.check('no wait for an unstored result', isPrompt, () => `${call.id} waited for one.`);
 }
 
@@ -82,10 +100,11 @@ export function wakeUp(world: World) {
 function checkIdleTime(world: World, call: CallRecord, together: CallRecord[]) {
   const { history, scenario } = world;
   const { maxConcurrentLoads, maxLoadsInOutage, lock } = scenario.module;
-  const isAwaited = ({ calls }: RunRecord) =>
-    maxConcurrentLoads ||
-    maxLoadsInOutage ||
-    calls.some(({ key }) => together.some((one) => one.key === key));
+  const awaited = new Set(
+    together.flatMap(({ key }) => history.loadsOf(key)).map(({ run }) => run.turn),
+  );
+  const isAwaited = ({ turn }: RunRecord) =>
+    maxConcurrentLoads || maxLoadsInOutage || awaited.has(turn);
 
   let busyUntil = Math.max(call.began.time, world.faultsEndAt);
   let longest = 0;
@@ -97,7 +116,8 @@ function checkIdleTime(world: World, call: CallRecord, together: CallRecord[]) {
   // A slot may go to each process in turn, and be of no use to it.
   const turns = maxConcurrentLoads ? scenario.size : 1;
   // A command that is resent finds its own lock, so a lost reply leaves none behind.
-  const mayLeaveLock = scenario.faults.kinds.some((kind) => !kind.startsWith('lost-'));
+  const mayLeaveLock =
+    scenario.writes.dying > 0 || scenario.faults.kinds.some((kind) => !kind.startsWith('lost-'));
   const afterFault = Math.max(mayLeaveLock ? lock.lease : 0, POLL.withNotices);
   const limit = turns * wakeUp(world) + (world.isFaulty ? afterFault : 0);
   const rule = world.isFaulty ? 'a takeover within a lease' : 'no wait without a load';
@@ -115,8 +135,11 @@ function checkStaleValue(world: World, call: CallRecord, answer: Answer) {
   const { forbidden, empty, unstored } = scenario.loads;
   if (forbidden + empty + unstored > 0 || scenario.uses.secondPolicy || call.signal?.aborted)
     return;
-  if (history.writes.some((write) => mayConcern(write, call.key))) return;
-  const isAtHand = history.loadsOf(call.key).some((load) => {
+  if (history.writes.some((write) => mayConcern(world.scenario, write, call.key))) return;
+  const loads = history.loadsOf(call.key);
+  // What was built from a degraded answer is not kept, and takes the place of what was.
+  if (loads.some(({ run }) => run.reads.length > 0)) return;
+  const isAtHand = loads.some((load) => {
     const storedAt = load.run.ended.time;
     const isThere = storedAt + world.trips(4) < call.began.time && world.now < storedAt + staleTtl;
     return isThere && load.gives === 'row' && isStored(world, load) && !load.call.parent;

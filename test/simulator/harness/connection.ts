@@ -2,9 +2,16 @@ import { CacheUnavailableError } from '../../../lib/errors.js';
 import type { Cancel } from '../../../lib/runtime/runtime.js';
 import type { InProcessStore } from '../../../lib/store/in-process/in-process.store.js';
 import { type Network, Wire } from './network.js';
+import type { Server } from './server.js';
 import type { VirtualRuntime } from './virtual-runtime.js';
 
-export type Command<T> = (server: InProcessStore) => Promise<T>;
+export type Command<T> = (store: InProcessStore, server: Server) => Promise<T>;
+
+interface Listener {
+  timedOut(error: CacheUnavailableError): void;
+  /** Called before the unanswered commands are sent again. */
+  reconnected(): void;
+}
 
 interface Request {
   readonly name: string;
@@ -20,7 +27,7 @@ interface Request {
  */
 export class Connection {
   private readonly waiting = new Set<Request>();
-  private readonly out: Wire;
+  private out: Wire;
   private readonly back: Wire;
   private cancelReconnect: Cancel | undefined;
   private reconnectsAt = 0;
@@ -28,13 +35,14 @@ export class Connection {
 
   constructor(
     private readonly process: string,
+    private readonly shard: number,
     private readonly network: Network,
     private readonly runtime: VirtualRuntime,
     private readonly timeout: number,
-    private readonly onTimeout: (error: CacheUnavailableError) => void,
+    private readonly listener: Listener,
   ) {
     this.out = new Wire(network);
-    this.back = new Wire(network, runtime);
+    this.back = new Wire(network, runtime, shard > 0 ? network.options.shardLag : 0);
   }
 
   send<T>(name: string, command: Command<T>) {
@@ -61,9 +69,20 @@ export class Connection {
     this.reconnectsAt = Math.max(this.reconnectsAt, scheduler.now + duration);
     const reconnect = () => {
       this.cancelReconnect = undefined;
+      this.listener.reconnected();
       for (const request of this.waiting) this.transmit(request);
     };
     this.cancelReconnect = scheduler.at(this.reconnectsAt, reconnect, this.runtime);
+  }
+
+  /** Commands are held up for `duration`. They run then, after those of a connection made sooner. */
+  strand(duration: number) {
+    const { scheduler } = this.network;
+    this.out.stall(duration);
+    scheduler.at(scheduler.now + Math.floor(duration / 2), () => {
+      this.out = new Wire(this.network);
+      this.break(1);
+    });
   }
 
   /** Calls `action` when the next write has run on the server, and its reply is on its way. */
@@ -80,9 +99,15 @@ export class Connection {
   }
 
   private transmit(request: Request) {
-    this.out.send(async () => {
-      const reply = await request.command(this.network.server);
-      this.network.log?.(`  ${this.process} ${request.name}: ${JSON.stringify(reply) ?? 'done'}`);
+    const { network, shard, out } = this;
+    const server = network.servers[shard]!;
+    out.send(async () => {
+      if (server !== network.servers[shard]) return;
+      const reply = await request.command(server.store, server);
+      network.log?.(
+        `  ${this.process} s${shard} ${request.name}: ${JSON.stringify(reply) ?? 'done'}`,
+      );
+      if (out !== this.out) return;
       this.back.send(() => {
         this.waiting.delete(request);
         request.stopTimer();
@@ -97,7 +122,6 @@ export class Connection {
 
   private readonly timeOut = () => {
     const error = new CacheUnavailableError(`Redis was silent for ${this.timeout} ms.`);
-    this.onTimeout(error);
-    this.failAll(error);
+    this.listener.timedOut(error);
   };
 }

@@ -1,11 +1,9 @@
 import { Subject } from 'rxjs';
-import { InProcessStore } from '../../../lib/store/in-process/in-process.store.js';
 import type { Notice } from '../../../lib/store/store.interface.js';
-import type { Random } from './random.js';
+import { Random } from './random.js';
 import type { Owner, Scheduler } from './scheduler.js';
+import { Server } from './server.js';
 import { VirtualRuntime } from './virtual-runtime.js';
-
-const SERVER_BYTES = 64 * 1024 * 1024;
 
 export interface NetworkOptions {
   /** The longest that a message takes, one way. */
@@ -15,29 +13,51 @@ export interface NetworkOptions {
   /** The shares of notices that are lost with no sign, and that come twice. */
   readonly lostNotices: number;
   readonly repeatedNotices: number;
-  /** How much later a reply about tags alone may come, as from another shard. Others overtake it. */
-  readonly tagLag?: number;
+  /** Each has its own ledger, and a connection to each process. */
+  readonly shards: number;
+  /** How much later a reply from any shard but the first may come. */
+  readonly shardLag: number;
 }
 
-/** What the processes share: the server, and the way to it. */
+/** What the processes share: the servers, and the way to them. */
 export class Network {
   readonly notices$ = new Subject<Notice>();
-  server!: InProcessStore;
+  /** The server that each shard has now. */
+  readonly servers: Server[] = [];
+  /** Apart from the library's own, so that a seed keeps its delays when the library draws more. */
+  readonly random: Random;
+  /** When a process last swept a server that it could not believe. */
+  sweptAt = -Infinity;
   /** Given every message, if set. */
   log: ((line: string) => void) | undefined;
+  private readonly entropy: Random;
+  private readonly shardByName = new Map<string, number>();
 
   constructor(
     readonly scheduler: Scheduler,
-    readonly random: Random,
+    seed: number,
     readonly options: NetworkOptions,
   ) {
-    this.startServer();
+    [this.random, this.entropy] = [new Random(seed + 2 ** 29), new Random(seed + 2 ** 30)];
+    for (let shard = 0; shard < options.shards; shard++) this.start(shard).ageLedger();
   }
 
-  /** The new server has no data. */
-  startServer() {
-    this.server = new InProcessStore(new VirtualRuntime(this.scheduler, this.random), SERVER_BYTES);
-    this.server.notices$.subscribe(this.notices$);
+  newRuntime() {
+    return new VirtualRuntime(this.scheduler, this.entropy);
+  }
+
+  /** The shard of a name's stamp. An entry is with the name of its key. */
+  shardOf(name: string) {
+    const { shardByName, random, options } = this;
+    if (!shardByName.has(name)) shardByName.set(name, random.between(0, options.shards - 1));
+    return shardByName.get(name)!;
+  }
+
+  /** Gives the shard another server, which has no data unless it is a snapshot. */
+  start(shard: number, server = new Server(this.newRuntime())) {
+    server.onIntent.push(...(this.servers[shard]?.onIntent ?? []));
+    server.store.notices$.subscribe(this.notices$);
+    return (this.servers[shard] = server);
   }
 }
 
@@ -50,6 +70,7 @@ export class Wire implements Owner {
   constructor(
     private readonly network: Network,
     private readonly receiver?: Owner,
+    private readonly lag = 0,
   ) {}
 
   get resumesAt() {
@@ -59,7 +80,7 @@ export class Wire implements Owner {
   send(deliver: () => void) {
     const { scheduler, random, options } = this.network;
     const { breaks } = this;
-    const arrival = scheduler.now + random.between(1, options.latency);
+    const arrival = scheduler.now + random.between(1, options.latency + this.lag);
     this.lastArrival = Math.max(this.lastArrival, arrival);
     scheduler.at(this.lastArrival, () => breaks === this.breaks && deliver(), this);
   }

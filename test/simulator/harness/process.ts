@@ -12,7 +12,7 @@ import { OpenTelemetry } from '../../../lib/telemetry/open-telemetry.js';
 import { MAIN_SERVER, Telemetry } from '../../../lib/telemetry/telemetry.js';
 import type { Network } from './network.js';
 import { RemoteStore } from './remote-store.js';
-import { VirtualRuntime } from './virtual-runtime.js';
+import type { VirtualRuntime } from './virtual-runtime.js';
 
 export type ModuleOptions = Omit<CacheGuardOptions, 'redis'>;
 
@@ -40,7 +40,7 @@ export class Process {
   ) {
     const { telemetry, context } = this;
     const settings = (this.settings = new Settings({ redis: 'in-process', ...options }));
-    const runtime = (this.runtime = new VirtualRuntime(network.scheduler, network.random));
+    const runtime = (this.runtime = network.newRuntime());
     const observer = telemetry.observerOf(MAIN_SERVER);
     const store = new RemoteStore(name, network, runtime, settings.redisTimeout, observer);
     const locks = new RedisLockService(settings, store, runtime, context, telemetry);
@@ -58,15 +58,19 @@ export class Process {
     return this.runtime.resumesAt >= Math.max(1, this.network.scheduler.now);
   }
 
-  /** What `@HotCache` makes of a method of one id. */
+  get mayOweEvictions() {
+    return this.store.isDegraded || this.store.transport.isClosed;
+  }
+
+  /** What `@HotCache` makes of a method whose last argument is an id. */
   target(name: string, options: MethodOptions, load: (id: string) => unknown): Target {
     const { key = String } = options;
     const own = methodOptions(options, { owner: name, option: '' });
     return {
       policy: this.settings.policyOf(own, name),
       meter: this.telemetry.meter(name),
-      key: (_self, [id]) => key(id as string),
-      load: (_self, [id]) => load(id as string),
+      key: (_self, args) => key(args.at(-1) as string),
+      load: (_self, args) => load(args.at(-1) as string),
     };
   }
 
@@ -79,16 +83,12 @@ export class Process {
     };
   }
 
-  async get(target: Target, id: string) {
-    return this.core.guard.call(target, undefined, [id]);
+  async get(target: Target, args: unknown[]) {
+    return this.core.guard.call(target, undefined, args);
   }
 
   getMany(target: Target, ids: string[]) {
     return this.core.guard.callMany(target, undefined, [ids]) as Promise<Map<string, unknown>>;
-  }
-
-  evict(...keys: string[]) {
-    return this.core.invalidator.keys('evict', keys, null);
   }
 
   /** Blocks its event loop. */
@@ -101,10 +101,12 @@ export class Process {
     this.pause(Infinity);
   }
 
-  /** Breaks both its connections. */
-  cutOff(duration: number) {
-    this.store.transport.connection.break(duration);
-    this.store.subscription.lose(duration);
+  /** Breaks its connection to one shard, or else all its connections. */
+  cutOff(duration: number, shard?: number) {
+    this.store.transport.links.forEach(({ connection }, at) => {
+      if (at === (shard ?? at)) connection.break(duration);
+    });
+    if (shard === undefined) this.store.subscription.lose(duration);
   }
 
   /** A load that never ended would leave its storage enabled, and slow every later promise. */

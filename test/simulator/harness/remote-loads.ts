@@ -16,51 +16,61 @@ export class RemoteLoads implements LoadStore {
     private readonly pollDelay: () => number,
   ) {}
 
-  async claim(requests: readonly ClaimRequest[]) {
-    const isSent = this.transport.state === 'up';
-    const claims = await this.transport.sendSet<ClaimRequest, Claim>(
-      `claim ${requests.map(({ id, mode }) => `${id} ${mode}`).join()}`,
+  claim(requests: readonly ClaimRequest[]) {
+    const isSent = requests.map(({ id }) => this.linkOf(id).state === 'up');
+    const claims = this.transport.sendEach<ClaimRequest, Claim>(
+      (sent) => `claim ${sent.map(({ id, mode }) => `${id} ${mode}`).join()}`,
       requests,
       ({ id }) => nameOfKey(id),
-      (sent) => (server) => server.loads.claim(sent),
+      (sent) => (store) => store.loads.claim(sent),
       { status: 'unreachable' },
     );
-    return claims.map((claim, index) => {
-      const { id, mode, tokenPrefix, process } = requests[index]!;
-      if (claim.status === 'unreachable' && isSent && mode !== 'watch') {
-        this.releaseLater(id, tokenPrefix, process);
-      }
-      if (!('retryIn' in claim)) return claim;
-      return { ...claim, retryIn: Math.min(claim.retryIn, this.pollDelay()) };
-    });
+    return Promise.all(
+      requests.map(async ({ id, mode, tokenPrefix, process }, index) => {
+        const claim = await claims[index]!;
+        if (claim.status === 'unreachable' && isSent[index] && mode !== 'watch') {
+          this.releaseLater(id, tokenPrefix, process);
+        }
+        if (!('retryIn' in claim)) return claim;
+        return { ...claim, retryIn: Math.min(claim.retryIn, this.pollDelay()) };
+      }),
+    );
   }
 
   renew(holds: readonly Hold[], lease: number) {
-    return this.transport.sendSet<Hold, HoldStatus>(
-      `renew ${holds.map(({ id }) => id).join()}`,
+    const statuses = this.transport.sendEach<Hold, HoldStatus>(
+      (sent) => `renew ${sent.map(({ id }) => id).join()}`,
       holds,
       ({ id }) => nameOfKey(id),
-      (sent) => (server) => server.loads.renew(sent, lease),
+      (sent) => (store) => store.loads.renew(sent, lease),
       'unreachable',
     );
+    return Promise.all(statuses);
   }
 
-  async commit(requests: readonly CommitRequest[]) {
-    const statuses = await this.transport.sendSet<CommitRequest, HoldStatus>(
-      `commit ${requests.map(({ hold, ending }) => `${hold.id} ${ending.action}`).join()}`,
+  commit(requests: readonly CommitRequest[]) {
+    const statuses = this.transport.sendEach<CommitRequest, HoldStatus>(
+      (sent) => `commit ${sent.map(({ hold, ending }) => `${hold.id} ${ending.action}`).join()}`,
       requests,
       ({ hold }) => nameOfKey(hold.id),
-      (sent) => (server) => server.loads.commit(sent),
+      (sent) => (store) => store.loads.commit(sent),
       'unreachable',
     );
-    requests.forEach(({ hold: { id, token }, process }, index) => {
-      if (statuses[index] === 'unreachable' && token) this.releaseLater(id, token, process);
-    });
-    return statuses;
+    return Promise.all(
+      requests.map(async ({ hold: { id, token }, process }, index) => {
+        const status = await statuses[index]!;
+        if (status === 'unreachable' && token) this.releaseLater(id, token, process);
+        return status;
+      }),
+    );
   }
 
   isRunning(id: string) {
-    return this.transport.send('isRunning', (server) => server.loads.isRunning(id));
+    return this.linkOf(id).send('isRunning', (store) => store.loads.isRunning(id));
+  }
+
+  private linkOf(id: string) {
+    return this.transport.to(nameOfKey(id));
   }
 
   private releaseLater(id: string, token: string, process: string) {
@@ -70,7 +80,7 @@ export class RemoteLoads implements LoadStore {
       ending: { action: 'release' },
     } as const;
     this.transport.releaseLater(token, () =>
-      this.transport.send(`release ${id}`, (server) => server.loads.commit([request])),
+      this.linkOf(id).send(`release ${id}`, (store) => store.loads.commit([request])),
     );
   }
 }

@@ -13,10 +13,13 @@ import type {
 } from '../../../lib/store/store.interface.js';
 import { nameOfKey } from '../../../lib/runtime/store-name.js';
 import type { Command } from './connection.js';
+import { AWAY } from './link.js';
 import type { Network } from './network.js';
+import { RemoteIntents } from './remote-intents.js';
 import { RemoteLoads } from './remote-loads.js';
+import type { Server } from './server.js';
 import { Subscription } from './subscription.js';
-import { AWAY, EVERYTHING, Transport } from './transport.js';
+import { EVERYTHING, Transport } from './transport.js';
 import type { VirtualRuntime } from './virtual-runtime.js';
 
 /** One process's view of the shared store. It promises what `RedisStore` promises, and no more. */
@@ -25,11 +28,11 @@ export class RemoteStore extends Store {
   readonly transport: Transport;
   readonly subscription: Subscription;
   readonly loads: RemoteLoads;
-  readonly intents = undefined;
+  readonly intents: RemoteIntents;
 
   constructor(
     process: string,
-    private readonly network: Network,
+    network: Network,
     private readonly runtime: VirtualRuntime,
     private readonly timeout: number,
     observer: StoreObserver,
@@ -38,6 +41,7 @@ export class RemoteStore extends Store {
     this.transport = new Transport(process, network, runtime, timeout, observer);
     this.subscription = new Subscription(network, runtime, (notice) => this.notices$.next(notice));
     this.loads = new RemoteLoads(this.transport, () => this.pollDelay());
+    this.intents = new RemoteIntents(this.transport, network, runtime);
   }
 
   get isListening() {
@@ -68,42 +72,53 @@ export class RemoteStore extends Store {
     ids: readonly string[],
     onReply: (at: number, text: Stored) => void,
   ) {
-    const isOwed = [...names, ...ids.map(nameOfKey)].map((name) =>
-      this.transport.owesEviction(name),
+    const members = [
+      ...names.map((name) => ({ name })),
+      ...ids.map((id) => ({ name: nameOfKey(id), id })),
+    ];
+    const texts = this.transport.sendEach<{ name: string; id?: string }, Stored>(
+      () => 'read',
+      members,
+      ({ name }) => name,
+      (sent) => (store) =>
+        readAll(
+          store,
+          sent.flatMap(({ id }) => id ?? []),
+          sent.flatMap(({ name, id }) => (id === undefined ? name : [])),
+        ),
+      undefined,
     );
-    const reply = (texts: Stored[]) =>
-      isOwed.forEach((owed, index) => onReply(index, owed ? undefined : texts[index]));
-    const texts = this.transport.send('read', (server) => readAll(server, ids, names));
-    (ids.length === 0 ? this.fromTagShard(texts) : texts).then(reply, () => reply([]));
+    texts.forEach((reply, index) => void reply.then((text) => onReply(index, text)));
   }
 
   stamp(requests: readonly StampRequest[]) {
-    const stamps = this.transport.sendSet<StampRequest, Stamped | undefined>(
-      'stamp',
+    const stamps = this.transport.sendEach<StampRequest, Stamped | undefined>(
+      (sent) => `stamp ${sent.map(({ name }) => name).join()}`,
       requests,
       ({ name }) => name,
-      (sent) => (server) => server.stamp(sent),
+      (sent) => (store) => store.stamp(sent),
       undefined,
     );
-    return this.fromTagShard(stamps);
+    return Promise.all(stamps);
   }
 
   /** A write that comes after its deadline does nothing, so it cannot land once it has rejected. */
   set(id: string, write: Write) {
     const deadline = this.now() + this.timeout;
-    const command: Command<boolean> = async (server) =>
-      server.now() < deadline && (await server.set(id, write), true);
-    return this.invalidate([nameOfKey(id)], async () => {
-      if (this.transport.owesEviction(nameOfKey(id))) throw AWAY;
-      const isSent = this.transport.state === 'up';
-      if (await this.transport.send(`set ${id}`, command).catch(() => false)) return;
+    const command: Command<boolean> = async (store) =>
+      store.now() < deadline && (await store.set(id, write), true);
+    return this.invalidate([nameOfKey(id)], async (name) => {
+      if (this.transport.owesEviction(name)) throw AWAY;
+      const link = this.transport.to(name);
+      const isSent = link.state === 'up';
+      if (await link.sendEviction(`set ${id}`, command).catch(() => false)) return;
       if (isSent) await this.runtime.sleep(deadline - this.now());
       throw AWAY;
     });
   }
 
   evict(names: readonly string[], entries: EntryAction = 'evict') {
-    return this.invalidate(names, () => this.sendEviction(names, entries));
+    return this.invalidate(names, (name) => this.sendEviction(name, entries));
   }
 
   async clear() {
@@ -118,9 +133,11 @@ export class RemoteStore extends Store {
   }
 
   async lock(ref: LockRef, token: string, lease: number, waiter?: string) {
-    const isSent = this.transport.state === 'up';
+    const isSent = this.transport.home.state === 'up';
     try {
-      const reply = await this.transport.send('lock', (to) => to.lock(ref, token, lease, waiter));
+      const reply = await this.transport.home.send('lock', (to) =>
+        to.lock(ref, token, lease, waiter),
+      );
       if (reply.status === 'won') return reply;
       return { ...reply, retryIn: Math.min(reply.retryIn, this.pollDelay()) };
     } catch (error) {
@@ -130,7 +147,7 @@ export class RemoteStore extends Store {
   }
 
   extend(ref: LockRef, token: string, lease: number) {
-    return this.transport.send('extend', (server) => server.extend(ref, token, lease));
+    return this.transport.home.send('extend', (store) => store.extend(ref, token, lease));
   }
 
   unlock(ref: LockRef, token: string) {
@@ -141,55 +158,45 @@ export class RemoteStore extends Store {
   }
 
   record(...args: Parameters<Store['record']>) {
-    return this.transport.send(`record ${args[0]}`, (server) => server.record(...args));
+    return this.transport.home.send(`record ${args[0]}`, (store) => store.record(...args));
   }
 
   syncSlots(demand: SlotDemand) {
     const name = `slots using ${demand.using}, wanting ${demand.urgent}+${demand.lazy}`;
-    return this.transport.send(name, (server) => server.syncSlots(demand));
+    return this.transport.home.send(name, (store) => store.syncSlots(demand));
   }
 
   /** Whatever kind fails, an eviction is owed in its place. This process hears of it either way. */
-  private async invalidate(names: readonly string[], send: () => unknown) {
-    try {
-      await send();
-    } catch (error) {
-      for (const name of names)
-        this.transport.evictLater(name, () => this.sendEviction([name], 'evict'));
-      throw error;
-    } finally {
-      for (const name of names) this.notices$.next(noticeOfEviction(name));
-    }
+  private async invalidate(names: readonly string[], send: (name: string) => Promise<void>) {
+    const results = await Promise.allSettled(names.map(send));
+    const failed = names.filter((_, index) => results[index]!.status === 'rejected');
+    for (const name of failed)
+      this.transport.evictLater(name, () => this.sendEviction(name, 'evict'));
+    for (const name of names) this.notices$.next(noticeOfEviction(name));
+    if (failed.length > 0) throw AWAY;
   }
 
-  private fromTagShard<T>(reply: Promise<T>) {
-    const { options, random } = this.network;
-    if (!options.tagLag) return reply;
-    return reply.finally(() => this.runtime.sleep(random.between(0, options.tagLag!)));
-  }
-
-  private sendEviction(names: readonly string[], entries: EntryAction) {
-    return this.transport.send(`${entries} ${names.join()}`, (server) =>
-      server.evict(names, entries),
-    );
+  private sendEviction(name: string, entries: EntryAction) {
+    const link = this.transport.to(name);
+    return link.sendEviction(`${entries} ${name}`, (store) => store.evict([name], entries));
   }
 
   private sendUnlock(ref: LockRef, token: string) {
-    return this.transport.send('unlock', (server) => server.unlock(ref, token));
+    return this.transport.home.send('unlock', (store) => store.unlock(ref, token));
   }
 
   /** As on Redis: a pass over the entries, one over the stamps, and the notice. Loads go on between. */
   private async sendClear() {
-    const { transport } = this;
-    for (const kind of ['entry', 'stamp']) {
-      await transport.send('begin ledger', async (server) => server['ledger'].beginAnew());
-      await transport.send(`clear each ${kind}`, async (server) => {
-        const { texts } = server['texts'] as any;
-        for (const key of [...texts.keys()]) if (key[0] === kind[0]) texts.delete(key);
-      });
+    const { links, home } = this.transport;
+    const toAll = (name: string, action: (server: Server) => void) =>
+      Promise.all(links.map((link) => link.sendEviction(name, async (_, to) => action(to))));
+    if (links.some(({ state }) => state !== 'up')) throw AWAY;
+    for (const kind of ['entry', 'stamp'] as const) {
+      await toAll('begin the ledger', (server) => server.beginLedger());
+      await toAll(`clear each ${kind}`, (server) => server.delete(kind));
     }
-    await transport.send('announce clear', async (server) =>
-      server.notices$.next({ type: 'cleared', name: '' }),
+    await home.send('announce clear', async (store) =>
+      store.notices$.next({ type: 'cleared', name: '' }),
     );
   }
 }

@@ -16,6 +16,9 @@ export class Subscription {
     const { random, options } = network;
     this.isListening = options.hasNotices;
     this.wire = new Wire(network, process);
+    // A subscription that is refused says so with a gap.
+    const gap = () => deliver({ type: 'gap', name: '' });
+    if (!options.hasNotices) network.scheduler.at(0, gap, process);
     network.notices$.subscribe((notice) => {
       if (!this.isListening || random.chance(options.lostNotices)) return;
       do this.wire.send(() => deliver(notice));

@@ -1,69 +1,79 @@
-import { CacheUnavailableError } from '../../../lib/errors.js';
+import type { CacheUnavailableError } from '../../../lib/errors.js';
 import type { StoreObserver } from '../../../lib/store/store.interface.js';
-import { type Command, Connection } from './connection.js';
+import type { Command } from './connection.js';
+import { AWAY, Link } from './link.js';
 import type { Network } from './network.js';
 import type { VirtualRuntime } from './virtual-runtime.js';
 
 const RETRY_EVERY = 200;
-/** Stands for every key, while a `clear` is owed. */
+/** Stands for every name, while a `clear` is owed. */
 export const EVERYTHING = '*';
 
 type Task = () => Promise<unknown>;
 
-/** Knows whether the server is up, brings it back, and then sends it what it missed. */
+/** Sends each command to its shard, brings shards back, and then sends them what they missed. */
 export class Transport {
-  readonly connection: Connection;
+  readonly links: Link[];
+  /** To the shard that has the users' locks, the slots, the records and the intents. */
+  readonly home: Link;
   isDegraded = false;
-  state: 'up' | 'down' | 'closed' = 'up';
-  /** When the state last became `down`, on the scheduler's clock. */
-  downSince = 0;
+  isClosed = false;
+  /** The backlog, by name and by token. */
   private readonly evictions = new Map<string, Task>();
   private readonly releases = new Map<string, Task>();
   private isRecovering = false;
 
   constructor(
     process: string,
-    network: Network,
+    private readonly network: Network,
     private readonly runtime: VirtualRuntime,
     timeout: number,
     private readonly observer: StoreObserver,
   ) {
-    this.connection = new Connection(process, network, runtime, timeout, (error) => {
-      if (this.state === 'up') this.downSince = network.scheduler.now;
-      this.state = 'down';
-      this.degrade(error);
-    });
+    this.links = network.servers.map(
+      (_, shard) => new Link(process, shard, network, runtime, timeout, (it) => this.degrade(it)),
+    );
+    this.home = this.links[0]!;
   }
 
-  /** Rejects at once if the server is known to be away. */
-  send<T>(name: string, command: Command<T>) {
-    return this.state === 'up' ? this.connection.send(name, command) : Promise.reject(AWAY);
+  to(name: string) {
+    return this.links[this.network.shardOf(name)]!;
   }
 
   /**
-   * Sends one command for a set. A member gets `unknown` if that fails, or if its eviction is owed:
-   * what the server says of it cannot be believed until then.
+   * Sends one command to each shard of a set. A member gets `unknown` if that fails, or if its
+   * eviction is owed: what the server says of it cannot be believed until then.
    */
-  async sendSet<Member, Reply>(
-    name: string,
+  sendEach<Member, Reply>(
+    label: (members: Member[]) => string,
     members: readonly Member[],
-    keyOf: (member: Member) => string,
+    nameOf: (member: Member) => string,
     command: (members: Member[]) => Command<Reply[]>,
     unknown: Reply,
   ) {
-    const isSent = members.map((member) => !this.owesEviction(keyOf(member)));
-    const sent = members.filter((_, index) => isSent[index]);
-    const replies = sent.length > 0 ? await this.send(name, command(sent)).catch(() => null) : null;
-    let next = 0;
-    return isSent.map((wasSent) => (wasSent && replies ? (replies[next++] as Reply) : unknown));
+    const links = members.map(nameOf).map((name) => !this.owesEviction(name) && this.to(name));
+    const replies: Promise<Reply>[] = members.map(() => Promise.resolve(unknown));
+    for (const link of this.links) {
+      const indexes = [...members.keys()].filter((index) => links[index] === link);
+      if (indexes.length === 0) continue;
+      const part = indexes.map((index) => members[index]!);
+      const sent = link.send(label(part), command(part));
+      indexes.forEach((index, at) => {
+        replies[index] = sent.then(
+          (all) => all[at] as Reply,
+          () => unknown,
+        );
+      });
+    }
+    return replies;
   }
 
-  owesEviction(key: string) {
-    return this.evictions.size > 0 && (this.evictions.has(key) || this.evictions.has(EVERYTHING));
+  owesEviction(name: string) {
+    return this.evictions.size > 0 && (this.evictions.has(name) || this.evictions.has(EVERYTHING));
   }
 
-  evictLater(key: string, task: Task) {
-    this.evictions.set(key, task);
+  evictLater(name: string, task: Task) {
+    this.evictions.set(name, task);
     this.degrade(AWAY);
   }
 
@@ -73,12 +83,12 @@ export class Transport {
   }
 
   close() {
-    this.state = 'closed';
-    this.connection.failAll(AWAY);
+    this.isClosed = true;
+    for (const link of this.links) link.close();
   }
 
   private degrade(error: CacheUnavailableError) {
-    if (this.isDegraded || this.state === 'closed') return;
+    if (this.isDegraded || this.isClosed) return;
     this.isDegraded = true;
     this.observer.degraded(error);
     void this.recover();
@@ -87,27 +97,21 @@ export class Transport {
   private async recover() {
     if (this.isRecovering) return;
     this.isRecovering = true;
-    while (this.state !== 'closed' && (this.isDegraded || this.releases.size > 0)) {
+    while (!this.isClosed && (this.isDegraded || this.releases.size > 0)) {
       await this.runtime.sleep(RETRY_EVERY);
-      if (this.state === 'down') await this.probe();
+      await Promise.all(this.links.map((link) => link.state === 'down' && link.probe()));
       await replay(this.evictions);
       await replay(this.releases);
-      if (!this.isDegraded || this.state !== 'up' || this.evictions.size > 0) continue;
+      const isUp = this.links.every(({ state }) => state === 'up');
+      if (!this.isDegraded || !isUp || this.evictions.size > 0) continue;
       this.isDegraded = false;
       this.observer.recovered();
     }
     this.isRecovering = false;
   }
-
-  private async probe() {
-    const [reply] = await Promise.allSettled([this.connection.send('probe', async () => {})]);
-    if (reply.status === 'fulfilled' && this.state === 'down') this.state = 'up';
-  }
 }
 
-export const AWAY = new CacheUnavailableError('The server is away.');
-
-/** A task that was replaced while it ran stays, as its key was evicted again. */
+/** A task that was replaced while it ran stays, as its name was evicted again. */
 function replay(tasks: Map<string, Task>) {
   return Promise.allSettled(
     Array.from(tasks, async ([name, task]) => {

@@ -1,3 +1,5 @@
+import { VALIDITY_EDITS } from './validity.js';
+
 /** Takes one mechanism out: in `lib/<file>`, the text `from` becomes `to`. */
 export interface Mutation {
   readonly name: string;
@@ -7,7 +9,9 @@ export interface Mutation {
 }
 
 /** For each file and mechanism: the text that makes it work, and what replaces that (`false`). */
-const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
+export type Edits = Record<string, Record<string, [from: string, to?: string]>>;
+
+const EDITS: Edits = {
   'store/in-process/in-process-loads.ts': {
     "the entry's lock": ["holder !== undefined && mode !== 'unlocked'"],
     'the count of running loads': ['running.length >= MAX_RUNNING'],
@@ -116,6 +120,11 @@ const EDITS: Record<string, Record<string, [from: string, to?: string]>> = {
   },
 };
 
-export const MUTATIONS: Mutation[] = Object.entries(EDITS).flatMap(([file, edits]) =>
-  Object.entries(edits).map(([name, [from, to = 'false']]) => ({ name, file, from, to })),
-);
+function listOf(edits: Edits): Mutation[] {
+  return Object.entries(edits).flatMap(([file, ofFile]) =>
+    Object.entries(ofFile).map(([name, [from, to = 'false']]) => ({ name, file, from, to })),
+  );
+}
+
+export const QUICK_MUTATIONS = listOf(VALIDITY_EDITS);
+export const MUTATIONS = [...QUICK_MUTATIONS, ...listOf(EDITS)];

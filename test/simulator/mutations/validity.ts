@@ -1,0 +1,92 @@
+import type { Edits } from './mutations.js';
+
+/** The mechanisms that keep an evicted value from being served. */
+export const VALIDITY_EDITS: Edits = {
+  'store/in-process/in-process.store.ts': {
+    'the note in one step with the deletion of the stamp': [
+      'this.ledger.note(name);',
+      'if (id === undefined) this.runtime.after(40, () => this.ledger.note(name)); else this.ledger.note(name);',
+    ],
+    'the deletion of the stamp': ["this.texts.delete('stamp', name);", ''],
+  },
+  'store/in-process/in-process-loads.ts': {
+    "the commit's check of its mark": ['mark && !this.ledger.isUnevicted(nameOfKey(id), mark)'],
+  },
+  'store/in-process/ledger.ts': {
+    "a new ledger's new epoch": [
+      'this.epoch = this.runtime.randomId();',
+      'this.epoch ??= this.runtime.randomId();',
+    ],
+    "a new ledger's floor": [
+      'position: this.last, time: this.runtime.now() };',
+      'position: this.last, time: 0 };',
+    ],
+  },
+  'store/continuity.ts': {
+    'the doubt of a server that has lost evictions': ['witnessed && hasLost(record, witnessed)'],
+    'the doubt of a server that no process knew': ["record.state !== 'moved'", 'true'],
+    'the trust in a server that has lost nothing': ['witnessed?.term === record.previous'],
+  },
+  'validity/fence.ts': {
+    'the ledger for late names': ['this.beganAfter(stamped, age)', 'true'],
+    "the age of another shard's note": ['quietFor > age', 'true'],
+    'settleTime for names': ['evictedAgo - age', 'Infinity'],
+    'settleTime for keys': ['fence.evictedBefore = claim.evictedAgo;', ''],
+  },
+  'validity/stamps.ts': {
+    'the miss for a stamp that is gone': ['now !== stamp', 'now !== null && now !== stamp'],
+  },
+  'read/reader.ts': {
+    'the doubt of a stamp that cannot be read': [
+      "else if (status === 'unreachable')",
+      'else if (false)',
+    ],
+    'the second read for names that only the entry lists': [
+      "if (status === 'unreachable' && listed!.some(([name]) => !stamps.has(name))) return false;",
+      "if (status === 'unreachable' && listed!.some(([name]) => !stamps.has(name))) return resolve(read), true;",
+    ],
+  },
+  'read/local-cache.ts': {
+    'the ban on memory that is older than the outer load': [
+      '(outer && kept.asked.moment < outer.began)',
+    ],
+  },
+  'read/call.ts': {
+    "the outer load's dependence on the inner key": ['nameOfKey(this.id), ', ''],
+    'the names of leading arguments': ['...leadingNames(keyPrefix, this.args, this.scope),', ''],
+  },
+  'core/read-path.ts': {
+    "the inheritance of an entry's names": ['outer!.add(entry.names);', ''],
+    'the inheritance of expiry': [
+      'freshness ? expiryOf(envelope, policy) : envelope.expiresAt',
+      'Infinity',
+    ],
+  },
+  'core/operations.ts': {
+    "a refresh's eviction of what was built from the entry": [
+      'await this.evictDependents(calls);',
+      '',
+    ],
+  },
+  'validity/sources.ts': {
+    'the limit on a degraded answer': ['this.expireBy(0);', ''],
+    cacheTag: ['sources?.add(', 'void ('],
+  },
+  'validity/invalidator.ts': {
+    'the eviction after a write that throws': [
+      'return work(write);',
+      'return Promise.resolve(work(write)).catch((error) => { write.evictions.byOperation.clear(); this.intents.drop(write.intents); throw error; });',
+    ],
+    'the intent that stays until its eviction is done': [
+      'const results = await Promise.allSettled(this.send(write.evictions));',
+      'this.intents.drop(write.intents); const results = await Promise.allSettled(this.send(write.evictions));',
+    ],
+  },
+  'validity/intents.ts': {
+    'the takeover of a lapsed intent': ['await this.store.evict(', 'void ('],
+    'the look for intents without notices': [' || !this.store.isListening', ''],
+  },
+  'validity/write.ts': {
+    evictAfter: ['void this.add(evictions);', ''],
+  },
+};
