@@ -87,9 +87,11 @@ export class Fence {
   commit(ending: Ending): Promise<HoldStatus> {
     const { locks, stamps } = this.parts;
     const commit = locks.commit(this.hold, ending);
-    if (this.names.length === 0) return commit;
+    // A name that got no stamp, as in an outage, would seem to have been evicted.
+    const stamped = this.names.filter(([, stamp]) => stamp !== '');
+    if (stamped.length === 0) return commit;
     const keepFor = ending.action === 'write' ? ending.keepFor! : 0;
-    return Promise.all([commit, stamps.confirm(this.names, keepFor)]).then(([entry, names]) =>
+    return Promise.all([commit, stamps.confirm(stamped, keepFor)]).then(([entry, names]) =>
       entry === 'held' || names === 'fenced' ? names : entry,
     );
   }
