@@ -42,6 +42,12 @@ function storedBy(world: World, { run, write }: Source) {
   return Math.max((run ?? write!).ended.time, world.faultsEndAt) + world.trips(3);
 }
 
+/** Whatever has expired of what a load read, its entry is fresh for as long as the load took. */
+function soonestExpiry(world: World, source: Source) {
+  const { run } = source;
+  return storedBy(world, source) + (run ? run.ended.time - run.began.time : 0);
+}
+
 function ownExpiry(world: World, source: Source) {
   const { run, write, gives } = source;
   const { policy, uses } = world.scenario;
@@ -58,7 +64,7 @@ function readExpiry(world: World, source: Source): number {
   const limits = innerOf(world, source).map((inner) =>
     Math.min(inner.gives === 'row' ? ownExpiry(world, inner) : Infinity, readExpiry(world, inner)),
   );
-  return Math.max(storedBy(world, source), Math.min(...limits));
+  return Math.max(soonestExpiry(world, source), Math.min(...limits));
 }
 
 /** Whether its load went on after a failure, or with a fallback or an expired value. */
@@ -92,7 +98,7 @@ function settledBy(world: World, source: Source, writes: readonly WriteRecord[])
   const own = isBehind ? storedBy(world, source) + scenario.module.settleTime : Infinity;
   const inner = innerOf(world, source).filter(({ gives }) => gives === 'row');
   const limits = inner.map((each) => settledBy(world, each, writes));
-  return Math.max(storedBy(world, source), Math.min(own, ...limits));
+  return Math.min(own, Math.max(soonestExpiry(world, source), Math.min(...limits)));
 }
 
 function innerOf({ history }: World, { run }: Source) {

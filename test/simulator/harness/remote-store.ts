@@ -11,7 +11,7 @@ import type {
   EntryAction,
   Write,
 } from '../../../lib/store/store.interface.js';
-import { nameOfKey } from '../../../lib/runtime/store-name.js';
+import { idInName, nameOfKey } from '../../../lib/runtime/store-name.js';
 import type { Command } from './connection.js';
 import { AWAY } from './link.js';
 import type { Network } from './network.js';
@@ -185,16 +185,21 @@ export class RemoteStore extends Store {
     return this.transport.home.send('unlock', (store) => store.unlock(ref, token));
   }
 
-  /** As on Redis: a pass over the entries, one over the stamps, and the notice. Loads go on between. */
+  /** As on Redis: a pass over the entries, one over keys' stamps, and the notice. Loads go on between. */
   private async sendClear() {
     const { links, home } = this.transport;
     const toAll = (name: string, action: (server: Server) => void) =>
       Promise.all(links.map((link) => link.sendEviction(name, async (_, to) => action(to))));
     if (links.some(({ state }) => state !== 'up')) throw AWAY;
-    for (const kind of ['entry', 'stamp'] as const) {
-      await toAll('begin the ledger', (server) => server.beginLedger());
-      await toAll(`clear each ${kind}`, (server) => server.delete(kind));
-    }
+    const beginLedgers = () => toAll('begin the ledger', (server) => server.beginLedger());
+    await beginLedgers();
+    await toAll('clear each entry', (server) => server.delete('entry'));
+    await beginLedgers();
+    await toAll('evict each key with a stamp', (server) => {
+      const keys = server.names('stamp').filter((name) => idInName(name) !== undefined);
+      void server.store.evict(keys, 'keep');
+    });
+    await beginLedgers();
     await home.send('announce clear', async (store) =>
       store.notices$.next({ type: 'cleared', name: '' }),
     );

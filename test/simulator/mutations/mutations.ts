@@ -66,7 +66,8 @@ const EDITS: Edits = {
     'the ban on waiting inside a batch': ['this.parent?.mayBlock(this.call.id) ?? false'],
   },
   'validity/fence.ts': {
-    "the commit's check of tags": ['if (this.names.length === 0) return commit;', 'return commit;'],
+    "the commit's check of tags": ['if (stamped.length === 0) return commit;', 'return commit;'],
+    'the difference between an outage and an eviction': ["stamp !== ''", 'true'],
   },
   'validity/stamps.ts': {
     "a hit's check of its stamps": ['now !== stamp'],

@@ -64,8 +64,8 @@ export const VALIDITY_EDITS: Edits = {
   },
   'core/operations.ts': {
     "a refresh's eviction of what was built from the entry": [
-      'await this.evictDependents(calls);',
-      '',
+      '.evict([nameOfKey(call.id)], action)',
+      ".evict(action === 'keep' ? [] : [nameOfKey(call.id)], action)",
     ],
   },
   'validity/sources.ts': {
