@@ -147,7 +147,9 @@ function checkStaleValue(world: World, call: CallRecord, answer: Answer) {
   if (!isAtHand) return;
 
   const longest = strategy === 'logical-expire' ? 0 : softTimeout;
-  if (longest !== undefined) {
+  // A call inside a refresh waits for a fresh value.
+  const isInRefresh = call.parent?.calls.some(({ ended }) => ended.order < call.began.order);
+  if (longest !== undefined && !isInRefresh) {
     const isPrompt = world.now - call.began.time <= longest + world.trips(4) + 1;
     world.check('a stale value comes in time', isPrompt, () => `${call.id} waited for a load.`);
   }
