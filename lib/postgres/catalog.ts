@@ -71,7 +71,6 @@ export const FINGERPRINT = `(
       WHERE indisunique AND indisvalid AND indrelid IN (SELECT oid FROM read)
     UNION ALL SELECT concat('h', oid) FROM pg_constraint
       WHERE contype = 'c' AND conrelid IN (SELECT oid FROM read)
-    UNION ALL SELECT concat('y', oid, ' ', xmin) FROM pg_policy
     UNION ALL SELECT concat('r', oid, ' ', xmin) FROM pg_rewrite
       WHERE oid >= ${USERS} AND ev_class IN (SELECT oid FROM read)
     UNION ALL SELECT concat('p', oid, ' ', xmin) FROM pg_proc WHERE oid >= ${USERS}
@@ -134,6 +133,10 @@ export class Catalog {
   /** The operators, and the types of the casts, that call such a function. */
   readonly operators: ReadonlySet<string>;
   readonly hiddenRows: HiddenRows;
+  /** Of the watched tables and the views, without a schema. */
+  readonly relations: ReadonlySet<string>;
+  /** Those of the tables that have row-level security. */
+  readonly secured: ReadonlySet<string>;
   private readonly watched = new Map<string, Table>();
   private readonly materialized: ReadonlySet<string>;
   private readonly views = new Map<string, string[]>();
@@ -162,6 +165,9 @@ export class Catalog {
         columns: [...kinds.keys()],
       });
     }
+    const { tables } = description;
+    this.relations = new Set([...tables.map(({ name }) => name), ...this.views.keys()]);
+    this.secured = new Set(tables.flatMap((it) => (it.hasRowSecurity ? it.name : [])));
     this.hiddenRows = new HiddenRows(this.watched.values());
   }
 

@@ -1,5 +1,7 @@
 import { createHash } from 'node:crypto';
+import { CacheConfigError } from '../errors.js';
 import type { PostgresSettings } from '../options/postgres.js';
+import { describe } from '../telemetry/quiet-logger.js';
 import { plainQuery, type Result } from './driver.js';
 
 interface Address {
@@ -20,6 +22,18 @@ const PREAMBLE =
   'SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = pg_catalog; ' +
   'SET LOCAL jit = off; SET LOCAL statement_timeout = ';
 
+function idOf(readUrl: () => Address): string {
+  try {
+    const { host, port, database } = readUrl();
+    return createHash('sha256').update(`${host} ${port} ${database}`).digest('hex').slice(0, 16);
+  } catch (error) {
+    throw new CacheConfigError(
+      `pg cannot use \`postgres.url\` (${describe(error)}). Write it as ` +
+        'postgres://user:password@host:5432/database, with special characters percent-encoded.',
+    );
+  }
+}
+
 /** The library's own connections. */
 export class Database {
   /** Stands for the host, the port and the name in `url`. */
@@ -32,8 +46,7 @@ export class Database {
       Client: new (config: object) => Address;
       Pool: new (config: object) => Pool;
     };
-    const { host, port, database } = new driver.Client({ connectionString: url });
-    this.id = createHash('sha256').update(`${host} ${port} ${database}`).digest('hex').slice(0, 16);
+    this.id = idOf(() => new driver.Client({ connectionString: url }));
     const timeout = Math.min(Math.max(maxLag, 2_000), 5_000);
     this.preamble = `${PREAMBLE}${timeout};`;
     this.pool = new driver.Pool({

@@ -1,4 +1,5 @@
 import type { Catalog, Table } from './catalog.js';
+import { check } from './checks.js';
 import { type Equality, equalitiesOf } from './conditions.js';
 import { CAUSES, Unfollowable } from './refusals.js';
 import type { Statement } from './statement.js';
@@ -48,8 +49,6 @@ const PROJECTING = new Set(['Nested Loop', 'Hash Join', 'Merge Join', 'Aggregate
 
 const MERGING = /Append|SetOp|Union/;
 
-/** Such as `today`, `[now,)` or `10:00 tomorrow UTC`. */
-const RELATIVE_TIME = /^[^a-z]*(now|today|tomorrow|yesterday)\b[^a-z]*([a-z][\w/]*[^a-z]*)?$/i;
 const SYSTEM_COLUMNS = ['xmin', 'xmax', 'cmin', 'cmax', 'ctid'];
 
 /** Nothing if the query only looks types up. Throws `Unfollowable`. */
@@ -75,8 +74,7 @@ export function readPlan(
     if (MERGING.test(node['Node Type']) || (parent && merged.has(parent))) merged.add(node);
   }
   const scans = new Map(relations.map((node) => [node, scanOf(node, merged.has(node), catalog)]));
-  checkTimes([values, written.map(({ strings }) => strings)].flat(8), planned);
-  for (const statement of written) checkCalls(statement, planned, catalog);
+  check({ written, values, planned, scanned: [...scans.values()].map((it) => it.name) }, catalog);
 
   const says = (fact: keyof Statement): boolean => written.some((it) => it[fact]);
   // A plan does not show the collation of a comparison, under which other texts may be equal.
@@ -129,32 +127,6 @@ function scanOf(node: PlanNode, isMerged: boolean, catalog: Catalog): Scan {
     return { table, schema, name, alias, isMerged, equalities: [] };
   const otherwise = catalog.isMaterialized(schema, name) ? CAUSES.materialized : CAUSES.unwatched;
   throw new Unfollowable((table ? CAUSES.rowSecurity : otherwise)(`${schema}.${name}`));
-}
-
-/** The plan shows `'today'` as a date like any other, or only what was computed from it. */
-function checkTimes(values: readonly unknown[], planned: string): void {
-  for (const value of values) {
-    const time = typeof value === 'string' && value.length < 100 && RELATIVE_TIME.exec(value);
-    if (time && (!planned.includes(value) || /::(date|time|ts\w*range)/.test(planned))) {
-      throw new Unfollowable(CAUSES.call(`'${time[1]}'`));
-    }
-  }
-}
-
-function checkCalls(statement: Statement, planned: string, catalog: Catalog): void {
-  const { names, calls, sessionValue } = statement;
-  if (sessionValue) throw new Unfollowable(CAUSES.call(sessionValue));
-  for (const name of names) {
-    if (!catalog.functions.has(name)) continue;
-    // Only the plan shows that `p.score` means `score(p)`.
-    const isCall = calls.has(name) || ['(', '"('].some((end) => planned.includes(name + end));
-    if (isCall) throw new Unfollowable(CAUSES.call(`${name}()`));
-  }
-  for (const name of catalog.operators) {
-    const isUsed =
-      names.has(name) || planned.includes(` ${name} `) || planned.includes(`::${name}`);
-    if (isUsed) throw new Unfollowable(CAUSES.call(name));
-  }
 }
 
 /** The sides of a join whose rows matter only if they meet its condition. */

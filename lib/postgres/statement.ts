@@ -9,6 +9,8 @@ export interface Statement {
   /** Of columns, functions, operators and types. */
   readonly names: Set<string>;
   readonly relations: Set<string>;
+  /** What it defines with WITH. */
+  readonly subqueries: Set<string>;
   readonly calls: Set<string>;
   readonly strings: string[];
   /** A keyword such as `current_date`. */
@@ -30,6 +32,7 @@ export const statementOf = remembering((sql): Statement => {
     isSetUp: trees.every((tree) => SET_UP.some((type) => type in tree)),
     names: new Set(),
     relations: new Set(),
+    subqueries: new Set(),
     calls: new Set(),
     strings: [],
   };
@@ -50,6 +53,8 @@ function note(statement: Statement, key: string, value: unknown): unknown {
       return statement.names.add((value as { sval: string }).sval);
     case 'relname':
       return statement.relations.add(value as string);
+    case 'ctename':
+      return statement.subqueries.add(value as string);
     case 'funcname':
       return statement.calls.add(partsOf(value as Node[]).at(-1)!);
     case 'A_Const': {

@@ -177,6 +177,7 @@ it('shows the lag and what an entry depends on', async () => {
 
 it.each([
   [{ url: undefined, driver: pg }, '`postgres.url` must be a string'],
+  [{ url: 'postgres://me:a#b/c@127.0.0.1', driver: pg }, 'pg cannot use `postgres.url`'],
   [{ url: 'postgres://127.0.0.1', driver: pg.Pool }, '`postgres.driver` must be the pg module'],
   [{ url: 'postgres://127.0.0.1', driver: pg, maxLag: 5 }, '`postgres.maxLag` must be a duration'],
 ])('refuses bad options: %#', async (postgres: any, message) => {

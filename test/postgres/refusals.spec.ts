@@ -16,6 +16,10 @@ const SCHEMA = `${BLOG}
   CREATE VIEW limited AS SELECT id FROM post LIMIT total();
   CREATE MATERIALIZED VIEW frozen AS SELECT id FROM post;
   CREATE TABLE secret (id int); ALTER TABLE secret ENABLE ROW LEVEL SECURITY;
+  CREATE TABLE guarded (id int) PARTITION BY LIST (id); ALTER TABLE guarded ENABLE ROW LEVEL SECURITY;
+  CREATE TABLE guarded_1 PARTITION OF guarded DEFAULT;
+  CREATE FUNCTION since(int, timestamptz DEFAULT now()) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
+    $$ BEGIN RETURN extract(day FROM $2); END $$;
   CREATE TABLE part (id int) PARTITION BY LIST (id);
   CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
   CREATE FOREIGN TABLE remote (id int) SERVER files OPTIONS (filename '/dev/null')`;
@@ -25,7 +29,8 @@ describe('a load that cannot be followed', () => {
   beforeAll(async () => {
     app = await start(SCHEMA);
     await app.pool.query(
-      'CREATE TABLE late (id int); CREATE TABLE part_1 PARTITION OF part DEFAULT',
+      `CREATE TABLE late (id int); CREATE TABLE part_1 PARTITION OF part DEFAULT;
+      CREATE TABLE bare (id int) PARTITION BY LIST (id)`,
     );
   });
 
@@ -42,6 +47,10 @@ describe('a load that cannot be followed', () => {
     ['SELECT * FROM frozen', 'materialized view public.frozen'],
     ['SELECT * FROM remote', 'foreign table'],
     ['SELECT * FROM secret', 'row-level security'],
+    ['SELECT * FROM guarded', 'row-level security'],
+    ['SELECT * FROM bare', 'cache-guard sql bare'],
+    ['SELECT count(*) FROM post, pg_locks', 'pg_locks, which is not watched'],
+    ['SELECT since(id) FROM post', 'uses now()'],
     ['SELECT total() FROM post', 'uses total()'],
     ['SELECT p.score FROM post p', 'uses score()'],
     ['SELECT id ### 1 FROM post', 'uses ###'],
