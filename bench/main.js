@@ -5,9 +5,9 @@ import { awaits } from './parts/awaits.js';
 import { badDays } from './parts/bad-days.js';
 import { batches } from './parts/batches.js';
 import { behaviour } from './parts/behaviour.js';
+import { bookkeeping } from './parts/bookkeeping.js';
 import { heap } from './parts/heap.js';
 import { hits } from './parts/hits.js';
-import { keys } from './parts/keys.js';
 import { postgres } from './parts/postgres.js';
 import { sizes } from './parts/sizes.js';
 import { trouble } from './parts/trouble.js';
@@ -22,7 +22,7 @@ const PARTS = {
   trouble,
   'bad-days': badDays,
   batches,
-  keys,
+  bookkeeping,
   sizes,
   heap,
   awaits,

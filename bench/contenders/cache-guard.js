@@ -10,16 +10,8 @@ import {
 } from '../../dist/esm/index.js';
 import { Product, Review } from '../support/rows.js';
 
-export async function open({
-  url,
-  load,
-  memory,
-  defaultKeys,
-  entities,
-  tagged,
-  settings,
-  ...rest
-}) {
+/** As the README shows it: a decorator with a `ttl`, default keys, and the module's defaults. */
+export async function open({ url, load, memory, entities, settings, ...options }) {
   class ProductService {
     async findOne(id) {
       return load(id);
@@ -33,13 +25,14 @@ export async function open({
   const key = (id) => `product:${id}`;
   const policy = {
     ttl: '1h',
-    memoryTtl: memory ? '1h' : 0,
-    immutable: rest.immutable,
-    waitTimeout: rest.waitTimeout,
-    ...(tagged && { tags: (id) => ['products', `product:${id}`] }),
+    immutable: options.immutable,
+    waitTimeout: options.waitTimeout,
+    ...(memory && { memoryTtl: '1h' }),
+    ...(options.resultTags && { resultTags: ({ id }) => [`product:${id}`] }),
+    ...(options.tagged && { tags: (id) => ['products', `product:${id}`] }),
     ...(entities && { types: [Product, Review], tags: ['products'] }),
   };
-  decorate(ProductService, 'findOne', HotCache(defaultKeys ? policy : { ...policy, key }));
+  decorate(ProductService, 'findOne', HotCache(options.ownKeys ? { ...policy, key } : policy));
   decorate(ProductService, 'findByIds', HotCacheMany({ ...policy, key, idOf: ({ id }) => id }));
   Injectable()(ProductService);
   const imports = [CacheGuardModule.forRoot({ redis: url, ...settings })];
@@ -51,6 +44,7 @@ export async function open({
     get: (id) => products.findOne(id),
     getMany: (ids) => products.findByIds(ids),
     evict: (id) => cache.evict(cache.keyFor(products, 'findOne', id)),
+    evictTags: (tags) => cache.evictTags(tags),
     clear: () => cache.clear(),
     queries: () => cache.stats().loads,
   };

@@ -1,5 +1,6 @@
 // Each module here exports `open({ url, load, ...options })`, which gives `{ get, evict }` for
-// numeric ids, and may give `getMany`. Each keys a row as `product:<id>`. Values live for an hour. The options that they share:
+// numeric ids, and may give `getMany`. The others key a row as `product:<id>`, and ours has its
+// default keys. Values live for an hour. The options that they share:
 //   memory   also keep values in the process, with invalidation across the fleet where offered
 //   entities the rows are instances of classes
 //   timeout  give up on a Redis command after this many milliseconds

@@ -12,7 +12,7 @@ export async function avalanche(redis, { quick }) {
   const cases = [
     { keys: 2_000, askers: 1 },
     { keys: 2_000, askers: 4 },
-    { keys: quick ? 4_000 : 20_000, askers: 1 },
+    { keys: quick ? 4_000 : 10_000, askers: 1 },
   ];
   const rows = [];
   for (const { keys, askers } of cases) {

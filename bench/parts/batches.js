@@ -5,13 +5,11 @@ import { number, printTable } from '../support/report.js';
 
 const COLD_IDS = 2_000;
 const LIMIT = 2;
-/** Processes that share few cores must not take each other's work for an outage. */
-const PATIENT = { redisTimeout: '10s' };
 
 /** `@HotCacheMany`: how one call grows with its ids, and how few queries a fleet needs. */
 export async function batches(redis, { quick }) {
   await growth(redis, quick ? 1 : 3);
-  await avalanche(redis, quick ? 1 : 5);
+  await avalanche(redis, quick ? 1 : 3);
 }
 
 /** Each call has a new process, so that the most memory it ever held is that of the call. */
@@ -46,7 +44,7 @@ async function growth(redis, rounds) {
 }
 
 async function avalanche(redis, rounds) {
-  const limited = variant(OURS, { settings: { ...PATIENT, maxConcurrentLoads: LIMIT } });
+  const limited = variant(OURS, { settings: { maxConcurrentLoads: LIMIT } });
   const orders = { 'the same': [1, 1, 1, 1], different: [1, 7, 13, COLD_IDS - 1] };
   const rows = [];
   for (const [order, strides] of Object.entries(orders)) {

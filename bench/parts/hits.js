@@ -5,66 +5,64 @@ import { withWorkers } from '../support/processes.js';
 import { number, printTable } from '../support/report.js';
 
 const IMMUTABLE = variant(the.OURS, { immutable: true }, 'immutable');
-const PEERS = [the.CACHE_MANAGER, the.BENTOCACHE, the.DEDUPE, the.LAYERED];
-/** With many callers, whoever takes an ioredis client also runs with its auto-pipelining on. */
-const PIPELINED = [the.BARE, the.BENTOCACHE, the.DEDUPE, the.LAYERED].map((contender) =>
-  variant(contender, { pipelined: true }, 'pipelined'),
-);
-const RIVALS = [the.BARE, ...PEERS, ...PIPELINED];
+const OWN_KEYS = variant(the.OURS, { ownKeys: true }, 'key function');
 const SHARING_BENTOCACHE = variant(the.BENTOCACHE, { shared: true }, 'serialize: false');
 
-const DEFAULT_KEYS = variant(the.OURS, { defaultKeys: true }, 'default keys');
 const withOptions = (options, contenders) => contenders.map((one) => variant(one, options));
+/** With many callers, whoever takes an ioredis client also runs with its auto-pipelining on. */
+const pipelined = (contender) => variant(contender, { pipelined: true }, 'pipelined');
+
+const PEERS = [the.CACHE_MANAGER, the.BENTOCACHE, the.DEDUPE, the.LAYERED];
+const ALL_PEERS = [...PEERS, ...PEERS.slice(1).map(pipelined)];
+/** The other two take twice as long for a hit. */
+const FAST_PEERS = [the.DEDUPE, the.LAYERED].flatMap((peer) => [peer, pipelined(peer)]);
+const BARE_BOTH = [the.BARE, pipelined(the.BARE)];
 
 /** A target sets one of ours `against` the fastest of some others. */
 const WORKLOADS = [
   {
     title: 'Redis, 1 caller',
     load: { callers: 1, keys: 1_000 },
-    contenders: [...the.ALL, DEFAULT_KEYS],
-    targets: [the.OURS, DEFAULT_KEYS].map((ours) => ({ ours, against: [the.BARE], atLeast: 0.9 })),
+    contenders: [the.OURS, OWN_KEYS, the.BARE, ...PEERS],
+    targets: [the.OURS, OWN_KEYS].map((ours) => ({ ours, against: [the.BARE], atLeast: 0.9 })),
   },
   {
     title: 'Redis, 64 callers, 1,000 keys',
     load: { callers: 64, keys: 1_000 },
-    contenders: [...the.ALL, DEFAULT_KEYS, ...PIPELINED],
-    targets: [the.OURS, DEFAULT_KEYS].map((ours) => ({ ours, against: RIVALS, atLeast: 1.5 })),
+    contenders: [the.OURS, OWN_KEYS, ...BARE_BOTH, ...ALL_PEERS],
+    targets: [
+      ...[the.OURS, OWN_KEYS].map((ours) => ({ ours, against: ALL_PEERS, atLeast: 1.5 })),
+      { against: BARE_BOTH },
+    ],
   },
   {
     // More keys than ours keeps the decoding of.
     title: 'Redis, 64 callers, 30,000 keys',
     load: { callers: 64, keys: 30_000 },
-    contenders: [the.OURS, the.BARE, the.CACHE_MANAGER, the.LAYERED, PIPELINED[0], PIPELINED[3]],
-    targets: [{ ours: the.OURS, against: RIVALS, atLeast: 1.2 }],
+    contenders: [the.OURS, ...BARE_BOTH, ...FAST_PEERS],
+    targets: [{ against: FAST_PEERS, atLeast: 1.2 }, { against: BARE_BOTH }],
   },
   {
     title: 'Redis, 64 callers, entities',
     load: { callers: 64, keys: 1_000 },
-    contenders: withOptions({ entities: true }, [the.OURS, the.BARE, PIPELINED[0]]),
-    targets: [{ ours: the.OURS, against: [the.BARE, PIPELINED[0]], atLeast: 1.5 }],
+    contenders: withOptions({ entities: true }, [the.OURS, ...BARE_BOTH]),
+    targets: [{ against: BARE_BOTH, atLeast: 1.5 }],
   },
   {
     title: 'Redis, 64 callers, one key',
     load: { callers: 64, keys: 1 },
-    contenders: [IMMUTABLE, ...the.ALL, PIPELINED[0]],
+    contenders: [IMMUTABLE, the.OURS, the.BARE, ...PEERS],
     targets: [
-      { ours: the.OURS, against: [the.BARE], atLeast: 4 },
+      { against: [the.BARE], atLeast: 7 },
       { ours: IMMUTABLE, against: PEERS, atLeast: 0.6 },
     ],
   },
   {
     title: 'Memory, 64 callers, 1,000 keys',
     load: { callers: 64, keys: 1_000 },
-    contenders: withOptions({ memory: true }, [
-      the.OURS,
-      IMMUTABLE,
-      DEFAULT_KEYS,
-      ...PEERS,
-      SHARING_BENTOCACHE,
-    ]),
+    contenders: withOptions({ memory: true }, [the.OURS, IMMUTABLE, ...PEERS, SHARING_BENTOCACHE]),
     targets: [
-      { ours: the.OURS, against: [the.BENTOCACHE], atLeast: 8 },
-      { ours: DEFAULT_KEYS, against: [the.BENTOCACHE], atLeast: 8 },
+      { against: [the.BENTOCACHE], atLeast: 8 },
       { ours: IMMUTABLE, against: [the.LAYERED], atLeast: 0.9 },
     ],
   },
@@ -73,24 +71,21 @@ const WORKLOADS = [
     title: 'Memory, 64 callers, entities',
     load: { callers: 64, keys: 1_000, isJsonOnly: true },
     contenders: withOptions({ memory: true, entities: true }, [the.OURS, the.BENTOCACHE]),
-    targets: [{ ours: the.OURS, against: [the.BENTOCACHE], atLeast: 4 }],
+    targets: [{ against: [the.BENTOCACHE], atLeast: 4 }],
   },
   {
     title: 'Misses, 64 callers',
     command: 'misses',
     load: { callers: 64 },
-    contenders: [the.OURS, the.BARE, PIPELINED[0], the.LAYERED],
-    targets: [
-      { ours: the.OURS, against: [the.BARE], atLeast: 0.5 },
-      { ours: the.OURS, against: [PIPELINED[0]] },
-    ],
+    contenders: [the.OURS, OWN_KEYS, the.BARE, the.BENTOCACHE, the.LAYERED],
+    targets: [the.OURS, OWN_KEYS].map((ours) => ({ ours, against: [the.BARE], atLeast: 0.5 })),
   },
   ...['hits', 'misses'].map((command) => ({
     title: `Batches of 100, ${command === 'hits' ? 'warm' : 'cold'}, 4 callers`,
     command,
     load: { callers: 4, keys: 10, batch: 100 },
     contenders: [the.OURS, the.BARE, the.LAYERED],
-    targets: [the.BARE, the.LAYERED].map((rival) => ({ ours: the.OURS, against: [rival] })),
+    targets: [{ against: [the.BARE] }, { against: [the.LAYERED] }],
   })),
 ];
 
@@ -101,15 +96,18 @@ export async function hits(redis, { quick, only = '' }) {
   const verdicts = [];
   for (const workload of WORKLOADS.filter(({ title }) => title.includes(only))) {
     const { title, contenders, targets } = workload;
-    const rows = await withWorkers(redis, contenders, (all) => race(all, workload, rounds, slice));
+    const rows = await withWorkers(redis, contenders, (all) =>
+      race(redis, all, workload, rounds, slice),
+    );
     if (!workload.command) results.push({ title, rows });
     verdicts.push(...targets.map((target) => ({ Workload: title, ...judge(target, rows) })));
     printTable(
       title,
-      rows.map(({ name, rate, cpuMicros }) => ({
+      rows.map(({ name, rate, cpuMicros, redisMicros }) => ({
         Contender: name,
         'Calls a second': number(rate),
         'CPU µs a call': number(cpuMicros, 2),
+        "Redis's CPU µs": number(redisMicros, 2),
       })),
     );
   }
@@ -118,28 +116,32 @@ export async function hits(redis, { quick, only = '' }) {
 }
 
 /** Fastest first. */
-async function race(workers, { load, command = 'hits' }, rounds, slice) {
+async function race(redis, workers, { load, command = 'hits' }, rounds, slice) {
   const workloads = [];
   if (command === 'hits') for (const worker of workers) await worker.run('fill', load);
   for (const worker of workers) workloads.push(await calibrate(worker, load, slice, command));
-  const samples = await interleave(workers, rounds, (worker, index) =>
-    worker.run(command, workloads[index]),
-  );
+  const samples = await interleave(workers, rounds, async (worker, index) => {
+    const before = await redis.cpu();
+    const timing = await worker.run(command, workloads[index]);
+    return { ...timing, redisMicros: ((await redis.cpu()) - before) / workloads[index].calls };
+  });
   const rows = samples.map((timings, index) => {
     const rates = timings.map(({ micros }) => 1e6 / micros);
-    const cpuMicros = median(timings.map((timing) => timing.cpuMicros));
-    return { name: workers[index].name, rates, rate: median(rates), cpuMicros };
+    const [cpuMicros, redisMicros] = ['cpuMicros', 'redisMicros'].map((name) =>
+      median(timings.map((timing) => timing[name])),
+    );
+    return { name: workers[index].name, rates, rate: median(rates), cpuMicros, redisMicros };
   });
   return rows.sort((one, other) => other.rate - one.rate);
 }
 
 /** A ratio is taken within each round, where both met the same noise. */
-function judge({ ours, against, atLeast }, rows) {
+function judge({ ours = the.OURS, against, atLeast }, rows) {
   const own = rows.find((row) => row.name === ours.name);
   const rival = rows.find((row) => against.some(({ name }) => name === row.name));
   const ratios = own.rates.map((rate, round) => rate / rival.rates[round]);
   return {
-    Ours: ours.name.split(', ')[1] ?? 'a copy each',
+    Ours: ours.name.split(', ')[1] ?? 'defaults',
     Against: rival.name,
     Ratio: number(median(ratios), 2),
     Quartiles: [0.25, 0.75].map((share) => number(quantile(ratios, share), 2)).join(' to '),

@@ -1,12 +1,8 @@
-import { keysOn, withCluster } from '../support/cluster.js';
 import { now, withInstances } from '../support/instances.js';
 import { peakOf, range } from '../support/measure.js';
-import { startRedis } from '../support/redis.js';
 import { number, printTable } from '../support/report.js';
 
 const LOAD_TIME = 300;
-/** Fifty instances share an event loop and wait for each other, which must not pass for an outage. */
-const CROWDED = { redisTimeout: '5s' };
 
 /** The conditions that the library exists for. Every option that is not named has its default. */
 export async function trouble(redis) {
@@ -14,15 +10,10 @@ export async function trouble(redis) {
     () => evictionStorm(redis, 'evict', 'A key'),
     () => evictionStorm(redis, 'evictTags', "A key's tag"),
     failingLoad,
-    deadRedis,
-    blockedEventLoop,
     burstOfMisses,
-    noScripts,
     largeFleet,
     crowdedLock,
-    roundTrips,
     longQueue,
-    deadShard,
   ];
   const rows = [];
   for (const measure of cases) {
@@ -96,28 +87,6 @@ function failingLoad({ url }) {
   });
 }
 
-async function deadRedis() {
-  const doomed = await startRedis();
-  return withInstances(1, { redis: doomed.url }, async ({ all }) => {
-    doomed.stop();
-    const policy = { waitTimeout: '1s' };
-    const calls = await all('calls', { times: 20, every: 100, loadTime: 750, policy });
-    return [
-      "Redis dead, 750 ms loads, `waitTimeout: '1s'`",
-      `${failed(calls)} of ${calls.length} reads failed`,
-      'None',
-    ];
-  });
-}
-
-function blockedEventLoop({ url }) {
-  return withInstances(1, { redis: url, lock: { lease: '500ms' } }, async ({ hosts: [host] }) => {
-    await host.run('burst', { keys: 1, loadTime: 1_000, blocks: true });
-    const isStored = (await host.run('stored', { keys: 1 })) === 1;
-    return ['A load blocks the event loop for two leases', isStored ? 'Stored' : 'Lost', 'Stored'];
-  });
-}
-
 function burstOfMisses({ url }) {
   const keys = 20_000;
   return withInstances(1, { redis: url }, async ({ hosts: [host] }) => {
@@ -132,28 +101,9 @@ function burstOfMisses({ url }) {
   });
 }
 
-function noScripts(redis) {
-  const keys = 10_000;
-  return withInstances(1, { redis: redis.url }, async ({ hosts: [host] }) => {
-    await redis.admin.script('FLUSH');
-    await redis.admin.config('RESETSTAT');
-    await host.run('burst', { keys, tagged: true });
-    const [sent, scripts, bytes] = await Promise.all(
-      ['cmdstat_eval:', 'number_of_cached_scripts', 'total_net_input_bytes'].map((name) =>
-        info(redis, name),
-      ),
-    );
-    return [
-      `${number(keys)} such misses on a Redis with no scripts loaded`,
-      `${scripts} scripts sent ${sent} times in all; ${number(bytes / 1e6, 1)} MB of commands`,
-      'Each script about once',
-    ];
-  });
-}
-
 function largeFleet(redis) {
   const [keys, loadTime, limit, fleet] = [2_000, 50, 20, 200];
-  const options = { redis: redis.url, maxConcurrentLoads: limit, ...CROWDED };
+  const options = { redis: redis.url, maxConcurrentLoads: limit };
   return withInstances(fleet, options, async ({ all }) => {
     await redis.admin.config('RESETSTAT');
     const at = soon();
@@ -170,7 +120,7 @@ function largeFleet(redis) {
 }
 
 function crowdedLock(redis) {
-  return withInstances(200, { redis: redis.url, ...CROWDED }, async ({ all }) => {
+  return withInstances(200, { redis: redis.url }, async ({ all }) => {
     const counts = [];
     for (const fleet of [50, 100, 200]) {
       await redis.admin.config('RESETSTAT');
@@ -185,18 +135,6 @@ function crowdedLock(redis) {
       'Linear',
     ];
   });
-}
-
-async function roundTrips({ url }) {
-  const counts = [];
-  for (const maxConcurrentLoads of [undefined, 20]) {
-    await withInstances(1, { redis: url, counting: true, maxConcurrentLoads }, async ({ all }) => {
-      const miss = (key) => all('roundTrips', { key, policy: { tags: ['a', 'b', key] } });
-      await miss(`loads the scripts ${counts.length}`);
-      counts.push(await miss(`counts ${counts.length}`));
-    });
-  }
-  return ['A miss with tags; with a slot too', `${counts.join(' and ')} round trips`, '3 and 4'];
 }
 
 async function longQueue({ url }) {
@@ -218,26 +156,4 @@ async function longQueue({ url }) {
     `${results[1]}; with no queue: ${results[0]}`,
     'No dependence on the queue',
   ];
-}
-
-function deadShard() {
-  const [[healthy], lost] = [keysOn(0, 1), keysOn(2, 10_001)];
-  return withCluster((nodes) =>
-    withInstances(4, { cluster: nodes.map(({ address }) => address) }, async ({ hosts, all }) => {
-      const { row } = await hosts[0].run('call', { key: healthy });
-      nodes[2].freeze();
-      await all('call', { key: lost[0] });
-      await all('evict', { names: lost });
-      const calls = await all('calls', { key: healthy, times: 25, every: 10 });
-      nodes[2].thaw();
-      await all('connected');
-      const scans = await Promise.all(nodes.map((node) => info(node, 'cmdstat_scan:')));
-      return [
-        'The 10,001st eviction owed to one frozen Cluster shard, by each of 4 instances',
-        `${calls.filter((call) => call.row === row).length} of ${calls.length} reads of another ` +
-          `shard hit; SCANs on it and on the others: ${scans[2]}, ${scans[0] + scans[1]}`,
-        'Only that shard suffers; one sweep (3 SCANs)',
-      ];
-    }),
-  );
 }

@@ -6,30 +6,15 @@ import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { CacheGuardModule, CacheGuardService, RedisLockService } from '../../dist/esm/index.js';
 import { now } from './instances.js';
-import { requireFromRoot } from './library.js';
 import { range } from './measure.js';
-
-const { Cluster, Redis } = requireFromRoot('ioredis');
 
 const instances = [];
 const loads = [];
-/** The longest chain of commands so far, in which each was sent after the reply to the last. */
-let roundTrips = 0;
-
-class CountingRedis extends Redis {
-  sendCommand(command, ...rest) {
-    const depth = roundTrips + 1;
-    const count = () => (roundTrips = Math.max(roundTrips, depth));
-    command.promise.then(count, count);
-    return super.sendCommand(command, ...rest);
-  }
-}
 
 /** A row is the time at which it was read. */
-async function load({ loadTime = 0, blocks, fails }) {
+async function load({ loadTime = 0, fails }) {
   const began = now();
-  if (blocks) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, loadTime);
-  else if (loadTime > 0) await sleep(loadTime);
+  if (loadTime > 0) await sleep(loadTime);
   loads.push([began, now()]);
   if (fails) throw new Error('The database is down.');
   return began;
@@ -60,13 +45,10 @@ async function onEach(work) {
 const tagsOf = (id) => ['products', `category:${id % 100}`, `product:${id}`];
 
 const commands = {
-  async open({ numbers, options: { cluster, counting, ...options } }) {
+  async open({ numbers, options }) {
     for (const number of numbers) {
-      let { redis } = options;
-      if (cluster) redis = new Cluster(cluster).on('error', () => {});
-      if (counting) redis = new CountingRedis(redis);
       class AppModule {}
-      const module = CacheGuardModule.forRoot({ defaults: { ttl: '1h' }, ...options, redis });
+      const module = CacheGuardModule.forRoot({ defaults: { ttl: '1h' }, ...options });
       Module({ imports: [module] })(AppModule);
       const app = await NestFactory.createApplicationContext(AppModule, { logger: false });
       instances.push({
@@ -142,13 +124,6 @@ const commands = {
         ? repeat(request, () => timed(() => locks.withLock('job', () => load(request))))
         : [],
     ),
-
-  async roundTrips(request) {
-    await sleep(50);
-    roundTrips = 0;
-    await call(instances[0], request);
-    return roundTrips;
-  },
 };
 
 process.on('message', async ({ id, name, options }) => {

@@ -7,9 +7,9 @@ import { Redis } from './library.js';
 const HOST = '127.0.0.1';
 
 /** A server of the benchmark's own, on a free loopback port, with nothing saved to disk. */
-export async function startRedis(...flags) {
+export async function startRedis() {
   const port = await freePort();
-  const args = ['--port', port, '--bind', HOST, '--save', '', ...flags];
+  const args = ['--port', port, '--bind', HOST, '--save', ''];
   const child = spawn(redisBinary(), args, { stdio: ['ignore', 'pipe', 'inherit'] });
   process.on('exit', () => child.kill('SIGKILL'));
   await new Promise((resolve, reject) => {
@@ -22,12 +22,16 @@ export async function startRedis(...flags) {
 
   return {
     url,
-    address: { host: HOST, port },
     admin,
     version: /redis_version:(\S+)/.exec(await admin.info('server'))[1],
     flush: () => admin.flushall(),
     freeze: () => child.kill('SIGSTOP'),
     thaw: () => child.kill('SIGCONT'),
+    /** The CPU time that the server has used, in microseconds. */
+    async cpu() {
+      const times = (await admin.info('cpu')).matchAll(/^used_cpu_(?:sys|user):(\S+)/gm);
+      return [...times].reduce((sum, [, seconds]) => sum + seconds * 1e6, 0);
+    },
     /** What `work` gives, and the commands that the server ran meanwhile, inside scripts too. */
     async counting(work) {
       await admin.config('RESETSTAT');
@@ -48,6 +52,5 @@ async function freePort() {
   await once(server, 'listening');
   const { port } = server.address();
   await new Promise((resolve) => server.close(resolve));
-  // A Cluster node also listens 10,000 above its port.
-  return port + 10_000 <= 65_535 ? port : freePort();
+  return port;
 }

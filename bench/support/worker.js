@@ -122,6 +122,24 @@ const commands = {
     return { began, ended: now(), spans: database.spans };
   },
 
+  /** Evicts tags one by one, `perSecond` of them. Gives the rate that it kept up. */
+  async evictTags({ first, count, perSecond = Infinity }) {
+    const began = now();
+    for (let done = 0; done < count; done += 100) {
+      const wait = began + (done * 1_000) / perSecond - now();
+      if (wait > 0) await sleep(wait);
+      await Promise.all(range(100, first + done).map((id) => cache.evictTags(`product:${id}`)));
+    }
+    return (count * 1_000) / (now() - began);
+  },
+
+  /** Asks for the ids at once. Gives how many were loaded. */
+  async loadsFor(ids) {
+    const { loads } = database;
+    await Promise.all(ids.map((id) => cache.get(id)));
+    return database.loads - loads;
+  },
+
   oneCall: ({ ids }) => costOf(ids, () => [cache.getMany(range(ids, 1))]),
   oneCallEach: (ids) => costOf(ids.length, () => ids.map((id) => cache.getMany([id]))),
 
