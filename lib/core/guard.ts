@@ -36,6 +36,9 @@ export class Guard {
   ): Promise<unknown> {
     const scope = this.scopeOf(target, self, args, givenScope);
     if (scope === undefined) return this.runUncached(target, self, args);
+    const mayRepeat = target.policy.memoryTtl > 0 && args.length === 1 && scope === null && !onCall;
+    const repeated = mayRepeat && this.reads.repeat(target, args[0]);
+    if (repeated) return repeated;
     const call = new Call(target, self, args, scope, this.runtime.moment(), this.validity);
     onCall?.(call);
     return this.reads.answer(call);

@@ -3,7 +3,7 @@ import { CacheWaitTimeoutError } from '../errors.js';
 import type { Cancel } from '../runtime/runtime.js';
 import { NO_SPAN, type OpenTelemetry } from '../telemetry/open-telemetry.js';
 import { AbortListeners } from '../runtime/abort-listeners.js';
-import type { Call } from '../read/call.js';
+import type { Call, Target } from '../read/call.js';
 import type { Entry } from '../read/entry.js';
 import type { Flights } from '../flight/flights.js';
 import type { FlightParts } from '../flight/parts.js';
@@ -29,6 +29,15 @@ export class ReadPath {
     private readonly otel: OpenTelemetry,
   ) {}
 
+  /** Repeats a hit in memory, unless a load around it or the follower would have a say. */
+  repeat(target: Target, argument: unknown): Promise<unknown> | undefined {
+    const hit = this.parts.local.lastHit(target, argument);
+    if (!hit || this.validity.sources || this.validity.mayObject) return undefined;
+    if (!hit.frozen && !hit.value.isReady(false)) return undefined;
+    this.parts.telemetry.hit(hit, 'memory');
+    return hit.frozen ?? Promise.resolve(hit.value.take(false));
+  }
+
   /** May throw at once, in place of rejecting. */
   answer(call: Call): Promise<unknown> {
     const { local, reader, origin, telemetry } = this.parts;
@@ -36,6 +45,7 @@ export class ReadPath {
     if (call.outer) begin(call);
     const kept = local.fresh(call);
     if (kept && reader.fits(call, kept)) {
+      local.noteHit(call, kept);
       telemetry.hit(call, 'memory');
       return Promise.resolve(this.serve(call, kept, 'fresh'));
     }

@@ -10,6 +10,7 @@ import type { Sources } from '../validity/sources.js';
 import type { Validity } from '../validity/validity.js';
 import { abortedSignalIn, Snapshot } from '../values/arguments.js';
 import type { Entry } from './entry.js';
+import type { MemoryHit } from './memory-hit.js';
 
 /** What is guarded: a decorated method, a route, or the function given to `getOrLoad`. */
 export interface Target {
@@ -18,6 +19,8 @@ export interface Target {
   readonly key: Dynamic<string>;
   /** Set if its keys are made from its arguments: what each of them begins with. */
   readonly keyPrefix?: string;
+  /** Set with `keyPrefix`: its hits in memory, by their one argument. */
+  readonly hits?: Map<unknown, MemoryHit>;
   /** Set if it is one of a route's responses for a URL: the key whose eviction removes them all. */
   readonly variantOf?: string;
   /** Set if the method loads many ids at once. Each id then has a call of its own. */
@@ -95,10 +98,9 @@ export class Call {
       return (this.allNames ??= [...this.required, nameOfKey(storeName(variantOf, this.scope))]);
     }
     if (keyPrefix === undefined) return this.required;
-    return (this.allNames ??= [
-      ...this.required,
-      ...leadingNames(keyPrefix, this.args, this.scope),
-    ]);
+    if (this.allNames) return this.allNames;
+    const leading = leadingNames(keyPrefix, this.args, this.scope);
+    return (this.allNames = this.required.length > 0 ? [...this.required, ...leading] : leading);
   }
 
   /** Makes the load that it was called in depend on its key and its names. */

@@ -1,15 +1,17 @@
 import { LRUCache } from 'lru-cache';
+import type { Policy } from '../options/policy.js';
 import { detach } from '../runtime/objects.js';
 import type { Moment, Runtime } from '../runtime/runtime.js';
 import { nameOfKey } from '../runtime/store-name.js';
 import { evictedIn, type Notice, type Store } from '../store/store.interface.js';
-import type { Call } from './call.js';
+import type { Call, Target } from './call.js';
 import type { Entry } from './entry.js';
 import { expiryOf } from './freshness.js';
+import { MemoryHit } from './memory-hit.js';
 
 const REMEMBERED_EVICTIONS = 10_000;
 /** The bookkeeping beside a value. The `heap` benchmark sets it against what is really retained. */
-const BYTES = { perEntry: 1_000, perName: 400, perCharacter: 4 };
+const BYTES = { perEntry: 1_300, perName: 400, perCharacter: 4 };
 /** Once it is this full, to keep each key that is read would only feed the collector. */
 const SELECTIVE_FROM = 1 / 4;
 /** The share of reads that are kept from then on. A hot key soon gets in. */
@@ -27,6 +29,7 @@ interface Kept {
   asked: Asked;
   /** How far the fleet's clock is ahead, so that a hit reads one clock. `Infinity`: never fresh. */
   clockLead: number;
+  hit: MemoryHit | undefined;
 }
 
 /**
@@ -40,6 +43,7 @@ export class LocalCache {
   private readonly evictedAt = new Map<string, Moment>();
   /** Anything may have been evicted before this. */
   private forgottenUntil: Moment = 0;
+  private additions = 0;
 
   constructor(
     maxBytes: number,
@@ -48,7 +52,7 @@ export class LocalCache {
   ) {
     this.kept = new LRUCache({
       maxSize: maxBytes,
-      dispose: ({ entry }, id) => this.unindex(id, entry),
+      dispose: (kept, id) => this.unindex(id, kept),
     });
     store.notices$.subscribe((notice) => this.hear(notice));
   }
@@ -58,10 +62,25 @@ export class LocalCache {
     const kept = policy.memoryTtl > 0 ? this.kept.get(id) : undefined;
     // It may lag behind an eviction, and a load would store that for the whole fleet.
     if (!kept || (outer && kept.asked.moment < outer.began)) return undefined;
-    const { entry, asked, clockLead } = kept;
-    const now = this.runtime.now();
-    const isFresh = now + clockLead < expiryOf(entry.envelope, policy);
-    return isFresh && now < asked.time + policy.memoryTtl ? entry : undefined;
+    return this.runtime.now() < freshUntil(kept, policy) ? kept.entry : undefined;
+  }
+
+  /** Notes that the entry that `fresh` has just given fits the call. */
+  noteHit(call: Call, entry: Entry): void {
+    const kept = MemoryHit.suits(call, entry) && this.kept.peek(call.id);
+    if (!kept || kept.entry !== entry || kept.hit?.policy === call.policy) return;
+    forgetHit(kept);
+    kept.hit = new MemoryHit(call, entry, freshUntil(kept, call.policy));
+  }
+
+  /** The hit that was noted for a call with this one argument, if it is still fresh. */
+  lastHit({ hits, policy }: Target, argument: unknown): MemoryHit | undefined {
+    const hit = hits?.get(argument);
+    if (hit?.policy !== policy || this.runtime.now() >= hit.until) return undefined;
+    // The order of use matters only when something is added, and to note it takes a second lookup.
+    if (hit.usedAt !== this.additions) this.kept.get(hit.id);
+    hit.usedAt = this.additions;
+    return hit;
   }
 
   /** The entry, if it may stand in for a store that does not answer. */
@@ -85,9 +104,8 @@ export class LocalCache {
    */
   keep(call: Call, entry: Entry, asked: Asked, isConfirmed = true): void {
     const { id, policy } = call;
-    const isNeeded =
-      policy.memoryTtl > 0 || policy.outageTtl > 0 || entry.stamps.length > call.names.length;
-    if (!isNeeded && !this.admits(entry)) return;
+    const mayAnswer = policy.memoryTtl > 0 || policy.outageTtl > 0;
+    if (!mayAnswer && (entry.isKept || !this.admits(call, entry))) return;
 
     const last = this.kept.peek(id);
     // A read that was asked for after a commit can still reach the store before it.
@@ -99,8 +117,13 @@ export class LocalCache {
     if (last?.entry === entry) {
       last.asked = asked;
       last.clockLead = clockLead;
+      forgetHit(last);
     } else if (!this.isEvictedSince(asked.moment, id, entry)) {
-      this.add(detach(id), { entry, asked, clockLead }, entry.open(policy.types).bytes);
+      this.add(
+        detach(id),
+        { entry, asked, clockLead, hit: undefined },
+        entry.open(policy.types).bytes,
+      );
     }
   }
 
@@ -108,9 +131,10 @@ export class LocalCache {
     this.kept.delete(id);
   }
 
-  /** Whether an entry that nothing needs is worth keeping for its decoding. */
-  private admits(entry: Entry): boolean {
-    if (entry.text === undefined || entry.isKept) return false;
+  /** Whether an entry that will answer no call is worth keeping, for its names or its decoding. */
+  private admits(call: Call, entry: Entry): boolean {
+    if (entry.stamps.length > call.names.length) return true;
+    if (entry.text === undefined) return false;
     const hasRoom = this.kept.calculatedSize < this.kept.maxSize * SELECTIVE_FROM;
     return hasRoom || this.runtime.random() < SHARE_ADMITTED;
   }
@@ -126,6 +150,7 @@ export class LocalCache {
     const characters = stamps.reduce((sum, [name]) => sum + name.length, id.length);
     const overhead =
       BYTES.perEntry + BYTES.perName * stamps.length + BYTES.perCharacter * characters;
+    this.additions++;
     this.kept.set(id, kept, { size: valueBytes + overhead });
     // One that is larger than the whole cache is not kept.
     if (!this.kept.has(id)) return;
@@ -135,7 +160,9 @@ export class LocalCache {
     }
   }
 
-  private unindex(id: string, entry: Entry): void {
+  private unindex(id: string, kept: Kept): void {
+    const { entry } = kept;
+    forgetHit(kept);
     entry.isKept = false;
     for (const [name] of entry.stamps) {
       const ids = this.idsByName.get(name);
@@ -161,4 +188,13 @@ export class LocalCache {
     this.evictedAt.clear();
     this.forgottenUntil = now;
   }
+}
+
+function freshUntil({ entry, asked, clockLead }: Kept, policy: Policy): number {
+  return Math.min(expiryOf(entry.envelope, policy) - clockLead, asked.time + policy.memoryTtl);
+}
+
+function forgetHit(kept: Kept): void {
+  kept.hit?.forget();
+  kept.hit = undefined;
 }

@@ -13,14 +13,25 @@ const MAX_SPELLINGS = 27;
 
 const INTEGER = /^(?:0|-?[1-9]\d{0,39})$/;
 
+/** The one name of each method's calls with one argument. A name that is kept is hashed once. */
+const ofMethods = new Map<string, readonly string[]>();
+
 export function isLeadingName(name: string): boolean {
   return name.startsWith(CALLS);
 }
 
 /** The names by which a call can be evicted without its last arguments. */
-export function leadingNames(prefix: string, args: readonly unknown[], scope: Scope): string[] {
+export function leadingNames(
+  prefix: string,
+  args: readonly unknown[],
+  scope: Scope,
+): readonly string[] {
   const count = lengthOf(args);
   if (count === 0) return [];
+  if (count === 1 && scope === null) {
+    if (!ofMethods.has(prefix)) ofMethods.set(prefix, [nameOf(prefix, '', null)]);
+    return ofMethods.get(prefix)!;
+  }
   const names = [nameOf(prefix, '', scope)];
   let text = '';
   for (let at = 0; at < Math.min(count - 1, MAX_LEADING); at++) {
@@ -57,7 +68,9 @@ function nameOf(prefix: string, text: string, scope: Scope): string {
 
 /** `find(1)` and `find(1, undefined)` are one call. */
 function lengthOf(args: readonly unknown[]): number {
-  return args.findLastIndex((value) => value !== undefined) + 1;
+  let count = args.length;
+  while (count > 0 && args[count - 1] === undefined) count--;
+  return count;
 }
 
 function spellingsOf(value: unknown): unknown[] {

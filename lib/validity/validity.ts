@@ -56,6 +56,10 @@ export class Validity implements ValidityFace {
     return name === undefined ? tags : [...tags, name];
   }
 
+  get mayObject(): boolean {
+    return this.follower?.mayObject === true;
+  }
+
   objectionTo(dependent: { readonly names: Iterable<string> }): Objection | undefined {
     return this.follower?.mayObject ? this.follower.objectionTo([...dependent.names]) : undefined;
   }

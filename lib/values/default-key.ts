@@ -36,7 +36,7 @@ export function defaultKeys(prefix: string): (self: unknown, args: readonly unkn
       : defaultKey(prefix, args);
 }
 
-function isShort(value: unknown): boolean {
+export function isShort(value: unknown): boolean {
   return typeof value === 'string' ? value.length <= LONGEST_ARGUMENTS : typeof value === 'number';
 }
 

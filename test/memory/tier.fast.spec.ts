@@ -95,6 +95,24 @@ describe.each(METHODS)('the memory tier, %s', (method) => {
     expect(await shop[method](1)).toBe('uncommitted');
   });
 
+  it('makes a load that it answers depend on the entry', async () => {
+    const { shop, cache, warm } = await startShop();
+    await warm(method);
+    const outer = () => cache.getOrLoad('outer', () => shop[method](1), { tags: [] });
+    await outer();
+    shop.row = 'new';
+    await cache.evict(shop.keyOf(method, 1));
+    expect(await outer()).toBe('new');
+  });
+
+  it('asks a `tags` function on each call', async () => {
+    let tag = 'a';
+    const { shop, warm } = await startShop({ defaults: { tags: () => [tag] } });
+    await warm(method);
+    [tag, shop.row] = ['b', 'new'];
+    expect(await shop[method](1)).toBe('new');
+  });
+
   it('starts `refreshAhead` on the first hit that is due, and then serves the new value', async () => {
     const advance = stopClock();
     const { shop, cache, warm } = await startShop({ defaults: { ttl: '1m', refreshAhead: '10s' } });

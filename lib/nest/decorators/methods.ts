@@ -119,7 +119,7 @@ export class Methods {
       const policy = this.settings.policyOf(own, owner);
       if (key) return { policy, meter, key, load };
       const keyPrefix = this.keyPrefixOf(declaration, prototype, owner);
-      return { policy, meter, key: defaultKeys(keyPrefix), keyPrefix, load };
+      return { policy, meter, key: defaultKeys(keyPrefix), keyPrefix, hits: new Map(), load };
     }
     const { key, idOf, maxBatch, ...own } = manyOptions(declaration.options ?? {}, place);
     if (!key) {
