@@ -46,7 +46,7 @@ describe.each(Object.keys(EVICTIONS) as Eviction[])('memory does not refill afte
 
   it('from its own load, whose commit was answered late', async () => {
     const { here, there, client, hearNotices, key } = await startPair();
-    const isCommit = ({ args }: { args: unknown[] }) => /^cg1\|/.test(String(args.at(-1)));
+    const isCommit = ({ args }: { args: unknown[] }) => String(args.at(-1)).includes(':result-');
     const reply = holdReply(client, isCommit);
     const early = here.shop.byDefaultKey(1);
     await reply.reached;
