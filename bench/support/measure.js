@@ -21,10 +21,13 @@ export async function interleave(subjects, rounds, measure) {
   return samples;
 }
 
-/** Warms a worker up on a workload, and returns it with as many calls as take `slice` ms. */
+/**
+ * Returns a workload with as many calls as take `slice` ms. It first runs for long enough that V8
+ * has optimised what runs once a call.
+ */
 export async function calibrate(worker, workload, slice, command = 'hits') {
   let calls = workload.callers;
-  for (let spent = 0; spent < 8 * slice;) {
+  for (let spent = 0; spent < 20 * slice;) {
     const { micros } = await worker.run(command, { ...workload, calls });
     spent += (micros * calls) / 1000;
     calls = Math.min(calls * 4, Math.ceil((slice * 1000) / micros));
