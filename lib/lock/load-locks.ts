@@ -14,7 +14,7 @@ import type {
 } from '../store/load-store.interface.js';
 
 /**
- * Callers of one part go on while the store works on the next. Claims are not parted: processes
+ * The store works on one part while this process encodes the next. Claims are not parted: processes
  * that want the same ids would each win some, and one query would become many.
  */
 const COMMITS_PER_PART = 32;

@@ -1,6 +1,9 @@
 import type { Runtime } from './runtime.js';
 
-/** Collects the requests of one tick, and sends them as one set, or in parts of `partSize`. */
+/**
+ * Collects the requests of one tick, and sends them as one set. A set of `partSize` goes at once,
+ * so that the store works on it while this process makes the next.
+ */
 export class Batcher<Request, Reply> {
   private requests: Request[] = [];
   private resolvers: ((reply: Reply) => void)[] = [];
@@ -13,17 +16,19 @@ export class Batcher<Request, Reply> {
   ) {}
 
   add(request: Request): Promise<Reply> {
-    if (this.requests.push(request) === 1) this.runtime.soon(this.flush);
-    return new Promise((resolve) => this.resolvers.push(resolve));
+    const reply = new Promise<Reply>((resolve) => this.resolvers.push(resolve));
+    const count = this.requests.push(request);
+    if (count === this.partSize) this.flush();
+    else if (count === 1) this.runtime.soon(this.flush);
+    return reply;
   }
 
   private readonly flush = (): void => {
     const { requests, resolvers } = this;
+    if (requests.length === 0) return;
     [this.requests, this.resolvers] = [[], []];
-    for (let start = 0; start < requests.length; start += this.partSize) {
-      void this.send(requests.slice(start, start + this.partSize)).then((replies) => {
-        replies.forEach((reply, index) => resolvers[start + index]!(reply));
-      });
-    }
+    void this.send(requests).then((replies) => {
+      replies.forEach((reply, index) => resolvers[index]!(reply));
+    });
   };
 }

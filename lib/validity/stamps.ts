@@ -1,4 +1,3 @@
-import { Batcher } from '../runtime/batcher.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { HoldStatus } from '../store/load-store.interface.js';
 import type { Stamped, StampRequest, Store, Stored } from '../store/store.interface.js';
@@ -7,11 +6,7 @@ import type { StampedNames } from '../values/envelope.js';
 /** A stamp outlives its entries by this much, so that an entry never expires early. */
 const MARGIN = 1_000;
 
-interface Request {
-  readonly names: readonly string[];
-  readonly keepFor: number;
-  readonly notesFor: number;
-}
+type Replies = Map<string, Stamped | undefined>;
 
 /** The rule for a stored entry: it is valid while each of its names has the stamp that it lists. */
 export function statusOf(listed: StampedNames, current: (name: string) => Stored): HoldStatus {
@@ -31,18 +26,18 @@ export function unstamped(names: readonly string[]): StampedNames {
 
 /** Gets the stamps of names. One tick's requests go as one set, with each name once. Never rejects. */
 export class Stamps {
-  private readonly requests: Batcher<Request, Map<string, Stamped | undefined>>;
+  /** Those that have not been sent yet, and the replies that they share. */
+  private requests = new Map<string, StampRequest>();
+  private replies: Promise<Replies> | undefined;
 
   constructor(
     private readonly store: Store,
-    runtime: Runtime,
-  ) {
-    this.requests = new Batcher(runtime, (requests) => this.send(requests));
-  }
+    private readonly runtime: Runtime,
+  ) {}
 
   /** The stamps for a write that is at most `within` away; nothing if the store cannot say. */
   async take(names: readonly string[], within: number): Promise<Stamped[] | undefined> {
-    const replies = await this.requests.add({ names, keepFor: within, notesFor: within });
+    const replies = await this.ask(names, within, within);
     const taken = names.map((name) => replies.get(name));
     return taken.includes(undefined) ? undefined : (taken as Stamped[]);
   }
@@ -51,28 +46,32 @@ export class Stamps {
   async confirm(listed: StampedNames, keepFor: number): Promise<HoldStatus> {
     if (listed.length === 0) return 'held';
     const names = listed.map(([name]) => name);
-    const replies = await this.requests.add({ names, keepFor, notesFor: 0 });
+    const replies = await this.ask(names, keepFor, 0);
     return statusOf(listed, (name) => replies.get(name)?.stamp);
   }
 
   async current(name: string, keepFor: number): Promise<string | undefined> {
-    return (await this.requests.add({ names: [name], keepFor, notesFor: 0 })).get(name)?.stamp;
+    return (await this.ask([name], keepFor, 0)).get(name)?.stamp;
   }
 
-  private async send(requests: Request[]): Promise<Map<string, Stamped | undefined>[]> {
-    const merged = new Map<string, StampRequest>();
-    for (const { names, keepFor, notesFor } of requests) {
-      for (const name of names) {
-        const other = merged.get(name);
-        merged.set(name, {
-          name,
-          keepFor: Math.max(keepFor + MARGIN, other?.keepFor ?? 0),
-          notesFor: Math.max(notesFor, other?.notesFor ?? 0),
-        });
-      }
+  private ask(names: readonly string[], keepFor: number, notesFor: number): Promise<Replies> {
+    for (const name of names) {
+      const other = this.requests.get(name);
+      this.requests.set(name, {
+        name,
+        keepFor: Math.max(keepFor + MARGIN, other?.keepFor ?? 0),
+        notesFor: Math.max(notesFor, other?.notesFor ?? 0),
+      });
     }
-    const replies = await this.store.stamp([...merged.values()]);
-    const byName = new Map(Array.from(merged.keys(), (name, index) => [name, replies[index]]));
-    return requests.map(() => byName);
+    return (this.replies ??= new Promise((resolve) =>
+      this.runtime.soon(() => resolve(this.send())),
+    ));
+  }
+
+  private async send(): Promise<Replies> {
+    const requests = [...this.requests.values()];
+    [this.requests, this.replies] = [new Map<string, StampRequest>(), undefined];
+    const replies = await this.store.stamp(requests);
+    return new Map(requests.map(({ name }, index) => [name, replies[index]]));
   }
 }
