@@ -130,6 +130,8 @@ export class Reader {
       }
       if (--left === 0 && deferred.length > 0) void this.answerDeferred(deferred, stamps);
     });
+    // The process would only wait now, and most entries come back unchanged.
+    if (!this.store.isDegraded) for (const { last } of requests) last?.opened.copyAhead();
   };
 
   private toReading({ call, last }: Request, text: Stored, asked: Asked, at: number): Reading {

@@ -46,6 +46,11 @@ export class SharedValue {
     if (!this.isReady(immutable)) this.next = this.make(immutable);
   }
 
+  /** Makes the next caller's copy now, if that needs no decoding and cannot throw. */
+  copyAhead(): void {
+    if (this.copier && !this.copyCanThrow && this.next === NONE) this.next = this.make(false);
+  }
+
   /** The shared frozen value, or one that is the caller's own. */
   take(immutable: boolean): unknown {
     if (immutable && this.frozen !== NONE) return this.frozen;
