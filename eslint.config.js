@@ -52,7 +52,7 @@ function oneWay(layer) {
 }
 
 export default defineConfig(
-  { ignores: ['**/dist/', 'coverage/', 'orms/*/generated/'] },
+  { ignores: ['**/dist/', '.compiled/', 'coverage/', 'orms/*/generated/'] },
   js.configs.recommended,
   typescript.configs.recommended,
   { languageOptions: { globals: globals.node } },

@@ -4,14 +4,14 @@ import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { onCleanUp } from '../support/cleanup.js';
+import { compiled } from '../support/compiled.js';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
-const MAIN = ['--import', '@swc-node/register/esm-register', 'lib/cli/main.ts'];
 
 /** Starts the command as a child process. It never inherits a `REDIS_URL`. */
 export function start(args: string[], url?: string) {
   const env = { ...process.env, REDIS_URL: url };
-  const child = spawn(process.execPath, [...MAIN, ...args], { cwd: ROOT, env });
+  const child = spawn(process.execPath, [compiled('lib/cli/main.ts'), ...args], { cwd: ROOT, env });
   onCleanUp(() => child.kill('SIGKILL'));
   return {
     child,

@@ -1,16 +1,11 @@
 import { expect, test } from '@jest/globals';
 import { execFile } from 'node:child_process';
-import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
+import { compiled } from '../support/compiled.js';
 import { RedisServer } from '../support/redis-server.js';
 
-const WORKER = fileURLToPath(new URL('small-heap.ts', import.meta.url));
-const FLAGS = [
-  '--max-old-space-size=512',
-  '--expose-gc',
-  '--import',
-  '@swc-node/register/esm-register',
-];
+const WORKER = compiled(new URL('small-heap.ts', import.meta.url));
+const FLAGS = ['--max-old-space-size=512', '--expose-gc'];
 
 test('in a heap of 512 MB, large values are stored or refused, and slices are let go', async () => {
   const { url } = await RedisServer.start();

@@ -2,6 +2,7 @@ import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import { onCleanUp } from './cleanup.js';
+import { compiled } from './compiled.js';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 
@@ -16,9 +17,9 @@ type Remote<Commands> = {
  * `Commands` is the type of what it serves. `call.name(...)` runs one of its commands; an error comes back as its name, message and code.
  */
 export async function startWorker<Commands>(file: URL, env: NodeJS.ProcessEnv = {}) {
-  const child = fork(fileURLToPath(file), {
+  const child = fork(compiled(file), {
     cwd: ROOT,
-    execArgv: ['--import', '@swc-node/register/esm-register', '--expose-gc'],
+    execArgv: ['--expose-gc'],
     env: { ...process.env, ...env },
     serialization: 'advanced',
   });

@@ -1,0 +1,48 @@
+import { createRequire } from 'node:module';
+import { cpSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { join, relative, resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+const ROOT = fileURLToPath(new URL('../..', import.meta.url));
+const FOLDERS = ['lib', 'sample-app', 'test'];
+const MANIFEST = { name: 'nestjs-cache-guard', type: 'module', exports: './lib/index.js' };
+const OPTIONS = {
+  sourceMaps: 'inline',
+  jsc: {
+    target: 'es2022',
+    parser: { syntax: 'typescript', decorators: true },
+    transform: { legacyDecorator: true, decoratorMetadata: true },
+    keepClassNames: true,
+  },
+};
+
+/**
+ * The path of a source file as JavaScript, for a child process. The project is compiled once for a
+ * run: with a loader, each child would take four times as long to start.
+ *
+ * @param {string | URL} file A URL, or a path from the project's root.
+ */
+export function compiled(file) {
+  const path = typeof file === 'string' ? resolve(ROOT, file) : fileURLToPath(file);
+  process.env.COMPILED_PROJECT ??= compileProject();
+  return join(process.env.COMPILED_PROJECT, relative(ROOT, path).replace(/\.ts$/, '.js'));
+}
+
+function compileProject() {
+  // Not imported, as each test file would then load the compiler.
+  const { transformFileSync } = createRequire(import.meta.url)('@swc/core');
+  mkdirSync(join(ROOT, '.compiled'), { recursive: true });
+  const target = mkdtempSync(join(ROOT, '.compiled', 'run-'));
+  process.on('exit', () => rmSync(target, { recursive: true, force: true }));
+  writeFileSync(join(target, 'package.json'), JSON.stringify(MANIFEST));
+  const filter = (path) => !/(\.spec\.ts|\/dist)$/.test(path);
+  for (const folder of FOLDERS) {
+    cpSync(join(ROOT, folder), join(target, folder), { recursive: true, filter });
+  }
+  for (const name of readdirSync(target, { recursive: true })) {
+    if (!name.endsWith('.ts')) continue;
+    const path = join(target, name);
+    writeFileSync(path.replace(/\.ts$/, '.js'), transformFileSync(path, OPTIONS).code);
+  }
+  return target;
+}
