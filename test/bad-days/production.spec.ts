@@ -39,9 +39,12 @@ class Products {
 
 it('the recommended set-up keeps answering through a flood, a hang, an outage and a dead database', async () => {
   const redis = await RedisServer.start();
-  const { module, cache, eventsOf } = await startApp(recommended(redis.url), {
-    providers: [Products],
-  });
+  const { module, cache, eventsOf } = await startApp(
+    { ...recommended(redis.url), settleTime: '1s' },
+    {
+      providers: [Products],
+    },
+  );
   const products = module.get(Products);
   const { db } = products;
   const prices = (...ids: number[]) =>

@@ -52,5 +52,6 @@ it('The GraphQL recipe loads the authors of 200 posts in one query, and then in 
   await cache.evict('author:3');
   await expectFeed();
 
-  expect(queries).toEqual([range(50), [3]]);
+  // An id that a merged run leaves out is asked for again before it is cached as missing.
+  expect(queries).toEqual([range(50), [DELETED], [3]]);
 });

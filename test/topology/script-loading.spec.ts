@@ -1,7 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import { start } from '../outage/helpers.js';
 import { type App, PATIENT } from '../support/app.js';
-import { times } from '../support/async.js';
+import { times, until } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
 import { RedisCluster } from '../support/topologies.js';
 
@@ -13,6 +13,13 @@ async function sourcesSent({ locks }: App, servers: RedisServer[], round: number
   const stats = await Promise.all(servers.map(({ admin }) => admin.info('commandstats')));
   return stats.map((text) => Number(/cmdstat_eval:calls=(\d+)/.exec(text)?.[1]));
 }
+
+/** Soon after its boot, a process runs one script to look for the intents of dead writers. */
+const hasLooked = (servers: RedisServer[]) =>
+  until(async () => {
+    const stats = await Promise.all(servers.map(({ admin }) => admin.info('commandstats')));
+    return stats.some((text) => Number(/cmdstat_zrange:calls=(\d+)/.exec(text)?.[1]) > 1);
+  });
 
 const options = { ...PATIENT, lock: { lease: '10m' } };
 
@@ -31,12 +38,14 @@ describe('a burst on a Redis that lacks the script sends it once, after each flu
       '-script',
     );
     const app = await start(redis.client({ username: 'shop', password: 'secret' }), options);
+    await hasLooked([redis]);
     for (const round of [1, 2]) expect(await sourcesSent(app, [redis], round)).toEqual([1]);
   });
 
   it('to each shard of a Cluster', async () => {
     const cluster = await RedisCluster.start();
     const app = await start(cluster.client(), options);
+    await hasLooked(cluster.primaries);
     for (const round of [1, 2]) {
       expect(await sourcesSent(app, cluster.primaries, round)).toEqual([1, 1, 1]);
     }
