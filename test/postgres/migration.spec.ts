@@ -12,7 +12,7 @@ const VERSION_1 = readFileSync(
   new URL('../fixtures/postgres-schema-1.sql', import.meta.url),
   'utf8',
 );
-const TRIGGERS = 'SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal';
+const TRIGGERS = `SELECT count(*) FROM pg_trigger WHERE tgname LIKE 'cache_guard%'`;
 
 describe('the migration', () => {
   it("is still version 1, which users' migrations hold", () => {
