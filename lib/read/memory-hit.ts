@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import type { Policy } from '../options/policy.js';
 import { detach } from '../runtime/objects.js';
 import type { Meter, Subject } from '../telemetry/meter.js';
@@ -5,6 +6,9 @@ import { isShort } from '../values/default-key.js';
 import type { SharedValue } from '../values/shared-value.js';
 import type { Call } from './call.js';
 import type { Entry } from './entry.js';
+
+/** A promise keeps alive the async context that it was made in, which would be a request's. */
+const resolveOutside = AsyncResource.bind((value: unknown) => Promise.resolve(value));
 
 /**
  * A hit in memory that the next call with the same id can repeat, with one lookup and no key. It is
@@ -32,7 +36,7 @@ export class MemoryHit implements Subject {
   ) {
     [this.policy, this.meter, this.key, this.id] = [policy, target.meter, key, id];
     this.value = entry.open(policy.types);
-    this.frozen = policy.immutable ? Promise.resolve(this.value.take(true)) : undefined;
+    this.frozen = policy.immutable ? resolveOutside(this.value.take(true)) : undefined;
     this.argument = typeof argument === 'string' ? detach(argument) : argument;
     this.hits = target.hits!.set(this.argument, this);
   }
