@@ -1,5 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
+import { Core } from '../../lib/core/core.js';
 import { times, until } from '../support/async.js';
 import { startShop, stopClock } from './helpers.js';
 import { type Eviction, EVICTIONS, METHODS } from './shop.js';
@@ -103,6 +104,20 @@ describe.each(METHODS)('the memory tier, %s', (method) => {
     shop.row = 'new';
     await cache.evict(shop.keyOf(method, 1));
     expect(await outer()).toBe('new');
+  });
+
+  it('serves nothing that a follower objects to', async () => {
+    const { shop, module, warm } = await startShop();
+    await warm(method);
+    module.get(Core).validity.follow({
+      begin: () => {},
+      complete: () => {},
+      requiredName: () => undefined,
+      mayObject: true,
+      objectionTo: () => 'alone',
+    });
+    shop.row = 'uncommitted';
+    expect(await shop[method](1)).toBe('uncommitted');
   });
 
   it('asks a `tags` function on each call', async () => {
