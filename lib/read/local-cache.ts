@@ -15,7 +15,7 @@ const BYTES = { perEntry: 1_300, perName: 400, perCharacter: 4 };
 /** Once it is this full, to keep each key that is read would only feed the collector. */
 const SELECTIVE_FROM = 1 / 4;
 /** The share of reads that are kept from then on. A hot key soon gets in. */
-const SHARE_ADMITTED = 1 / 16;
+const SHARE_ADMITTED = 1 / 64;
 
 /** When a command was sent: in the order of events, and on the process's clock. */
 export interface Asked {
