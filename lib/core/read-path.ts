@@ -51,10 +51,17 @@ export class ReadPath {
     }
 
     call.keepArguments();
+    return this.read(call);
+  }
+
+  private read(call: Call): Promise<unknown> {
+    const { reader, telemetry } = this.parts;
     return reader.read(call).then((read) => {
       const reading = this.orKeptForOutage(call, read);
       const freshness = reader.judge(call, reading);
       if (!isServed(freshness)) {
+        const catchingUp = read.found === 'entry' && this.validity.catchUp();
+        if (catchingUp) return catchingUp.then(() => this.read(call));
         telemetry.record('miss', call);
         return this.load(call, 'miss', reading, freshness === 'stale-if-error');
       }

@@ -19,6 +19,8 @@ import { Reads } from './reads.js';
 import { REASONS, refusal } from './refusals.js';
 import { WakeUps } from './wake-ups.js';
 
+const LONGEST_CATCH_UP = 1_000;
+
 interface Parts {
   readonly validity: ValidityFace;
   readonly context: CallContext;
@@ -40,6 +42,8 @@ export class PostgresFollower implements Follower {
   private readonly awaited: Awaited;
   private readonly stopIntercepting: () => void;
   private readonly createdAt: number;
+  private catchingUp: Promise<void> | undefined;
+  private lastCatchUp = -Infinity;
   private closing: Promise<void> | undefined;
 
   constructor(
@@ -84,6 +88,22 @@ export class PostgresFollower implements Follower {
   objectionTo(names: readonly string[]): Objection | undefined {
     if (this.writes.touches(names)) return 'alone';
     return this.isBehind && names.includes(DATABASE) ? 'miss' : undefined;
+  }
+
+  /**
+   * A process that was busy for `maxLag` is behind only because it has not looked, and must not load
+   * all its keys for that. In a real outage, calls wait for this only once in each `maxLag`.
+   */
+  catchUp(): Promise<void> | undefined {
+    const { runtime } = this.parts;
+    if (!this.isBehind || runtime.now() - this.lastCatchUp < this.settings.maxLag) return undefined;
+    return (this.catchingUp ??= new Promise<void>((resolve) => {
+      const cancel = runtime.after(LONGEST_CATCH_UP, resolve);
+      void this.outbox.catchUp().then(resolve).finally(cancel);
+    }).then(() => {
+      this.catchingUp = undefined;
+      this.lastCatchUp = runtime.now();
+    }));
   }
 
   begin(sources: Sources): void {

@@ -25,7 +25,7 @@ export const CAUSES = {
   transaction: () => 'ran in a transaction. Call the method outside it',
   crowded: () => 'shares its connection with a statement that is not a read. Use a pool',
   server: () =>
-    'ran on a replica, or on another database than `postgres.url`. Send it to that primary',
+    'ran on a replica, on another database than `postgres.url`, or just after a restart. Send it to that primary',
   failed: () => 'failed, so what it read is unknown. Let the method throw',
   unexplained: (error: unknown) =>
     `could not be explained (${describe(error)}). Check the database`,

@@ -22,6 +22,8 @@ export interface Follower {
   readonly mayObject: boolean;
   /** Why an entry that depends on these names may not be served now, though their stamps stand. */
   objectionTo(names: readonly string[]): Objection | undefined;
+  /** A short wait after which it may object no more, if there is hope of that. Never rejects. */
+  catchUp(): Promise<void> | undefined;
 }
 
 /** What a follower may ask of the cache. Its names begin with `~`, a word of its own and a space. */

@@ -64,6 +64,10 @@ export class Validity implements ValidityFace {
     return this.follower?.mayObject ? this.follower.objectionTo([...dependent.names]) : undefined;
   }
 
+  catchUp(): Promise<void> | undefined {
+    return this.follower?.catchUp();
+  }
+
   evict(names: readonly string[]): Promise<void> {
     return inSets(names, (set) => this.store.evict(set));
   }

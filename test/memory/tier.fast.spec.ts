@@ -112,6 +112,7 @@ describe.each(METHODS)('the memory tier, %s', (method) => {
     module.get(Core).validity.follow({
       begin: () => {},
       complete: () => {},
+      catchUp: () => undefined,
       requiredName: () => undefined,
       mayObject: true,
       objectionTo: () => 'alone',

@@ -191,3 +191,18 @@ describe('an outage', () => {
     expect(await app.title()).toBe('Restarted');
   });
 });
+
+it('a process that was busy for maxLag loads only what has changed meanwhile', async () => {
+  const app = await start(BLOG, { maxLag: 1_000 });
+  const other = 'SELECT title FROM post WHERE id = 2';
+  await cached(app);
+  await until(() => app.isHit(other));
+  await app.outside(retitle('New'));
+
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1_100);
+
+  const { loads } = app.cache.stats();
+  const titles = await Promise.all([app.title(), app.read(other)]);
+  expect(titles).toEqual(['New', [{ title: 'Two' }]]);
+  expect(app.cache.stats().loads).toBe(loads + 1);
+});
