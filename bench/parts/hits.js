@@ -91,14 +91,14 @@ const WORKLOADS = [
 
 /** Returns each workload's rates, for the chart. */
 export async function hits(redis, { quick, only = '' }) {
-  const [rounds, slice] = quick ? [5, 40] : [21, 80];
+  const effort = quick
+    ? { rounds: 5, slice: 40, warmUp: 10_000 }
+    : { rounds: 21, slice: 80, warmUp: 30_000 };
   const results = [];
   const verdicts = [];
   for (const workload of WORKLOADS.filter(({ title }) => title.includes(only))) {
     const { title, contenders, targets } = workload;
-    const rows = await withWorkers(redis, contenders, (all) =>
-      race(redis, all, workload, rounds, slice),
-    );
+    const rows = await withWorkers(redis, contenders, (all) => race(redis, all, workload, effort));
     if (!workload.command) results.push({ title, rows });
     verdicts.push(...targets.map((target) => ({ Workload: title, ...judge(target, rows) })));
     printTable(
@@ -116,10 +116,11 @@ export async function hits(redis, { quick, only = '' }) {
 }
 
 /** Fastest first. */
-async function race(redis, workers, { load, command = 'hits' }, rounds, slice) {
+async function race(redis, workers, { load, command = 'hits' }, { rounds, slice, warmUp }) {
   const workloads = [];
   if (command === 'hits') for (const worker of workers) await worker.run('fill', load);
-  for (const worker of workers) workloads.push(await calibrate(worker, load, slice, command));
+  for (const worker of workers)
+    workloads.push(await calibrate(worker, load, slice, command, warmUp));
   const samples = await interleave(workers, rounds, async (worker, index) => {
     const before = await redis.cpu();
     const timing = await worker.run(command, workloads[index]);

@@ -22,14 +22,15 @@ export async function interleave(subjects, rounds, measure) {
 }
 
 /**
- * Returns a workload with as many calls as take `slice` ms. It first runs for long enough that V8
- * has optimised what runs once a call.
+ * Returns a workload with as many calls as take `slice` ms. It first asks for `warmUp` ids at
+ * least, as V8 optimises a function by how often it has run.
  */
-export async function calibrate(worker, workload, slice, command = 'hits') {
+export async function calibrate(worker, workload, slice, command = 'hits', warmUp = 0) {
   let calls = workload.callers;
-  for (let spent = 0; spent < 20 * slice;) {
+  for (let [spent, made] = [0, 0]; spent < 8 * slice || made < warmUp;) {
     const { micros } = await worker.run(command, { ...workload, calls });
     spent += (micros * calls) / 1000;
+    made += calls * (workload.batch ?? 1);
     calls = Math.min(calls * 4, Math.ceil((slice * 1000) / micros));
   }
   return { ...workload, calls };

@@ -78,9 +78,10 @@ const commands = {
   /** Loads the keys, and checks that each then comes back whole. */
   async fill({ first = 1, keys, batch = 1, isJsonOnly }) {
     const comparable = isJsonOnly ? (value) => JSON.stringify(value) : (value) => value;
+    const get = batch > 1 ? (id) => cache.getMany([id]).then(([row]) => row) : cache.get;
     const check = async (id) => {
-      await cache.get(id);
-      assert.deepEqual(comparable(await cache.get(id)), comparable(rows[database.rows](id)));
+      await get(id);
+      assert.deepEqual(comparable(await get(id)), comparable(rows[database.rows](id)));
     };
     const ids = range(keys * batch, first);
     while (ids.length > 0) await Promise.all(ids.splice(0, 50).map(check));
