@@ -1,9 +1,10 @@
 import { beforeAll, describe, expect, it } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
+import { Cluster } from 'ioredis';
 import { type CacheGuardOptions, CacheUnavailableError } from 'nestjs-cache-guard';
 import { HotCache, HotCacheEvict, HotCacheMany } from 'nestjs-cache-guard';
 import { startApp, uniqueNamespace } from '../support/app.js';
-import { gate, times, until } from '../support/async.js';
+import { gate, sleep, times, until } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
 import { RedisCluster } from '../support/topologies.js';
@@ -48,6 +49,8 @@ class Users {
 async function start(options: CacheGuardOptions) {
   const all = { ...options, defaults: { ttl: '1h', ...options.defaults } };
   const app = await startApp(all, { providers: [Users] });
+  // Another slot's ledger speaks only if it is older than the load by the time that its reply takes.
+  if (options.redis instanceof Cluster) await sleep(500);
   return { ...app, users: app.module.get(Users), pages: app.cache.of(Users, 'page') };
 }
 
