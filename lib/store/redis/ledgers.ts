@@ -12,6 +12,9 @@ const BEGUN_AT_ONCE = 512;
 /** Once one process has set out to begin the missing ledgers, no other does for this long. */
 const BEGIN_EVERY = 10_000;
 
+/** The same for every namespace, and made when a Cluster first needs it. */
+let numbers: Int32Array | undefined;
+
 type StampReply = [stamp: string, epoch: number, floor: number, notedAt: number, now: number];
 
 /**
@@ -20,22 +23,21 @@ type StampReply = [stamp: string, epoch: number, floor: number, notedAt: number,
  * other shard.
  */
 export class Ledgers {
-  /** The first key of the series `0`, `1`, `2` ... that falls in each slot. */
-  private readonly bySlot = new Map<number, string>();
-  private tried = 0;
   private isBeginning = false;
   private readonly first: string;
+  private readonly isSpread: boolean;
 
   constructor(
     private readonly link: Link,
     private readonly records: Pick<Store, 'record'>,
   ) {
     this.first = link.keys.key('ledger', '0');
+    this.isSpread = slotOf(this.first) !== slotOf(link.keys.key('ledger', '1'));
   }
 
   /** The ledger for the name of this Redis key. It is known only once the link has opened. */
   beside(key: string): string {
-    return this.link.connection.enforcesSlots ? this.inSlot(slotOf(key)) : this.first;
+    return this.hasMany ? this.inSlot(slotOf(key)) : this.first;
   }
 
   async stamp(requests: readonly StampRequest[]): Promise<(Stamped | undefined)[]> {
@@ -63,7 +65,7 @@ export class Ledgers {
 
   /** A ledger cannot speak of a load that began before it, so a Cluster's are begun at boot. */
   async open(): Promise<void> {
-    if (!this.link.connection.enforcesSlots) return;
+    if (!this.hasMany) return;
     const began = await this.begin([this.first], 'if-missing').catch(() => false);
     if (began) await this.beginMissing();
   }
@@ -75,7 +77,7 @@ export class Ledgers {
 
   /** If it fails, each ledger is begun by the first load that needs it, which is not stored. */
   private async beginMissing(): Promise<void> {
-    if (this.isBeginning || !this.link.connection.enforcesSlots) return;
+    if (this.isBeginning || !this.hasMany) return;
     this.isBeginning = true;
     const turn = { from: '', to: randomId(), keepFor: BEGIN_EVERY };
     await this.records
@@ -100,22 +102,31 @@ export class Ledgers {
     return began;
   }
 
-  /** A hash tag in the client's `keyPrefix` puts every key in one slot. */
   private all(): string[] {
-    const { connection, keys } = this.link;
-    const isSpread = slotOf(this.first) !== slotOf(keys.key('ledger', '1'));
-    if (!connection.enforcesSlots || !isSpread) return [this.first];
+    if (!this.hasMany) return [this.first];
     return Array.from({ length: SLOTS }, (_, slot) => this.inSlot(slot));
   }
 
-  private inSlot(slot: number): string {
-    while (!this.bySlot.has(slot)) {
-      const key = this.link.keys.key('ledger', String(this.tried++));
-      const found = slotOf(key);
-      if (!this.bySlot.has(found)) this.bySlot.set(found, key);
-    }
-    return this.bySlot.get(slot)!;
+  /** A hash tag in the client's `keyPrefix` puts every key in one slot. */
+  private get hasMany(): boolean {
+    return this.isSpread && this.link.connection.enforcesSlots;
   }
+
+  private inSlot(slot: number): string {
+    return this.link.keys.key('ledger', String((numbers ??= findNumbers())[slot]));
+  }
+}
+
+/** For each slot, the lowest number whose digits fall in it. */
+function findNumbers(): Int32Array {
+  const found = new Int32Array(SLOTS).fill(-1);
+  for (let [number, left] = [0, SLOTS]; left > 0; number++) {
+    const slot = slotOf(number.toString());
+    if (found[slot] !== -1) continue;
+    found[slot] = number;
+    left--;
+  }
+  return found;
 }
 
 /** Two ledgers may have begun at the same time, so an epoch also has its ledger's key. */

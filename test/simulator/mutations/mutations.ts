@@ -83,7 +83,7 @@ const EDITS: Edits = {
     ],
     'the drop of an evicted key from memory': ['this.drop(notice.name);', ';'],
     'the drop of an evicted tag from memory': ['this.idsByName.get(name) ?? []', '[]'],
-    "memoryTtl's limit": ['now < asked.time + policy.memoryTtl', 'true'],
+    "memoryTtl's limit": ['asked.time + policy.memoryTtl', 'Infinity'],
     "outageTtl's limit": ['this.runtime.now() < kept.asked.time + outageTtl', 'true'],
   },
   'core/read-path.ts': {
