@@ -55,7 +55,7 @@ export class Reader {
     if (shared) return shared.reading;
 
     const last = this.local.last(call.id);
-    if (last) for (const [name] of last.stamps) this.names.add(name);
+    if (last) for (const pair of last.stamps) this.names.add(pair[0]);
     else for (const name of call.names) this.names.add(name);
     let resolve!: Request['resolve'];
     const reading = new Promise<Reading>((settle) => (resolve = settle));

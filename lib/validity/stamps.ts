@@ -11,8 +11,10 @@ type Replies = Map<string, Stamped | undefined>;
 /** The rule for a stored entry: it is valid while each of its names has the stamp that it lists. */
 export function statusOf(listed: StampedNames, current: (name: string) => Stored): HoldStatus {
   let status: HoldStatus = 'held';
-  for (const [name, stamp] of listed) {
-    const now = current(name);
+  for (const pair of listed) {
+    // Every hit comes here, and a destructuring would cost it an iterator.
+    const stamp = pair[1];
+    const now = current(pair[0]);
     if (now === undefined) status = 'unreachable';
     else if (now !== stamp) return 'fenced';
   }

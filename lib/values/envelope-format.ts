@@ -1,3 +1,4 @@
+import { detach } from '../runtime/objects.js';
 import type { Envelope, EnvelopeKind, StampedNames } from './envelope.js';
 
 // Format 1 is a header line, then the payload:
@@ -57,10 +58,15 @@ export function writeIdOf(text: string | null | undefined): string {
   return ANY_VERSION.exec(text ?? '')?.[1] ?? '';
 }
 
+/** The entries of one method mostly list the same names, and then share one list. */
+let last = { json: '', tags: NO_TAGS };
+
 function parseTags(json: string): StampedNames {
+  if (json === last.json) return last.tags;
   const tags: unknown = JSON.parse(json);
   const isPair = (pair: unknown): boolean =>
     Array.isArray(pair) && pair.length === 2 && pair.every((part) => typeof part === 'string');
   if (!Array.isArray(tags) || !tags.every(isPair)) throw new Error('The entry has damaged tags.');
-  return tags as StampedNames;
+  last = { json: detach(json), tags: tags as StampedNames };
+  return last.tags;
 }
