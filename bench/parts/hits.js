@@ -122,6 +122,11 @@ async function race(redis, workers, { load, command = 'hits' }, { rounds, slice,
   for (const worker of workers)
     workloads.push(await calibrate(worker, load, slice, command, warmUp));
   const samples = await interleave(workers, rounds, async (worker, index) => {
+    // Untimed: while the others ran, the CPU's caches have lost this contender's code and heap.
+    await worker.run(command, {
+      ...workloads[index],
+      calls: Math.ceil(workloads[index].calls / 2),
+    });
     const before = await redis.cpu();
     const timing = await worker.run(command, workloads[index]);
     return { ...timing, redisMicros: ((await redis.cpu()) - before) / workloads[index].calls };
