@@ -1,5 +1,6 @@
 import pg from 'pg';
 import { postgresMigration } from '../../dist/esm/index.js';
+import { compiled } from '../../test/support/compiled.js';
 import { SCHEMA, WORKLOADS } from '../support/blog.js';
 import { interleave, median, quantile } from '../support/measure.js';
 import { withWorkers } from '../support/processes.js';
@@ -18,8 +19,7 @@ const CALLS_A_SECOND = 1_000;
 
 /** What following PostgreSQL costs writes and hits, and how many hits it keeps. */
 export async function postgres(redis, { quick, only = '' }) {
-  await import('@swc-node/register/esm-register');
-  const servers = await import('../../sample-app/servers/temporary-postgres.ts');
+  const servers = await import(compiled('sample-app/servers/temporary-postgres.ts'));
   const server = await servers.startTemporaryPostgres();
   const [{ server_version: version }] = (await run(server.url, 'SHOW server_version')).rows;
   console.log(`PostgreSQL ${version}, with fsync off`);
