@@ -10,9 +10,9 @@ type Options = Partial<CacheGuardOptions>;
 const DOWN = new Error('The database is down.');
 
 /** What a batch method does on every store. */
-export function describeBatches(redis: () => CacheGuardOptions['redis']) {
+export function describeBatches(redis: () => CacheGuardOptions['redis'], common: Options = {}) {
   const open = (policy: Policy = {}, options: Options = {}) =>
-    startShop({ redis: redis(), ...options }, policy);
+    startShop({ redis: redis(), ...common, ...options }, policy);
 
   describe.each(['mutex', 'logical-expire'] as const)('under %s', (strategy) => {
     const start = (policy: Policy = {}, options?: Options) =>

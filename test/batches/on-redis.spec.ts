@@ -1,4 +1,4 @@
-import { beforeAll, describe, expect, it } from '@jest/globals';
+import { beforeAll, beforeEach, describe, expect, it } from '@jest/globals';
 import { uniqueNamespace } from '../support/app.js';
 import { times, until } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
@@ -16,12 +16,14 @@ beforeAll(async () => {
 describe.each([
   ['one server', () => redis.url],
   ['Cluster', () => cluster.client()],
-])('A batch method on %s', (_name, source) => {
-  describeBatches(source);
+])('A batch method on %s', (name, source) => {
+  const common = name === 'Cluster' ? { namespace: 'shared' } : {};
+  if (name === 'Cluster') beforeEach(() => cluster.keepOnlyLedgers());
+  describeBatches(source, common);
 
   function startTwo(policy?: Policy) {
     const namespace = uniqueNamespace();
-    const start = () => startShop({ redis: source(), namespace }, policy);
+    const start = () => startShop({ redis: source(), namespace, ...common }, policy);
     return Promise.all([start(), start()]);
   }
 

@@ -40,7 +40,22 @@ export async function expectCaching(app: App, key: string = randomUUID()) {
 }
 
 /** Uses every feature that reaches Redis, from two apps on one namespace with a limit on loads. */
-export async function expectEveryFeature(a: App, b: App, key = 'product') {
+export async function expectEveryFeature(a: App, b: App, keys = ['product']) {
+  for (const key of keys) await expectEntryFeatures(a, b, key);
+
+  const locks = await Promise.all(keys.map((key) => a.locks.tryAcquire(key)));
+  await a.cache.clear();
+  for (const [index, key] of keys.entries()) {
+    expect(await locks[index]!.isHeld()).toBe(true);
+    expect(await b.locks.tryAcquire(key)).toBeNull();
+    await locks[index]!.release();
+    expect(await read(b, key, 'cleared')).toBe('cleared');
+  }
+  await a.cache.evict(keys);
+  expect([...changes(a), ...changes(b)]).toEqual([]);
+}
+
+async function expectEntryFeatures(a: App, b: App, key: string) {
   const tags = [`${key} tag`, 'products'];
   const get = (app: App, value: string, policy?: CachePolicy) =>
     read(app, key, value, { tags, ...policy });
@@ -68,15 +83,6 @@ export async function expectEveryFeature(a: App, b: App, key = 'product') {
   const renewals = b.eventsOf('renew').length;
   await get(b, 'unused', { renew: { below: '20m', maxAge: '1h' }, ttl: '30m' });
   await until(() => b.eventsOf('renew').length > renewals);
-
-  await a.locks.withLock(key, async (lock) => {
-    await a.cache.clear();
-    expect(await lock.isHeld()).toBe(true);
-    expect(await b.locks.tryAcquire(key)).toBeNull();
-  });
-  expect(await get(b, 'cleared')).toBe('cleared');
-  await a.cache.evict(key);
-  expect([...changes(a), ...changes(b)]).toEqual([]);
 }
 
 /** Two apps for `expectEveryFeature`. No fault is planned, so they are patient. */

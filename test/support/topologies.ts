@@ -87,6 +87,14 @@ export class RedisCluster {
     return client.on('error', () => {});
   }
 
+  /** Lets the next test use the same namespace. A new one would begin a ledger in each slot. */
+  async keepOnlyLedgers() {
+    for (const { admin } of this.primaries) {
+      const keys = (await admin.keys('*')).filter((key) => !/:(ledger|fleet)$/.test(key));
+      await Promise.all(keys.map((key) => admin.del(key)));
+    }
+  }
+
   /** The index of the primary that was given the slot of a cache key at the start. */
   primaryOf(key: string) {
     return ownerOf(slotOf(key));

@@ -29,17 +29,15 @@ describe('a healthy Cluster', () => {
     { scaleReads: 'slave' },
   ])('serves every feature on each primary, with %j', async (options) => {
     const [a, b] = await startPair(() => cluster.client(options));
-    for (const primary of [0, 1, 2]) await expectEveryFeature(a, b, cluster.keyOn(primary));
+    const keys = [0, 1, 2].map((primary) => cluster.keyOn(primary));
+    await expectEveryFeature(a, b, keys);
     expect([...a.logs, ...b.logs]).toEqual([]);
   });
 
-  it.each(['}', '{}', '{a}{b}', 'a}{b', '}{', '*?[\\', 'ключ \n🔑'])(
-    'serves every feature for the key %j',
-    async (key) => {
-      const [a, b] = await startPair(() => cluster.client());
-      await expectEveryFeature(a, b, key);
-    },
-  );
+  it('serves every feature for keys with braces, globs and line breaks', async () => {
+    const [a, b] = await startPair(() => cluster.client());
+    await expectEveryFeature(a, b, ['}', '{}', '{a}{b}', 'a}{b', '}{', '*?[\\', 'ключ \n🔑']);
+  });
 
   it('sends a script that the server lacks, though the client has no retries left', async () => {
     await everywhere(({ admin }) => admin.script('FLUSH'));
