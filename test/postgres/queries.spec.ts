@@ -202,15 +202,17 @@ describe.each(['directly', 'behind PgBouncer'])('a query that runs %s', (route) 
     await app.pool.query(RESET);
     const before = await app.read(text, ...values);
     if (spares) await app.pool.query(spares);
-    // On a busy machine the leader may repeat the eviction of the reset.
-    if (!(await app.isHit(text, ...values))) {
+    // On a busy machine the leader may repeat the eviction of the reset, even after a first hit.
+    let isHit = await app.isHit(text, ...values);
+    if (!isHit) {
       await app.pool.query(RESET);
       await app.caughtUp();
       await app.read(text, ...values);
       if (spares) await app.pool.query(spares);
+      isHit = await app.isHit(text, ...values);
     }
     expect(app.errors()).toEqual([]);
-    expect(await app.isHit(text, ...values)).toBe(true);
+    expect(isHit).toBe(true);
 
     await app.pool.query(changes);
     const after = await app.read(text, ...values);
