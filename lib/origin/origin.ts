@@ -3,6 +3,7 @@ import type { CallContext } from '../runtime/call-context.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import { Fingerprints, type Snapshot } from '../values/arguments.js';
+import { argumentCount } from '../values/default-key.js';
 import type { Call } from '../read/call.js';
 import type { Admission, Gate, Reason, Report } from './gate.interface.js';
 import type { Loader } from './loader.js';
@@ -80,8 +81,7 @@ export class Origin {
     let text = this.argumentTexts.get(others);
     if (text === undefined) {
       const owners = [call.target, call.self ?? call.target].map((o) => fingerprints.identityOf(o));
-      // An optional argument that is left out is the same as `undefined`.
-      const args = others.args.slice(0, others.args.findLastIndex((it) => it !== undefined) + 1);
+      const args = others.args.slice(0, argumentCount(others.args));
       text = `${owners.join()} ${fingerprints.of(call.scope)} ${fingerprints.of(args)}`;
       this.argumentTexts.set(others, text);
     }

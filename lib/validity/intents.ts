@@ -63,6 +63,7 @@ export class Intents {
     }
   }
 
+  /** Renews them for a while yet, and then abandons those that have not been dropped. */
   abandonLater(intents: readonly string[]): void {
     const at = this.runtime.now() + LONGEST_DEFERRAL;
     for (const intent of intents) if (this.held.has(intent)) this.abandonAt.set(intent, at);

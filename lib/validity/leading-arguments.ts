@@ -1,6 +1,6 @@
 import type { Scope } from '../options/scopes.js';
 import { storeName } from '../runtime/store-name.js';
-import { argumentText } from '../values/default-key.js';
+import { argumentCount, argumentText } from '../values/default-key.js';
 
 // A call with a default key has a name for each list of arguments that it is longer than:
 // `find(7, 'de')` has those of `[]` and `[7]`. For the whole list its key serves, so that an entry
@@ -26,7 +26,7 @@ export function leadingNames(
   args: readonly unknown[],
   scope: Scope,
 ): readonly string[] {
-  const count = lengthOf(args);
+  const count = argumentCount(args);
   if (count === 0) return [];
   if (count === 1 && scope === null) {
     if (!ofMethods.has(prefix)) ofMethods.set(prefix, [nameOf(prefix, '', null)]);
@@ -50,7 +50,7 @@ export function callsBeginningWith(
   args: readonly unknown[],
   scope: Scope,
 ): { name: string; exact: unknown[][] } {
-  const given = args.slice(0, lengthOf(args));
+  const given = args.slice(0, argumentCount(args));
   const names = leadingNames(prefix, [...given, null], scope);
   let exact: unknown[][] = [[]];
   for (const value of given) {
@@ -64,13 +64,6 @@ export function callsBeginningWith(
 
 function nameOf(prefix: string, text: string, scope: Scope): string {
   return CALLS + storeName(`${prefix}(${text}`, scope);
-}
-
-/** `find(1)` and `find(1, undefined)` are one call. */
-function lengthOf(args: readonly unknown[]): number {
-  let count = args.length;
-  while (count > 0 && args[count - 1] === undefined) count--;
-  return count;
 }
 
 function spellingsOf(value: unknown): unknown[] {

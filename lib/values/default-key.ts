@@ -40,12 +40,16 @@ export function isShort(value: unknown): boolean {
   return typeof value === 'string' ? value.length <= LONGEST_ARGUMENTS : typeof value === 'number';
 }
 
+/** Without any `undefined` at the end, as `find(1)` and `find(1, undefined)` are one call. */
+export function argumentCount(args: readonly unknown[]): number {
+  let count = args.length;
+  while (count > 0 && args[count - 1] === undefined) count--;
+  return count;
+}
+
 /** `ProductService.findOne(42)`. Arguments that differ give different keys. */
 function defaultKey(prefix: string, args: readonly unknown[]): string {
-  let count = args.length;
-  // `find(1)` and `find(1, undefined)` are one call.
-  while (count > 0 && args[count - 1] === undefined) count--;
-
+  const count = argumentCount(args);
   let text = '';
   for (let index = 0; index < count; index++) {
     const value = args[index];

@@ -211,9 +211,9 @@ function listedKind(listed: CacheType, prototype: object): Kind {
   const [name, mark] = [listed.name, LISTED + listed.name];
   if (!isCodec(listed)) {
     const restore = (fields: Fields): unknown => {
-      if (Array.isArray(fields) === prototype instanceof Array) {
-        return Object.setPrototypeOf(fields, prototype);
-      }
+      // A codec stores its data in an array, and a class only if it extends `Array`.
+      const extendsArray = prototype instanceof Array;
+      if (Array.isArray(fields) === extendsArray) return Object.setPrototypeOf(fields, prototype);
       throw new Error(
         `The entry holds a ${name} that a codec stored, and \`types\` lists the class.`,
       );

@@ -108,6 +108,10 @@ describe('evictAfter', () => {
 describe('the intent of a write', () => {
   const intentsIn = (namespace: string, server = servers.single) =>
     server.admin.zcard(`${namespace}:{intents}:fleet`);
+  const leaseEndIn = async (namespace: string) => {
+    const key = `${namespace}:{intents}:fleet`;
+    return Number((await servers.single.admin.zrange(key, 0, '0', 'WITHSCORES'))[1]);
+  };
 
   it.each(['with', 'without'])('is carried out if its process dies, %s pub/sub', async (mode) => {
     const server = await RedisServer.start({ config: ['user deaf on >pw ~* +@all -@pubsub'] });
@@ -139,17 +143,11 @@ describe('the intent of a write', () => {
       namespace,
       lock: { lease: 3_000 },
     });
-    const leaseEnd = async () =>
-      Number(
-        (
-          await servers.single.admin.zrange(`${namespace}:{intents}:fleet`, 0, '0', 'WITHSCORES')
-        )[1],
-      );
 
     await service.named(async () => {
-      const first = await leaseEnd();
+      const first = await leaseEndIn(namespace);
       expect(first).toBeGreaterThan(0);
-      await until(async () => (await leaseEnd()) > first);
+      await until(async () => (await leaseEndIn(namespace)) > first);
     });
 
     await until(async () => (await intentsIn(namespace)) === 0, 2_000);
@@ -160,11 +158,8 @@ describe('the intent of a write', () => {
     const options = { redis: servers.single.url, namespace, lock: { lease: 600 } };
     const { module, service } = await start({ ...options, deferEvict: () => {} });
     await service.named(() => {});
-    const { admin } = servers.single;
-    const leaseEnd = async () =>
-      Number((await admin.zrange(`${namespace}:{intents}:fleet`, 0, '0', 'WITHSCORES'))[1]);
-    const first = await leaseEnd();
-    await until(async () => (await leaseEnd()) > first + 1_200);
+    const first = await leaseEndIn(namespace);
+    await until(async () => (await leaseEndIn(namespace)) > first + 1_200);
 
     const runtime = module.get(Runtime);
     const now = runtime.now.bind(runtime);
