@@ -1,28 +1,18 @@
-import { beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
+import { describe, expect, test } from '@jest/globals';
 import { parseEnvelope, writeIdOf } from '../../lib/values/envelope-format.js';
 import { ANSWERED, FAILED, TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
 import type { ClaimRequest, Ending, Hold } from '../../lib/store/load-store.interface.js';
 import { readAll } from '../../lib/store/store.interface.js';
 import type { Notice, Store } from '../../lib/store/store.interface.js';
 import { until } from '../support/async.js';
-import { onCleanUp } from '../support/cleanup.js';
-import { RedisServer } from '../support/redis-server.js';
-import { claimRequest, envelope, evict, LONG, openStore, YEAR_2100 } from './stores.js';
+import { STORES, useStore } from './each-store.js';
+import { claimRequest, envelope, evict, LONG, YEAR_2100 } from './stores.js';
 
-let server: RedisServer;
-beforeAll(async () => {
-  server = await RedisServer.start();
-});
-
-describe.each(['Redis', 'in-process'])('the %s store', (name) => {
+describe.each(STORES)('the %s store', (name) => {
   let store: Store;
   let notices: () => Promise<Notice[]>;
 
-  beforeEach(async () => {
-    const opened = await openStore(name === 'Redis' ? server.url : name);
-    ({ store, notices } = opened);
-    onCleanUp(opened.close);
-  });
+  useStore(name, (opened) => ({ store, notices } = opened));
 
   const read = async (id = 'a') => (await readAll(store, [id]))[0];
   const set = (id = 'a', keepFor = LONG) => store.set(id, { text: envelope(), keepFor });

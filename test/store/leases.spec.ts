@@ -1,26 +1,16 @@
-import { beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
+import { describe, expect, test } from '@jest/globals';
 import type { LockRef, Notice, SlotDemand, Store } from '../../lib/store/store.interface.js';
 import { sleep, until } from '../support/async.js';
-import { onCleanUp } from '../support/cleanup.js';
-import { RedisServer } from '../support/redis-server.js';
-import { claimRequest, evict, LONG, openStore } from './stores.js';
+import { STORES, useStore } from './each-store.js';
+import { claimRequest, evict, LONG } from './stores.js';
 
 const JOB: LockRef = { kind: 'lock', name: 'a' };
 
-let server: RedisServer;
-beforeAll(async () => {
-  server = await RedisServer.start();
-});
-
-describe.each(['Redis', 'in-process'])('the %s store', (name) => {
+describe.each(STORES)('the %s store', (name) => {
   let store: Store;
   let notices: () => Promise<Notice[]>;
 
-  beforeEach(async () => {
-    const opened = await openStore(name === 'Redis' ? server.url : name);
-    ({ store, notices } = opened);
-    onCleanUp(opened.close);
-  });
+  useStore(name, (opened) => ({ store, notices } = opened));
 
   describe("a user's lock", () => {
     test('is extended and freed only by its owner', async () => {

@@ -1,24 +1,14 @@
-import { beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
+import { describe, expect, test } from '@jest/globals';
 import { type Notice, readAll, type Store } from '../../lib/store/store.interface.js';
 import { until } from '../support/async.js';
-import { onCleanUp } from '../support/cleanup.js';
-import { RedisServer } from '../support/redis-server.js';
-import { claimRequest, LONG, openStore } from './stores.js';
+import { STORES, useStore } from './each-store.js';
+import { claimRequest, LONG } from './stores.js';
 
-let server: RedisServer;
-beforeAll(async () => {
-  server = await RedisServer.start();
-});
-
-describe.each(['Redis', 'in-process'])('the %s store', (name) => {
+describe.each(STORES)('the %s store', (name) => {
   let store: Store;
   let notices: () => Promise<Notice[]>;
 
-  beforeEach(async () => {
-    const opened = await openStore(name === 'Redis' ? server.url : name);
-    ({ store, notices } = opened);
-    onCleanUp(opened.close);
-  });
+  useStore(name, (opened) => ({ store, notices } = opened));
 
   const stamp = async (name: string, keepFor = LONG) =>
     (await store.stamp([{ name, keepFor, notesFor: 0 }]))[0]!;
