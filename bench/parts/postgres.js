@@ -37,7 +37,7 @@ export async function postgres(redis, { quick, only = '' }) {
     }
     return withWorkers(redis, prepared, work);
   };
-  for (const [title, section] of Object.entries({ writes, ratios, hits })) {
+  for (const [title, section] of Object.entries({ writes, ratios, hits, hooks })) {
     if (title.includes(only)) await section(withBlogs, quick);
   }
   await server.stop();
@@ -112,6 +112,25 @@ async function ratios(withBlogs, quick) {
     }
   });
   printTable(`Share of reads that ran no query, at ${number(CALLS_A_SECOND)} calls a second`, rows);
+}
+
+async function hooks(withBlogs, quick) {
+  const states = { nothing: 'Nothing', load: 'A followed load', transaction: 'A transaction' };
+  const rows = [];
+  await withBlogs([PLAIN, FOLLOWED], async (workers) => {
+    for (const [during, title] of Object.entries(states)) {
+      const row = { 'While this runs': title };
+      for (const [work, count] of Object.entries({ await: 100_000, query: 500 })) {
+        const measure = ({ run }, at) =>
+          run('beside', { during: at === 0 ? 'nothing' : during, work, count });
+        await interleave(workers, 3, measure);
+        const [bare, hooked] = await interleave(workers, quick ? 5 : 15, measure);
+        row[`An uncached ${work}`] = ratioOf(hooked, bare);
+      }
+      rows.push(row);
+    }
+  });
+  printTable(`Time of other code, relative to no library, on Node ${process.versions.node}`, rows);
 }
 
 async function hits(withBlogs, quick) {

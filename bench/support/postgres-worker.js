@@ -67,6 +67,27 @@ async function drive(callers, duration, call) {
   return (made * 1000) / (performance.now() - began);
 }
 
+/** Each starts something outside its caller's async context, and gives a function that ends it. */
+const BACKGROUNDS = {
+  nothing: () => () => {},
+  load: () => hold((wait) => cache.getOrLoad(`held:${place++}`, wait, { ttl: '1s' })),
+  transaction: () =>
+    hold(async (wait) => {
+      const client = await pool.connect();
+      await client.query('BEGIN');
+      await wait();
+      await client.query('COMMIT');
+      client.release();
+    }),
+};
+
+async function hold(start) {
+  let end;
+  const ended = start(() => new Promise((resolve) => (end = resolve)));
+  while (!end) await sleep(1);
+  return () => (end(), ended);
+}
+
 const commands = {
   async open({ url: redis, database, namespace, evicts, writesAs }) {
     pool = new pg.Pool({ connectionString: database });
@@ -108,6 +129,17 @@ const commands = {
     const rate = await drive(callers, duration, (id) => blog[name](id));
     assert.equal(loads[name], loaded, 'A call that was to be a hit ran a load.');
     return { rate, statements: statements - sent, took: performance.now() - began };
+  },
+
+  /** Gives the nanoseconds of one `await` or one uncached query, while something else goes on. */
+  async beside({ during, work, count }) {
+    const stop = await BACKGROUNDS[during]();
+    const step = work === 'await' ? async () => {} : () => pool.query('SELECT 1');
+    const began = process.hrtime.bigint();
+    for (let made = 0; made < count; made++) await step();
+    const took = Number(process.hrtime.bigint() - began);
+    await stop();
+    return took / count;
   },
 
   async idle(duration) {

@@ -88,7 +88,7 @@ export class Core {
     const refresher = new Refresher(parts, this.flights);
     this.reads = new ReadPath(parts, this.validity, this.flights, refresher, this.verifier, otel);
     const { validity, reads } = this;
-    const invalidator = (this.invalidator = new Invalidator(environment));
+    const invalidator = (this.invalidator = new Invalidator({ ...environment, validity }));
     const guard = (this.guard = new Guard(
       settings,
       reads,

@@ -41,6 +41,7 @@ export class Guard {
     if (repeated) return repeated;
     const call = new Call(target, self, args, scope, this.runtime.moment(), this.validity);
     onCall?.(call);
+    if (call.outer) return this.validity.aside(() => this.reads.answer(call));
     return this.reads.answer(call);
   }
 
@@ -54,7 +55,8 @@ export class Guard {
     const scope = this.scopeOf(target, self, args, givenScope);
     if (scope === undefined) return this.runUncached(target, self, args);
     const calls = this.callsOf(target, self, args, scope);
-    return resultOf(target, calls, await answerEach(calls, (call) => this.reads.answer(call)));
+    const answer = (call: Call): Promise<unknown> => this.reads.answer(call);
+    return resultOf(target, calls, await this.validity.aside(() => answerEach(calls, answer)));
   }
 
   /** A batch method still gets `maxBatch` ids at most, and its caller the same shape. */
@@ -92,9 +94,14 @@ export class Guard {
     return [...calls.values()];
   }
 
-  isBypassed({ policy }: Target, self: unknown, args: readonly unknown[]): boolean {
-    if (this.invalidator.transaction) return true;
-    return policy.bypass !== undefined && Boolean(Reflect.apply(policy.bypass, self, args));
+  reasonToBypass(
+    { policy }: Target,
+    self: unknown,
+    args: readonly unknown[],
+  ): 'bypass' | 'transaction' | 'session' | undefined {
+    if (this.invalidator.transaction) return 'bypass';
+    if (policy.bypass && Reflect.apply(policy.bypass, self, args)) return 'bypass';
+    return this.validity.follower?.reasonToBypass(policy);
   }
 
   /** The scope to cache the call in, or `undefined` if it must run uncached. */
@@ -105,11 +112,11 @@ export class Guard {
     given: Scope | undefined,
   ): Scope | undefined {
     if (!this.settings.enabled) return undefined;
-    const isBypassed = this.isBypassed(target, self, args);
-    const scope = isBypassed ? undefined : findScope(this.settings, given);
+    const reason = this.reasonToBypass(target, self, args);
+    const scope = reason ? undefined : findScope(this.settings, given);
     if (scope !== undefined) return scope;
-    this.telemetry.bypassed(target.meter, isBypassed ? 'bypass' : 'lost-scope');
-    if (isBypassed && this.validity.sources) this.tellOuter(target, self, args, given);
+    this.telemetry.bypassed(target.meter, reason ?? 'lost-scope');
+    if (reason && this.validity.sources) this.tellOuter(target, self, args, given);
     return undefined;
   }
 

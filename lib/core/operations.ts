@@ -1,6 +1,7 @@
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { isNotFound } from '../options/answers.js';
 import { evaluate } from '../options/parsers.js';
+import { acceptsVersion } from '../options/policy.js';
 import type { Settings } from '../options/settings.js';
 import type { Store } from '../store/store.interface.js';
 import type { Call, Target } from '../read/call.js';
@@ -128,7 +129,7 @@ export class Operations {
     const found = await inspect(store, id, (text) => serializer.unpack(text), policy);
     const has = (name: string): unknown =>
       found.tags?.includes(name) || found.dependsOn?.includes(name.slice(1));
-    const fits = found.version === policy.version && required.every(has);
+    const fits = acceptsVersion(policy, found.version) && required.every(has);
     return fits || !asCalled ? found : { ...found, state: 'missing' };
   }
 
@@ -152,6 +153,6 @@ export class Operations {
   }
 
   private isBypassed({ target, self, args }: Address): boolean {
-    return this.parts.guard.isBypassed(target, self, args);
+    return this.parts.guard.reasonToBypass(target, self, args) !== undefined;
   }
 }

@@ -32,7 +32,7 @@ export class ReadPath {
   /** Repeats a hit in memory, unless a load around it or the follower would have a say. */
   repeat(target: Target, argument: unknown): Promise<unknown> | undefined {
     const hit = this.parts.local.lastHit(target, argument);
-    if (!hit || this.validity.sources || this.validity.mayObject) return undefined;
+    if (!hit || this.validity.sources || this.validity.follower) return undefined;
     if (!hit.frozen && !hit.value.isReady(false)) return undefined;
     this.parts.telemetry.hit(hit, 'memory');
     return hit.frozen ?? Promise.resolve(hit.value.take(false));
@@ -42,7 +42,7 @@ export class ReadPath {
   answer(call: Call): Promise<unknown> {
     const { local, reader, origin, telemetry } = this.parts;
     origin.refuseReentry(call);
-    if (call.outer) begin(call);
+    call.tellOuter();
     const kept = local.fresh(call);
     if (kept && reader.fits(call, kept)) {
       local.noteHit(call, kept);
@@ -60,7 +60,7 @@ export class ReadPath {
       const reading = this.orKeptForOutage(call, read);
       const freshness = reader.judge(call, reading);
       if (!isServed(freshness)) {
-        const catchingUp = read.found === 'entry' && this.validity.catchUp();
+        const catchingUp = (call.policy.postgres || read.entry) && this.validity.catchUp();
         if (catchingUp) return catchingUp.then(() => this.read(call));
         telemetry.record('miss', call);
         return this.load(call, 'miss', reading, freshness === 'stale-if-error');
@@ -78,13 +78,13 @@ export class ReadPath {
   /** Loads now, whatever is stored. Readers keep the old value meanwhile. */
   async reload(call: Call): Promise<unknown> {
     this.parts.origin.refuseReentry(call);
-    if (call.outer) begin(call);
+    call.tellOuter();
     call.keepArguments();
     return this.load(call, 'reload', await this.parts.reader.read(call), false);
   }
 
   async peek(call: Call): Promise<{ value: unknown; stale: boolean } | undefined> {
-    if (call.outer) begin(call);
+    call.tellOuter();
     const { entry, found, at } = await this.parts.reader.read(call);
     if (!entry || found !== 'entry') return undefined;
     const isNotFound = entry.envelope.kind === 'not-found';
@@ -114,16 +114,10 @@ export class ReadPath {
     const stale = hasStale ? reading : undefined;
     try {
       call.askForSignal();
-      let outcome: Outcome = this.mustLoadAlone(reading.entry)
-        ? { status: 'alone' }
-        : await this.wait(
-            span.within(() => flights.join(call, purpose, reading)),
-            stale,
-          );
-      const shared = outcome.status === 'entry' ? outcome.entry : outcome.sources;
-      // A batch's own load may have run in the async context of another call.
-      const isOwn = call.source === 'own-load' && !call.target.batch;
-      if (!isOwn && this.mustLoadAlone(shared)) outcome = { status: 'alone' };
+      let outcome = await this.wait(
+        span.within(() => flights.join(call, purpose, reading)),
+        stale,
+      );
       while (outcome.status === 'busy' || outcome.status === 'alone') {
         const isShared: boolean = outcome.status === 'busy';
         outcome = await this.wait(
@@ -148,10 +142,6 @@ export class ReadPath {
     } finally {
       span.end();
     }
-  }
-
-  private mustLoadAlone(dependent: { names: Iterable<string> } | undefined): boolean {
-    return dependent !== undefined && this.validity.objectionTo(dependent) === 'alone';
   }
 
   /** Lets a waiter leave its flight early: when its caller aborts, or with its stale value. */
@@ -221,12 +211,6 @@ export class ReadPath {
     if (call.target.batch) return null;
     throw notFound(value.take(false));
   }
-}
-
-/** A call inside a load is one of that load's sources, whatever its answer will be. */
-function begin(call: Call): void {
-  call.outer!.cachedCalls++;
-  call.tellOuter();
 }
 
 /**

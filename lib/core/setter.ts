@@ -1,4 +1,4 @@
-import { CacheUnavailableError } from '../errors.js';
+import { CacheConfigError, CacheUnavailableError } from '../errors.js';
 import { kindOf } from '../flight/entry-builder.js';
 import type { FlightParts } from '../flight/parts.js';
 import { resultTagsOf } from '../options/policy.js';
@@ -6,6 +6,10 @@ import type { Call } from '../read/call.js';
 import { nameOfKey } from '../runtime/store-name.js';
 import type { Write } from '../store/store.interface.js';
 import type { Validity } from '../validity/validity.js';
+
+const UNFOLLOWED =
+  '`set` only evicted the entry, as no query shows which rows its value came from. Use ' +
+  '`refresh`, or give the method `postgres: false` to rely on its ttl and tags.';
 
 /** Stores a value that no load has made. */
 export class Setter {
@@ -20,7 +24,7 @@ export class Setter {
     const evict = (): Promise<void> => store.evict([nameOfKey(call.id)]);
     // An envelope's times are on the store's clock, which is known once it is open.
     await store.open();
-    if (await this.isRefused(call)) return evict();
+    if (this.isRefused(call)) return evict();
     const write = await this.prepare(call, value).catch(async (error) => {
       await evict();
       throw error;
@@ -29,13 +33,10 @@ export class Setter {
   }
 
   /** A follower cannot know what the value was made from, and so could never evict it. */
-  private async isRefused(call: Call): Promise<boolean> {
-    const { meter, policy, args } = call;
-    const subject = { method: meter.method, policy, args, size: 1, isBackground: false };
-    const sources = this.validity.begin(subject);
-    await this.validity.complete(sources);
-    if (sources.refusal) this.parts.telemetry.error('encode', sources.refusal, call);
-    return sources.refusal !== undefined;
+  private isRefused(call: Call): boolean {
+    if (this.validity.follower?.requiredName(call.policy) === undefined) return false;
+    this.parts.telemetry.error('encode', new CacheConfigError(UNFOLLOWED), call);
+    return true;
   }
 
   private async prepare(call: Call, value: unknown): Promise<Write> {

@@ -121,7 +121,6 @@ export class Load {
   }
 
   private endingOf(result: LoadResult, built: Built | undefined, mayStore: boolean): Ending {
-    if (result.sources?.isPrivate) return { action: 'release' };
     // A stale value that was built from fresh ones is the better of the two.
     if (built && result.sources?.isDegraded && this.leader.isBackground) {
       return { action: 'pause', text: built.write.text };

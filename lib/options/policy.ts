@@ -31,6 +31,8 @@ export interface Policy {
   /** Each under its name in the store. */
   readonly tags: Dynamic<readonly string[]>;
   readonly resultTags: ((self: unknown, args: readonly unknown[]) => readonly string[]) | undefined;
+  /** Whether `tags` or `resultTags` is the method's own, and not from `defaults`. */
+  readonly hasOwnTags: boolean;
   readonly version: string | undefined;
   readonly bypass: UserFunction | undefined;
   readonly types: readonly CacheType[];
@@ -145,6 +147,7 @@ export function completePolicy(
     isAnswer: (error) => given.isAnswer?.(error) ?? isAnswer(error),
     tags: given.tags ?? [],
     resultTags: given.resultTags,
+    hasOwnTags: own.tags !== undefined || own.resultTags !== undefined,
     version: given.version,
     bypass: either(defaults.bypass, own.bypass),
     types: mergeTypes(defaults.types, own.types, owner),
@@ -154,6 +157,11 @@ export function completePolicy(
     verify: given.verify ?? 0,
     postgres: given.postgres ?? true,
   };
+}
+
+/** Whether an entry of this version may answer a call under the policy. */
+export function acceptsVersion(policy: Policy, version: string | undefined): boolean {
+  return version === policy.version;
 }
 
 /** The tags that a value gives its entry. An empty result gives none. */

@@ -48,10 +48,11 @@ export class Loader {
 
     const { policy, args, meter } = first;
     const sources = this.validity.begin({
-      method: meter.method,
+      meter,
       policy,
       args,
       hasDefaultKey: first.target.keyPrefix !== undefined,
+      isTagged: calls.every(({ isTagged }) => isTagged),
       size: calls.length,
       isBackground: background,
     });
@@ -89,12 +90,11 @@ export class Loader {
         run.controller.abort(error);
       });
       const end = (result: RunResult): void => (cancel(), resolve(result));
-      this.context
-        .run([run, sources], () => this.invoke(run, calls), run.first.isBackground)
-        .then(
-          (value) => end(this.split(value, calls)),
-          (error) => end({ status: this.isAnswer(first, error) ? 'answer' : 'failure', error }),
-        );
+      const method = (): unknown => this.validity.run(sources, () => this.invoke(run, calls));
+      this.context.run([run, sources], method, run.first.isBackground).then(
+        (value) => end(this.split(value, calls)),
+        (error) => end({ status: this.isAnswer(first, error) ? 'answer' : 'failure', error }),
+      );
     });
   }
 

@@ -1,4 +1,5 @@
 import type { EventEmitter } from 'node:events';
+import { createRequire } from 'node:module';
 import type { PostgresDriver } from '../options/postgres.js';
 
 /** As much of a `pg` client as is used here. */
@@ -10,7 +11,6 @@ export interface Client {
 
 export interface Result {
   readonly command: string | null;
-  readonly fields: readonly unknown[];
   readonly rows: readonly (readonly unknown[])[];
 }
 
@@ -19,71 +19,49 @@ export type Method = (...args: unknown[]) => unknown;
 /** Stands between a caller and a method of `pg`. `proceed` calls the method. */
 export type Interceptor = (self: object, args: unknown[], proceed: Method) => unknown;
 
-interface Hook {
-  readonly original: Method;
-  readonly interceptors: Set<Interceptor>;
-}
+/** Holds the methods of a prototype as they were before they were intercepted. */
+const ORIGINALS = Symbol.for('nestjs-cache-guard:pg-originals');
+type Prototype = Record<string, Method> & { [ORIGINALS]?: Record<string, Method> };
 
-// Kept on the prototype, as several applications in a process may share one driver, and close in
-// any order.
-const HOOK = Symbol.for('nestjs-cache-guard:pg-hook');
-
-function hookOf(prototype: object, name: string): Hook {
-  const methods = prototype as Record<string, Method> & { [HOOK]?: Hook };
-  const existing = Object.hasOwn(methods, HOOK) && methods[HOOK];
-  if (existing) return existing;
-  const hook: Hook = { original: methods[name] as Method, interceptors: new Set() };
-  Object.defineProperty(methods, HOOK, { value: hook });
-  methods[name] = function (this: object, ...args: unknown[]): unknown {
-    let call: Method = (...given) => hook.original.apply(this, given);
-    for (const interceptor of hook.interceptors) {
-      const proceed = call;
-      call = (...given) => interceptor(this, given, proceed);
-    }
-    return call(...args);
+/** Intercepts a method of a class, once for the process. */
+export function intercept(type: { prototype: unknown }, name: string, by: Interceptor): void {
+  let owner = type.prototype as Prototype;
+  // `pg.Pool` only inherits its methods.
+  while (!Object.hasOwn(owner, name)) owner = Object.getPrototypeOf(owner) as Prototype;
+  if (!Object.hasOwn(owner, ORIGINALS)) Object.defineProperty(owner, ORIGINALS, { value: {} });
+  if (owner[ORIGINALS]![name]) return;
+  const original = (owner[ORIGINALS]![name] = owner[name]!);
+  owner[name] = function (this: object, ...args: unknown[]): unknown {
+    return by(this, args, (...given) => original.apply(this, given));
   };
-  return hook;
-}
-
-/** The prototype that defines a method. `pg.Pool` only inherits `connect`. */
-function ownerOf(prototype: object, name: string): object {
-  const parent = Object.getPrototypeOf(prototype) as object | null;
-  return Object.hasOwn(prototype, name) || !parent ? prototype : ownerOf(parent, name);
-}
-
-/** Intercepts `Client.query` and `Pool.connect`, until the returned function is called. */
-export function intercept(
-  drivers: readonly PostgresDriver[],
-  interceptors: { query: Interceptor; connect: Interceptor },
-): () => void {
-  const added = drivers.flatMap(({ Client, Pool }) =>
-    (
-      [
-        [Client, 'query'],
-        [Pool, 'connect'],
-      ] as const
-    ).map(([{ prototype }, name]) => {
-      const hook = hookOf(ownerOf(prototype as object, name), name);
-      hook.interceptors.add(interceptors[name]);
-      return () => hook.interceptors.delete(interceptors[name]);
-    }),
-  );
-  return () => added.forEach((remove) => remove());
 }
 
 /** `Client.query` as it was before it was intercepted. */
 export function plainQuery(client: object): Method {
-  return (client as { [HOOK]: Hook })[HOOK].original;
+  return (client as Prototype)[ORIGINALS]!.query!;
+}
+
+export function isClient(value: unknown): boolean {
+  return typeof value === 'object' && value !== null && ORIGINALS in value;
+}
+
+/** The copies of `pg` that the process has loaded. An ORM may bring its own. */
+export function loadedDrivers(): PostgresDriver[] {
+  const { cache } = createRequire(process.execPath);
+  return Object.keys(cache)
+    .filter((path) => /[\\/]node_modules[\\/]pg[\\/]lib[\\/]index\.js$/.test(path))
+    .map((path) => cache[path]?.exports as PostgresDriver)
+    .filter((driver) => typeof driver?.Client === 'function');
 }
 
 /** The application's type parsers must not change what the library reads. */
-const AS_TEXT = { getTypeParser: () => String };
+export const AS_TEXT = { types: { getTypeParser: () => String }, rowMode: 'array' };
 
 /** Runs a query of the library's own, unseen by interceptors, and gives its first column. */
 export function ask(client: Client, text: string, values?: unknown[]): Promise<(string | null)[]> {
   return new Promise((resolve, reject) => {
     // The extended protocol takes one statement only, so a plan can never run a second one.
-    const config = { text, values, types: AS_TEXT, rowMode: 'array', queryMode: 'extended' };
+    const config = { text, values, ...AS_TEXT, queryMode: 'extended' };
     plainQuery(client).call(client, config, (error: unknown, result: Result) =>
       error ? reject(error) : resolve(result.rows.map(([value]) => value as string | null)),
     );

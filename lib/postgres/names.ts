@@ -14,8 +14,6 @@ import { createHash } from 'node:crypto';
 const PREFIX = '~pg ';
 
 export const DATABASE = `${PREFIX}database`;
-/** Stands for the reads of a refused load, which any write may concern. Nothing evicts it. */
-export const UNKNOWN = `${PREFIX}unknown`;
 export const ANY_ROW = '*';
 export const MAIN = 'main';
 

@@ -1,29 +1,27 @@
 import type { Policy } from '../options/policy.js';
 import type { PostgresSettings } from '../options/postgres.js';
-import type { CallContext } from '../runtime/call-context.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { Store } from '../store/store.interface.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import type { Sources } from '../validity/sources.js';
-import type { Follower, Objection, ValidityFace } from '../validity/validity.interface.js';
-import { Awaited } from './awaited.js';
+import type { Follower, ValidityFace } from '../validity/validity.interface.js';
 import { Catalogs } from './catalogs.js';
 import { Database } from './database.js';
-import { intercept } from './driver.js';
-import { DATABASE, UNKNOWN } from './names.js';
+import { loadedDrivers } from './driver.js';
+import { FollowedLoad } from './followed-load.js';
+import { DATABASE } from './names.js';
 import { Outbox } from './outbox.js';
 import { OwnWrites } from './own-writes.js';
 import { loadParser } from './parser.js';
 import { Queries } from './queries.js';
 import { Reads } from './reads.js';
-import { REASONS, refusal } from './refusals.js';
-import { WakeUps } from './wake-ups.js';
 
 const LONGEST_CATCH_UP = 1_000;
+/** Calls that run uncached in one transaction for this long are logged. */
+const LONG_TRANSACTION = 10_000;
 
 interface Parts {
   readonly validity: ValidityFace;
-  readonly context: CallContext;
   readonly store: Store;
   readonly runtime: Runtime;
   readonly telemetry: Telemetry;
@@ -38,9 +36,8 @@ export class PostgresFollower implements Follower {
   private readonly outbox: Outbox;
   private readonly writes: OwnWrites;
   private readonly reads: Reads;
-  private readonly wakeUps: WakeUps;
-  private readonly awaited: Awaited;
-  private readonly stopIntercepting: () => void;
+  private readonly queries = Queries.ofProcess;
+  private readonly loads = new WeakMap<Sources, FollowedLoad>();
   private readonly createdAt: number;
   private catchingUp: Promise<void> | undefined;
   private lastCatchUp = -Infinity;
@@ -53,14 +50,10 @@ export class PostgresFollower implements Follower {
     const { validity, runtime, telemetry } = parts;
     const database = (this.database = new Database(settings));
     this.outbox = new Outbox({ ...parts, database });
-    const writes = (this.writes = new OwnWrites(validity, this.outbox, telemetry, runtime));
-    const reads = (this.reads = new Reads(new Catalogs(validity, database), runtime));
-    const wakeUps = (this.wakeUps = new WakeUps(validity, runtime));
-    this.awaited = new Awaited(validity);
-    this.stopIntercepting = intercept(
-      settings.drivers,
-      new Queries({ ...parts, reads, writes, wakeUps }),
-    );
+    this.writes = new OwnWrites(validity, this.outbox, telemetry, runtime);
+    this.reads = new Reads(new Catalogs(validity, database), runtime);
+    for (const driver of settings.drivers) this.queries.watch(driver);
+    this.queries.listeners.add(this.writes);
     this.createdAt = runtime.now();
     validity.follow(this);
     telemetry.postgres = () => ({ lag: this.lag, following: !this.isBehind });
@@ -68,12 +61,12 @@ export class PostgresFollower implements Follower {
 
   /** The database may be down, or its migration may be yet to run. */
   async open(): Promise<void> {
+    for (const driver of loadedDrivers()) this.queries.watch(driver);
     await Promise.all([loadParser(), this.outbox.open()]);
   }
 
   close(): Promise<void> {
-    this.stopIntercepting();
-    this.writes.close();
+    this.queries.listeners.delete(this.writes);
     return (this.closing ??= this.outbox.close().then(() => this.database.close()));
   }
 
@@ -81,13 +74,30 @@ export class PostgresFollower implements Follower {
     return policy.postgres ? DATABASE : undefined;
   }
 
-  get mayObject(): boolean {
-    return this.writes.hasOpen || this.isBehind;
+  reasonToBypass(): 'transaction' | undefined {
+    const [transaction] = this.queries.turns.transactions ?? [];
+    if (!transaction) return undefined;
+    const now = this.parts.runtime.now();
+    if (now - (transaction.firstCallAt ??= now) > LONG_TRANSACTION) {
+      this.parts.telemetry.warn(
+        'long transaction',
+        () =>
+          `Calls have run uncached inside one transaction for over ${LONG_TRANSACTION / 1_000} s. ` +
+          'All code that runs after an awaited BEGIN is inside it, until it ends. End it sooner, ' +
+          'or begin it in a function that nothing awaits.',
+      );
+    }
+    return 'transaction';
   }
 
-  objectionTo(names: readonly string[]): Objection | undefined {
-    if (this.writes.touches(names)) return 'alone';
-    return this.isBehind && names.includes(DATABASE) ? 'miss' : undefined;
+  afterTransaction(work: () => Promise<void>): boolean {
+    const { transactions } = this.queries.turns;
+    for (const { atEnd } of transactions ?? []) atEnd.push(work);
+    return transactions !== undefined;
+  }
+
+  objectsTo(entry: { readonly names: ReadonlySet<string> }): boolean {
+    return this.isBehind && entry.names.has(DATABASE);
   }
 
   /**
@@ -106,26 +116,23 @@ export class PostgresFollower implements Follower {
     }));
   }
 
-  begin(sources: Sources): void {
-    if (sources.subject.policy.postgres) this.awaited.begin(sources);
+  run(sources: Sources, method: () => unknown): unknown {
+    const load = sources.subject.policy.postgres
+      ? new FollowedLoad(sources, this.reads)
+      : undefined;
+    if (load) this.loads.set(sources, load);
+    // Some ORMs' queries start only when `then` is called, so that is done inside.
+    return this.queries.turns.run(load, async () => await method());
   }
 
-  async complete(sources: Sources, result?: unknown): Promise<void> {
-    const awaited = this.awaited.end(sources);
-    if (sources.subject.policy.postgres && !sources.refusal)
-      await this.check(sources, result, awaited);
-    if (sources.refusal) sources.add([UNKNOWN]);
-    // The end of a load wakes others, such as the next that waits for a slot.
-    await new Promise<void>((resolve) => this.wakeUps.apart(resolve));
+  complete(sources: Sources, result?: unknown): Promise<void> | undefined {
+    const load = this.loads.get(sources);
+    if (load) this.queries.turns.end(load);
+    return load?.complete(result);
   }
 
-  private async check(sources: Sources, result: unknown, awaited: object[]): Promise<void> {
-    if (!this.reads.hasRead(sources) && sources.cachedCalls === 0) {
-      return sources.refuse(refusal(REASONS.nothingSeen()));
-    }
-    await this.reads
-      .checkForHiddenRows(sources, result, awaited)
-      .catch((error) => sources.refuse(refusal(REASONS.unchecked(error))));
+  aside<T>(work: () => Promise<T>): Promise<T> {
+    return this.queries.turns.aside(work);
   }
 
   private get isBehind(): boolean {

@@ -1,29 +1,33 @@
-import { AsyncResource } from 'node:async_hooks';
-import type { EventEmitter } from 'node:events';
-import type { CallContext } from '../runtime/call-context.js';
+import type { PostgresDriver } from '../options/postgres.js';
 import { isObject } from '../runtime/objects.js';
-import type { Sources } from '../validity/sources.js';
-import type { ValidityFace } from '../validity/validity.interface.js';
-import type { Client, Interceptor, Method, Result } from './driver.js';
-import { looksLikeRead, type Reads } from './reads.js';
-import { CAUSES, queryRefusal } from './refusals.js';
-import { Session, type WriteListener } from './session.js';
-import type { WakeUps } from './wake-ups.js';
+import { type Client, intercept, type Interceptor, type Method, type Result } from './driver.js';
+import type { FollowedLoad } from './followed-load.js';
+import { looksLikeRead } from './reads.js';
+import { Session, type SessionListener, type Transaction, type Writes } from './session.js';
+import { Turns } from './turns.js';
 
 type Config = Record<string, unknown>;
 type Callback = (error: unknown, result?: Result | Result[]) => void;
 
-interface Parts {
-  readonly validity: ValidityFace;
-  readonly context: CallContext;
-  readonly reads: Reads;
-  readonly writes: WriteListener;
-  readonly wakeUps: WakeUps;
+/** A statement that the application has sent. */
+export interface Query {
+  readonly client: Client;
+  readonly session: Session;
+  readonly text: string;
+  readonly values: unknown[] | undefined;
+  /** The followed load that sent it. */
+  readonly load: FollowedLoad | undefined;
 }
+
+/** An application, which hears of all that the process commits. */
+export type WriteListener = Pick<SessionListener, 'committed' | 'catchUp'>;
+
+/** What pg reads of a query object, which may inherit these or give them by getters. */
+const OPTIONS = 'text name rows types queryMode binary portal rowMode query_timeout'.split(' ');
 
 const isFunction = (value: unknown): value is Method => typeof value === 'function';
 
-/** The caller may use its arrays for something else before the query is explained. */
+/** The caller may use its arrays for something else while the query runs. */
 const copy = (value: unknown): unknown => (Array.isArray(value) ? value.map(copy) : value);
 
 function promised(start: (callback: Method) => unknown): Promise<unknown> {
@@ -36,14 +40,45 @@ function promised(start: (callback: Method) => unknown): Promise<unknown> {
   });
 }
 
-/** Holds each query's result back until its reads are noted and its writes are evicted. */
-export class Queries {
+/**
+ * Sees each query of the process. It holds a result back until its writes are evicted, and hands it
+ * over in a turn of its own. Applications in one process share their drivers, and so this object.
+ */
+export class Queries implements SessionListener {
+  readonly turns = new Turns<FollowedLoad, Query, Transaction>();
+  readonly listeners = new Set<WriteListener>();
   private readonly sessions = new WeakMap<Client, Session>();
 
-  constructor(private readonly parts: Parts) {}
+  static get ofProcess(): Queries {
+    const key = Symbol.for('nestjs-cache-guard:queries');
+    return ((globalThis as { [key]?: Queries })[key] ??= new Queries());
+  }
+
+  get isOpen(): boolean {
+    return this.listeners.size > 0;
+  }
+
+  watch({ Client, Pool }: PostgresDriver): void {
+    intercept(Client, 'query', this.query);
+    intercept(Client, 'connect', this.openOrClose);
+    intercept(Client, 'end', this.openOrClose);
+    intercept(Pool, 'connect', this.takeFromPool);
+  }
+
+  committed(writes: Writes, isWhole: boolean): Promise<unknown> {
+    return Promise.all(Array.from(this.listeners, (it) => it.committed(writes, isWhole)));
+  }
+
+  catchUp(): Promise<unknown> {
+    return Promise.all(Array.from(this.listeners, (it) => it.catchUp()));
+  }
+
+  countTransactions(change: 1 | -1): void {
+    this.turns.countTransactions(change);
+  }
 
   /** `Client.query`, in each of its forms. */
-  readonly query: Interceptor = (client: Client, args, proceed) => {
+  private readonly query: Interceptor = (client: Client, args, proceed) => {
     const [first, second, third] = args;
     const session = this.sessionOf(client);
     const given = typeof first === 'string' ? { text: first } : first;
@@ -54,51 +89,33 @@ export class Queries {
     }
     const callback = third || (isFunction(second) ? second : given.callback);
     if (callback && !isFunction(callback)) return proceed(...args);
-    // Some query builders give these as getters.
-    const { text, name, values } = given;
-    const config = {
-      ...given,
-      text,
-      name,
-      values: second && !isFunction(second) ? second : values,
-    };
+    const values = second && !isFunction(second) ? second : given.values;
+    const config: Config = { ...given, values };
+    if (given === first) for (const option of OPTIONS) config[option] = given[option];
     const send = (done: Method): void => this.send(client, session, config, proceed, done);
-    return callback ? send(this.bind(callback as Method)) : promised(send);
+    return callback ? send(this.turns.bind(callback as Method)) : promised(send);
   };
 
-  /** `Pool.connect` calls back in the context of whoever freed the connection, and in their turn. */
-  readonly connect: Interceptor = (_pool, [callback], proceed) => {
-    if (!this.sources) return proceed(isFunction(callback) ? this.bind(callback) : callback);
-    const connect = (done: Method): unknown =>
-      proceed((error: unknown, client: EventEmitter | undefined, release: unknown) => {
-        // Until it is handed over, nobody else listens, and an error would end the process.
-        const ignore = (): void => {};
-        client?.on('error', ignore);
-        this.parts.wakeUps.apart(() => {
-          client?.off('error', ignore);
-          done(error, client, release);
-        });
-      });
-    return isFunction(callback) ? connect(this.bind(callback)) : promised(connect);
+  /** A load that opens or closes a connection has read nothing by that. */
+  private readonly openOrClose: Interceptor = (_client, [callback], proceed) => {
+    const { turns } = this;
+    if (!this.isOpen) return proceed(callback);
+    const start = (done: Method): unknown =>
+      turns.run(undefined, () => proceed((...args: unknown[]) => (turns.claim(), done(...args))));
+    return isFunction(callback) ? start(turns.bind(callback)) : promised(start);
   };
 
-  /** Also outside a load: the callback could otherwise run in the context of one. */
-  private bind(callback: Method): Method {
-    const resource = new AsyncResource('CacheGuardQuery');
-    return (...args) => resource.runInAsyncScope(callback, undefined, ...args);
-  }
+  /** A pool calls back in the context of whoever freed the connection. */
+  private readonly takeFromPool: Interceptor = (_pool, [callback], proceed) =>
+    proceed(isFunction(callback) && this.isOpen ? this.turns.bind(callback) : callback);
 
   private sessionOf(client: Client): Session | undefined {
     let session = this.sessions.get(client);
-    if (!session && client.connection) {
-      session = new Session(client.connection, client.getTransactionStatus?.(), this.parts.writes);
-      this.sessions.set(client, session);
-    }
+    if (session?.isListening) return session;
+    if (!client.connection || !this.isOpen) return undefined;
+    session = new Session(client.connection, client.getTransactionStatus?.(), this);
+    this.sessions.set(client, session);
     return session;
-  }
-
-  private get sources(): Sources | undefined {
-    return this.parts.validity.sources;
   }
 
   private send(
@@ -108,34 +125,25 @@ export class Queries {
     proceed: Method,
     callback: Callback,
   ): void {
-    const { reads, context, wakeUps } = this.parts;
-    const { sources } = this;
+    const { turns } = this;
+    const { load } = turns;
     const text = typeof config.text === 'string' ? config.text : '';
-    const isRead = looksLikeRead(text);
-    const isFollowed = sources?.subject.policy.postgres === true;
-    const values = isFollowed && Array.isArray(config.values) ? config.values.map(copy) : undefined;
+    const values = load && Array.isArray(config.values) ? config.values.map(copy) : undefined;
+    const query = { client, session, text, values, load };
     // A text with a second statement may end in a transaction.
-    let isOther = !isRead || /;\s*\S/.test(text);
-    if (isFollowed && isRead) reads.begin(sources);
+    let isOther = !looksLikeRead(text) || /;\s*\S/.test(text);
+    if (load) turns.run(undefined, () => load.sending(query));
 
     const ended: Callback = (error, result) => {
       if (isOther) session.otherStatements--;
       isOther = false;
-      const wasInTransaction = session.isInTransaction;
-      const query = { client, session, text, values, result, wasInTransaction };
-      const noted = isFollowed && reads.note(query, sources);
+      const { transaction, evicting } = session;
+      const noted = load && turns.run(undefined, () => load.ended(query, result));
       const deliver = (): void => callback(error, result);
-      const finish = (): void => {
-        if (!isRead || context.isIdle) return deliver();
-        wakeUps.handOver(deliver, (woken) => {
-          if (woken === sources || !woken.subject.policy.postgres) return;
-          if (isFollowed) reads.share(sources, woken);
-          else woken.refuse(queryRefusal(text, CAUSES.outside()), wasInTransaction);
-        });
-      };
-      if (!noted && !session.evicting) return finish();
-      // What a callback throws must stay an uncaught exception.
-      void Promise.all([noted, session.evicting]).then(() => process.nextTick(finish));
+      if (!noted && !evicting && !transaction && !turns.isWatching) return deliver();
+      const handOver = (): void => turns.handOver(deliver, query, transaction);
+      if (!noted && !evicting) return handOver();
+      turns.run(undefined, () => void Promise.all([noted, evicting]).then(handOver));
     };
     if (isOther) session.otherStatements++;
     proceed({ ...config, callback: ended });
@@ -143,15 +151,13 @@ export class Queries {
 
   /** A cursor, a COPY stream, or a `Query` object. The driver ends each through this method. */
   private watchStream(stream: Config, session: Session): void {
-    const { sources } = this;
-    if (sources?.subject.policy.postgres) {
-      const { text } = isObject(stream.cursor) ? stream.cursor : stream;
-      sources.refuse(queryRefusal(String(text), CAUSES.cursor()), session.isInTransaction);
-    }
+    const { text } = isObject(stream.cursor) ? stream.cursor : stream;
+    this.turns.load?.streaming(String(text));
     const end = stream.handleReadyForQuery;
     if (!isFunction(end)) return;
     stream.handleReadyForQuery = (...args: unknown[]): void => {
       const finish = (): unknown => end.apply(stream, args);
+      // What a listener throws must stay an uncaught exception.
       if (session.evicting) void session.evicting.then(() => process.nextTick(finish));
       else finish();
     };

@@ -12,7 +12,7 @@ import type { Session } from './session.js';
 import { statementOf } from './statement.js';
 
 /** A query of the application that has ended. */
-export interface Query {
+export interface EndedQuery {
   readonly client: Client;
   readonly session: Session;
   readonly text: string;
@@ -40,7 +40,6 @@ interface Load {
 /** Adds what a load's queries read to its sources. */
 export class Reads {
   private readonly loads = new WeakMap<Sources, Load>();
-  private readonly answered = new WeakSet<Sources>();
 
   constructor(
     private readonly catalogs: Catalogs,
@@ -70,20 +69,15 @@ export class Reads {
     if (unread) sources.refuse(refusal(REASONS.unreadRow(unread.source)));
   }
 
-  hasRead(sources: Sources): boolean {
-    return this.answered.has(sources);
-  }
-
   /** A query of one load has answered another, whose result may rest on all that the first read. */
   share(from: Sources, to: Sources): void {
     to.inherit(from);
-    if (this.hasRead(from)) this.answered.add(to);
     // An eviction between that query and the start of this load would go unnoticed.
     if (this.begin(from).firstQueryAt < to.began) to.degrade();
   }
 
   /** The query's connection must stay with its caller until this resolves. Never rejects. */
-  async note(query: Query, sources: Sources): Promise<void> {
+  async note(query: EndedQuery, sources: Sources): Promise<void> {
     try {
       await loadParser();
       sources.add(await this.namesOf(query, sources));
@@ -93,7 +87,7 @@ export class Reads {
     }
   }
 
-  private async namesOf(query: Query, sources: Sources): Promise<string[]> {
+  private async namesOf(query: EndedQuery, sources: Sources): Promise<string[]> {
     const { client, session, text, values, result } = query;
     if (query.wasInTransaction) throw new Unfollowable(CAUSES.transaction());
     if (!result) throw new Unfollowable(CAUSES.failed());
@@ -105,7 +99,7 @@ export class Reads {
 
     const lookUp = (sql: string, given?: unknown[]): Promise<(string | null)[]> =>
       // It would run after that statement: perhaps in a transaction, or under other settings.
-      session.otherStatements > 0 || session.isInTransaction
+      session.otherStatements > 0 || session.transaction
         ? Promise.reject(new Unfollowable(CAUSES.crowded()))
         : ask(client, sql, given);
     const [[json], catalog] = await Promise.all([
@@ -120,7 +114,6 @@ export class Reads {
     const reading = readPlan(query, plan, catalog);
     // A query of no table, such as an ORM's `SELECT version()`, does not show that reads are seen.
     if (!reading || (reading.scans.length === 0 && !/\bfrom\b/i.test(text))) return [];
-    this.answered.add(sources);
     // Each entry of a batch depends on the rows of all.
     const room = sources.subject.size > 1 ? MAX_ROWS_OF_BATCH : MAX_ROWS - sources.names.size;
     return [DATABASE, ...(await dependenciesOf(reading, lookUp, room))];

@@ -36,9 +36,9 @@ export const CAUSES = {
 
 /** Why a load cannot be followed though its queries can, and the fix. */
 export const REASONS = {
-  nothingSeen: () =>
-    'No query of a table was seen. The value may come from `set`, an identity map, a DataLoader, ' +
-    'an argument, or a copy of pg that is not in `postgres.driver`. Query the rows in the method',
+  elsewhere: () =>
+    'The method waited for something other than `postgres.driver`, such as HTTP or another ' +
+    'database client. Give it a tag, and evict that tag when the other data changes',
   rowAsArgument: (table: string) =>
     `An argument looks like a row of ${table}, which was read before the method ran and is not ` +
     'wholly in its `key`. Pass the id and query the row in the method',

@@ -24,15 +24,24 @@ export class Writes {
   }
 }
 
-/** Hears of a connection's writes. Its promises never reject. */
-export interface WriteListener {
-  readonly isClosed: boolean;
-  /** The transaction has made its first write. */
-  began(writes: Writes): void;
-  /** `unknown`: the commit may be yet to come, or have more writes, so the leader must evict too. */
-  ended(writes: Writes, outcome: 'committed' | 'rolled back' | 'unknown'): Promise<void>;
+/** Hears of what a connection commits. Its promises never reject. */
+export interface SessionListener {
+  /** Whether any application still listens. A pool may outlive them all. */
+  readonly isOpen: boolean;
+  /** `isWhole`: they have committed, and there were no others. If not, the leader must evict too. */
+  committed(writes: Writes, isWhole: boolean): Promise<unknown>;
   /** Something was committed that no trigger has told this connection of. */
-  catchUp(): Promise<void>;
+  catchUp(): Promise<unknown>;
+  countTransactions(change: 1 | -1): void;
+}
+
+/** A transaction of the application. */
+export class Transaction {
+  isOpen = true;
+  /** When the first cached call was made inside it. */
+  firstCallAt: number | undefined;
+  /** Runs when it ends, before its owner hears of that. */
+  readonly atEnd: (() => Promise<void>)[] = [];
 }
 
 /** The fields that are read of the server's messages. Each kind has some of them. */
@@ -43,13 +52,14 @@ const CHANGES_SCHEMA = /^(ALTER|CREATE|DROP|GRANT|REVOKE)\b/;
 /** One connection of the application, followed through the server's messages. */
 export class Session {
   /** As of the last query that has ended. */
-  isInTransaction: boolean;
+  transaction: Transaction | undefined;
   /** How many statements other than reads are waiting or running. */
   otherStatements = 0;
   /** The database that it was last found to be connected to. */
   server: string | undefined;
   /** Set while evictions are under way that the running query's caller must wait for. */
   evicting: Promise<unknown> | undefined;
+  isListening = true;
   private writes: Writes | undefined;
   private hasChangedSchema = false;
   private lastCommand = '';
@@ -59,9 +69,9 @@ export class Session {
   constructor(
     connection: EventEmitter,
     status: string | null | undefined,
-    private readonly listener: WriteListener,
+    private readonly listener: SessionListener,
   ) {
-    this.isInTransaction = status === 'T' || status === 'E';
+    if (status === 'T' || status === 'E') this.begin();
     // Older releases of pg do not tell the status.
     this.hasJoinedLate = status !== 'I';
     const handlers = Object.entries<(message: Message) => void>({
@@ -69,17 +79,22 @@ export class Session {
       commandComplete: ({ text }) => this.completed(text),
       errorMessage: () => this.failed(),
       readyForQuery: (message) => {
-        this.isInTransaction = message.status !== 'I';
-        if (!this.isInTransaction)
-          this.end(this.lastCommand === 'ROLLBACK' ? 'rolled back' : 'committed');
-        // A pool may outlive the application.
-        if (listener.isClosed) for (const handler of handlers) connection.off(...handler);
+        if (message.status !== 'I') return this.begin();
+        this.end(this.lastCommand === 'ROLLBACK' ? 'rolled back' : 'committed');
+        this.isListening = listener.isOpen;
+        if (!this.isListening) for (const handler of handlers) connection.off(...handler);
       },
       end: () => this.end('unknown'),
       error: () => this.end('unknown'),
     });
     // These run before the driver's own listeners, which answer the caller.
     for (const handler of handlers) connection.prependListener(...handler);
+  }
+
+  private begin(): void {
+    if (this.transaction) return;
+    this.transaction = new Transaction();
+    this.listener.countTransactions(1);
   }
 
   private noticed(message: string): void {
@@ -91,8 +106,7 @@ export class Session {
       // Some other function uses the same code.
       return;
     }
-    if (!this.writes) this.listener.began((this.writes = new Writes()));
-    this.writes.add(...note);
+    (this.writes ??= new Writes()).add(...note);
   }
 
   private completed(command: string): void {
@@ -108,26 +122,26 @@ export class Session {
   /** The caller hears of an error at once, and a procedure may have committed before it failed. */
   private failed(): void {
     this.lastCommand = '';
-    const { writes } = this;
-    if (!writes || this.isInTransaction) return;
-    this.waitFor(this.listener.ended(writes, 'unknown'));
-    // The text may also have begun a transaction, which a savepoint can still rescue.
-    this.listener.began(writes);
+    if (this.writes && !this.transaction) this.waitFor(this.listener.committed(this.writes, false));
   }
 
-  private end(outcome: Parameters<WriteListener['ended']>[1]): void {
-    const { writes, hasChangedSchema } = this;
-    this.writes = undefined;
-    this.hasChangedSchema = false;
-    const isPartial = this.hasJoinedLate && outcome === 'committed';
-    this.hasJoinedLate = false;
-    const ended = writes && this.listener.ended(writes, isPartial ? 'unknown' : outcome);
+  private end(outcome: 'committed' | 'rolled back' | 'unknown'): void {
+    const { writes, hasChangedSchema, transaction, listener } = this;
+    const isWhole = outcome === 'committed' && !this.hasJoinedLate;
+    this.writes = this.transaction = undefined;
+    this.hasChangedSchema = this.hasJoinedLate = false;
+    if (transaction) {
+      transaction.isOpen = false;
+      listener.countTransactions(-1);
+      const works = transaction.atEnd.splice(0);
+      if (works.length > 0) this.waitFor(Promise.all(works.map((work) => work())));
+    }
     if (outcome === 'rolled back') return;
-    if (ended) this.waitFor(ended);
-    if (hasChangedSchema) this.waitFor(this.listener.catchUp());
+    if (writes) this.waitFor(listener.committed(writes, isWhole));
+    if (hasChangedSchema) this.waitFor(listener.catchUp());
   }
 
-  private waitFor(work: Promise<void>): void {
+  private waitFor(work: Promise<unknown>): void {
     const all = this.evicting ? Promise.all([this.evicting, work]) : work;
     this.evicting = all;
     void all.then(() => {

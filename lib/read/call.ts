@@ -3,7 +3,7 @@ import { type Dynamic, evaluate } from '../options/parsers.js';
 import type { Policy } from '../options/policy.js';
 import { isObject } from '../runtime/objects.js';
 import type { Moment } from '../runtime/runtime.js';
-import { nameOfKey, storeName } from '../runtime/store-name.js';
+import { isTagName, nameOfKey, storeName } from '../runtime/store-name.js';
 import type { Meter } from '../telemetry/meter.js';
 import { leadingNames } from '../validity/leading-arguments.js';
 import type { Sources } from '../validity/sources.js';
@@ -101,6 +101,12 @@ export class Call {
     if (this.allNames) return this.allNames;
     const leading = leadingNames(keyPrefix, this.args, this.scope);
     return (this.allNames = this.required.length > 0 ? [...this.required, ...leading] : leading);
+  }
+
+  /** Whether the method's own options give its entry a tag. Those of `defaults` do not count. */
+  get isTagged(): boolean {
+    const { hasOwnTags, resultTags } = this.policy;
+    return hasOwnTags && (resultTags !== undefined || this.required.some(isTagName));
   }
 
   /** Makes the load that it was called in depend on its key and its names. */

@@ -1,6 +1,6 @@
 import { writeIdOf } from '../values/envelope-format.js';
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
-import { resultTagsOf } from '../options/policy.js';
+import { acceptsVersion, resultTagsOf } from '../options/policy.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { readAll, type Store, type Stored } from '../store/store.interface.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
@@ -80,14 +80,14 @@ export class Reader {
       entry.has(call.required) &&
       this.opens(call, entry) &&
       hasResultTags(call, entry) &&
-      !this.validity.objectionTo(entry)
+      !this.validity.objectsTo(entry)
     );
   }
 
   /** Whether the entry has the call's version, and decodes with its types. */
   opens(call: Call, entry: Entry): boolean {
-    const { version, types, immutable } = call.policy;
-    if (entry.version !== version) return false;
+    const { types, immutable } = call.policy;
+    if (!acceptsVersion(call.policy, entry.version)) return false;
     try {
       entry.open(types).prepare(immutable);
       return true;

@@ -8,18 +8,36 @@ interface Frame {
   running: boolean;
 }
 
-interface Frames {
-  readonly storage: AsyncLocalStorage<Frame>;
-  running: number;
+interface Shared {
+  readonly storage: AsyncLocalStorage<{ readonly frame?: Frame; readonly note?: unknown }>;
+  users: number;
 }
 
 // One for the process: `cacheTag` and `evictAfter` are plain functions that know no application,
 // and may come from the other of the ESM and CommonJS builds.
-const FRAMES = Symbol.for('nestjs-cache-guard:frames');
-const frames = ((globalThis as { [FRAMES]?: Frames })[FRAMES] ??= {
+const SHARED = Symbol.for('nestjs-cache-guard:context');
+const shared = ((globalThis as { [SHARED]?: Shared })[SHARED] ??= {
   storage: new AsyncLocalStorage(),
-  running: 0,
+  users: 0,
 });
+const { storage } = shared;
+
+function countUsers(change: 1 | -1): void {
+  // On Node 20 an enabled storage slows every promise in the process.
+  if ((shared.users += change) === 0) storage.disable();
+}
+
+/**
+ * One more value in the async context, for the follower of PostgreSQL. A storage of its own would
+ * slow promises by as much again. It is carried while `countUsers` has counted a user.
+ */
+export const contextNote = {
+  countUsers,
+  get: (): unknown => storage.getStore()?.note,
+  run: <T>(note: unknown, work: () => T): T =>
+    storage.run({ frame: storage.getStore()?.frame, note }, work),
+  enter: (note: unknown): void => storage.enterWith({ frame: storage.getStore()?.frame, note }),
+};
 
 /** Knows which loads, writes and `withLock` blocks the running code is inside. */
 export class CallContext {
@@ -35,15 +53,14 @@ export class CallContext {
     const parent = detached ? undefined : innermost();
     const frame: Frame = { owner: this, subjects, parent, running: true };
     this.running++;
-    frames.running++;
+    countUsers(1);
     try {
       // Some ORMs' queries start only when `then` is called, so that is done inside.
-      return await frames.storage.run(frame, () => Promise.resolve(work()));
+      return await storage.run({ frame, note: contextNote.get() }, () => Promise.resolve(work()));
     } finally {
       frame.running = false;
       this.running--;
-      // On Node 20 an enabled storage slows every promise in the process.
-      if (--frames.running === 0) frames.storage.disable();
+      countUsers(-1);
     }
   }
 
@@ -70,7 +87,7 @@ export function findEnclosing(
 }
 
 function innermost(): Frame | undefined {
-  let frame = frames.running === 0 ? undefined : frames.storage.getStore();
+  let frame = shared.users === 0 ? undefined : storage.getStore()?.frame;
   // Work that was started and not awaited outlives its frame.
   while (frame && !frame.running) frame = frame.parent;
   return frame;

@@ -56,11 +56,18 @@ export type CacheEvent =
     }
   /** A call was answered by its `fallback`. */
   | (OfCall & { readonly type: 'fallback'; readonly error: unknown })
-  /** A method ran uncached: `bypass` said so, `scope` gave `undefined`, or no other load reached its callers. */
+  /** A method ran uncached. */
   | {
       readonly type: 'bypass';
       readonly method: string;
-      readonly reason: 'bypass' | 'lost-scope' | 'starving';
+      /**
+       * - `bypass`: that option or `aroundTransaction` said so.
+       * - `transaction`: it was called inside a transaction on `postgres.driver`.
+       * - `session`: the method reads several databases, and its key does not say which.
+       * - `lost-scope`: `scope` gave `undefined`.
+       * - `starving`: no other load reached its callers.
+       */
+      readonly reason: 'bypass' | 'transaction' | 'session' | 'lost-scope' | 'starving';
     }
   /** An invalidation by this process reached Redis. */
   | {

@@ -40,6 +40,9 @@ const MISMATCH =
   'A write may have forgotten its eviction, or the result depends on more than its key.';
 
 const BYPASS = {
+  session:
+    'it has read another database than `postgres.url`. Give the module a `scope` for each ' +
+    'database, or the method `postgres: false`.',
   'lost-scope': '`scope` gave undefined. Return null from it where entries are shared.',
   starving:
     'two loads in other processes left it nothing, or Redis is away and the quorum lock is busy.',
@@ -148,7 +151,7 @@ export class Telemetry {
   }
 
   bypassed({ method }: Meter, reason: EventOf<'bypass'>['reason']): void {
-    if (reason !== 'bypass')
+    if (reason !== 'bypass' && reason !== 'transaction')
       this.warn(`${reason} ${method}`, () => `${method} ran uncached: ${BYPASS[reason]}`);
     if (this.emitter.observed) this.emitter.next({ type: 'bypass', method, reason });
   }

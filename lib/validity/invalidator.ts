@@ -6,6 +6,7 @@ import type { Store } from '../store/store.interface.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import { EvictionSet, type KeyOperation, type Operation } from './eviction-set.js';
 import { Intents } from './intents.js';
+import type { Follower } from './validity.interface.js';
 import { Write } from './write.js';
 
 /** Evictions that are sent together. More would crowd out the reads that share the connection. */
@@ -17,6 +18,7 @@ interface Parts {
   readonly context: CallContext;
   readonly runtime: Runtime;
   readonly telemetry: Telemetry;
+  readonly validity: { readonly follower: Follower | undefined };
 }
 
 type Report = (error: unknown) => void;
@@ -40,6 +42,10 @@ export class Invalidator {
   /** In a transaction they are sent again at its end, since until then others load the old row. */
   async now(evictions: EvictionSet): Promise<void> {
     void this.transaction?.add(evictions);
+    const report: Report = (error) => this.parts.telemetry.error('evict', error);
+    this.parts.validity.follower?.afterTransaction(async () => {
+      await this.trySend(evictions, report);
+    });
     await Promise.all(this.send(evictions));
   }
 
@@ -95,12 +101,15 @@ export class Invalidator {
     const { transaction } = this;
     if (transaction) return transaction.takeOver(write);
 
-    const evict = async (): Promise<void> => {
-      const results = await Promise.allSettled(this.send(write.evictions));
-      const failures = results.filter((result) => result.status === 'rejected');
-      for (const { reason } of failures) report(reason);
-      if (failures.length === 0) this.intents.drop(write.intents);
+    const evictLast = async (): Promise<void> => {
+      if (await this.trySend(write.evictions, report)) this.intents.drop(write.intents);
       else this.intents.abandon(write.intents);
+    };
+    // The write may have gone through another connection than the open transaction's, and have
+    // committed already. So the eviction is sent now as well.
+    const evict = async (): Promise<void> => {
+      const isInTransaction = this.parts.validity.follower?.afterTransaction(evictLast);
+      await (isInTransaction ? this.trySend(write.evictions, report) : evictLast());
     };
     await this.defer(evict, report);
     // A hook may keep the eviction until its transaction commits, and after a rollback for ever.
@@ -116,6 +125,14 @@ export class Invalidator {
       report(error);
     }
     await evict();
+  }
+
+  /** Resolves to whether all were sent. */
+  private async trySend(evictions: EvictionSet, report: Report): Promise<boolean> {
+    const results = await Promise.allSettled(this.send(evictions));
+    const failures = results.filter((result) => result.status === 'rejected');
+    for (const { reason } of failures) report(reason);
+    return failures.length === 0;
   }
 
   private send({ byOperation, clearsAll }: EvictionSet): Promise<void>[] {

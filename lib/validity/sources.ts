@@ -3,18 +3,20 @@ import { MAX_NAMES, type Policy } from '../options/policy.js';
 import { findEnclosing } from '../runtime/call-context.js';
 import type { Moment } from '../runtime/runtime.js';
 import { storeName } from '../runtime/store-name.js';
+import type { Meter } from '../telemetry/meter.js';
 
 /** Marks `Sources`, which may be of the other of the ESM and CommonJS builds. */
 const IS_LOAD = Symbol.for('nestjs-cache-guard:load');
 
 /** The run of a method that sources belong to. */
 export interface Subject {
-  /** Such as `ProductService.findOne`. */
-  readonly method: string;
+  readonly meter: Meter;
   readonly policy: Policy;
   readonly args: readonly unknown[];
   /** Whether its key is made of all its arguments, and not by a function of the user's. */
   readonly hasDefaultKey?: boolean;
+  /** Whether the method's own options give each of its entries a tag. */
+  readonly isTagged: boolean;
   /** How many entries it loads. Each of them depends on all that the run reads. */
   readonly size: number;
   /** Whether no caller waits for it. */
@@ -27,8 +29,8 @@ export class Sources {
   readonly names = new Set<string>();
   /** The earliest expiry among the entries that it read, on the fleet's clock. */
   expiresAt = Infinity;
-  /** How many cached calls it has made. */
-  cachedCalls = 0;
+  /** Whether the method has called `cacheTag`. */
+  hasCalledCacheTag = false;
   /** Why its result must not be stored. */
   refusal: Error | undefined;
   /** Whether its result is for its own caller alone. */
@@ -82,5 +84,8 @@ export class Sources {
 export function cacheTag(...tags: (string | readonly string[])[]): void {
   const sources = findEnclosing((subject) => IS_LOAD in subject) as Sources | undefined;
   const place = { owner: 'cacheTag', option: 'tags' };
-  sources?.add(parse.texts(tags.flat(), place).map((tag) => storeName(tag)));
+  if (!sources) return;
+  const names = parse.texts(tags.flat(), place).map((tag) => storeName(tag));
+  sources.add(names);
+  sources.hasCalledCacheTag ||= names.length > 0;
 }

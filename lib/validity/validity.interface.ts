@@ -1,27 +1,27 @@
 import type { Policy } from '../options/policy.js';
 import type { Sources } from './sources.js';
 
-/**
- * `miss`: the entry counts as missing. `alone`: the call must run the method itself, and take no
- * other call's result.
- */
-export type Objection = 'miss' | 'alone';
-
 /** Something outside the cache that entries are built from, and whose changes it follows. */
 export interface Follower {
-  /** Called before a method runs. `complete` always follows. */
-  begin(sources: Sources): void;
+  /** Why the running code must call the method uncached, if it must. Every call asks. */
+  reasonToBypass(policy: Policy): 'transaction' | 'session' | undefined;
   /**
-   * Called when a method has returned or thrown, before its result is stored or shared. It adds to
-   * the sources what it has seen the run read, or refuses the result. Never rejects.
+   * Whether the running code is inside a transaction. If so, `work` runs when that ends, before
+   * its owner hears of the commit. `work` must not reject.
    */
+  afterTransaction(work: () => Promise<void>): boolean;
+
+  /** Runs a method, and adds what it reads to the sources. `complete` always follows. */
+  run(sources: Sources, method: () => unknown): unknown;
+  /** The method has ended, and its result is not yet stored or shared. Never rejects. */
   complete(sources: Sources, result?: unknown): void | Promise<void>;
+  /** Runs the library's own work inside a load. Its trips to Redis are no reads of that load. */
+  aside<T>(work: () => Promise<T>): Promise<T>;
+
   /** A name that every entry has which was followed under this policy. One without it is a miss. */
   requiredName(policy: Policy): string | undefined;
-  /** Whether `objectionTo` could object to anything now. Every hit asks, so it must be quick. */
-  readonly mayObject: boolean;
-  /** Why an entry that depends on these names may not be served now, though their stamps stand. */
-  objectionTo(names: readonly string[]): Objection | undefined;
+  /** Whether an entry with these names may not be served now, though their stamps stand. */
+  objectsTo(entry: { readonly names: ReadonlySet<string> }): boolean;
   /** A short wait after which it may object no more, if there is hope of that. Never rejects. */
   catchUp(): Promise<void> | undefined;
 }
@@ -29,8 +29,6 @@ export interface Follower {
 /** What a follower may ask of the cache. Its names begin with `~`, a word of its own and a space. */
 export interface ValidityFace {
   follow(follower: Follower): void;
-  /** Those of the innermost load that the running code is inside. */
-  readonly sources: Sources | undefined;
   /** Rejects if Redis did not take it. It is then sent again when Redis is back. */
   evict(names: readonly string[]): Promise<void>;
   /** The name's stamp, which is made if there is none. Nothing if Redis cannot say. */

@@ -5,7 +5,7 @@ import type { Store } from '../store/store.interface.js';
 import { inSets } from './invalidator.js';
 import { Sources, type Subject } from './sources.js';
 import type { Stamps } from './stamps.js';
-import type { Follower, Objection, ValidityFace } from './validity.interface.js';
+import type { Follower, ValidityFace } from './validity.interface.js';
 
 // One rule says whether an entry is valid:
 //
@@ -21,7 +21,7 @@ import type { Follower, Objection, ValidityFace } from './validity.interface.js'
 
 /** Knows what each load reads, and lets a follower add to that. */
 export class Validity implements ValidityFace {
-  private follower: Follower | undefined;
+  follower: Follower | undefined;
 
   constructor(
     private readonly store: Store,
@@ -41,9 +41,15 @@ export class Validity implements ValidityFace {
   /** Call it in the async context of the run's caller. */
   begin(subject: Subject): Sources {
     const isBackground = subject.isBackground || this.sources?.isBackground;
-    const sources = new Sources(subject, this.runtime.moment(), isBackground);
-    this.follower?.begin(sources);
-    return sources;
+    return new Sources(subject, this.runtime.moment(), isBackground);
+  }
+
+  run(sources: Sources, method: () => unknown): unknown {
+    return this.follower ? this.follower.run(sources, method) : method();
+  }
+
+  aside<T>(work: () => Promise<T>): Promise<T> {
+    return this.follower && this.sources ? this.follower.aside(work) : work();
   }
 
   complete(sources: Sources, result?: unknown): void | Promise<void> {
@@ -56,12 +62,8 @@ export class Validity implements ValidityFace {
     return name === undefined ? tags : [...tags, name];
   }
 
-  get mayObject(): boolean {
-    return this.follower?.mayObject === true;
-  }
-
-  objectionTo(dependent: { readonly names: Iterable<string> }): Objection | undefined {
-    return this.follower?.mayObject ? this.follower.objectionTo([...dependent.names]) : undefined;
+  objectsTo(entry: { readonly names: ReadonlySet<string> }): boolean {
+    return this.follower?.objectsTo(entry) === true;
   }
 
   catchUp(): Promise<void> | undefined {

@@ -110,12 +110,14 @@ describe.each(METHODS)('the memory tier, %s', (method) => {
     const { shop, module, warm } = await startShop();
     await warm(method);
     module.get(Core).validity.follow({
-      begin: () => {},
+      reasonToBypass: () => undefined,
+      afterTransaction: () => false,
+      run: (_, method) => method(),
       complete: () => {},
+      aside: (work) => work(),
       catchUp: () => undefined,
       requiredName: () => undefined,
-      mayObject: true,
-      objectionTo: () => 'alone',
+      objectsTo: () => true,
     });
     shop.row = 'uncommitted';
     expect(await shop[method](1)).toBe('uncommitted');

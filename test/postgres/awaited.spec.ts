@@ -26,13 +26,11 @@ it.each<[string, () => Promise<string>]>([
 
 it('hides no unhandled rejection in a load', async () => {
   const program = `
-    import { Awaited } from './lib/postgres/awaited.ts';
-    const sources = {};
-    new Awaited({ sources }).begin(sources);
-    (async () => {
+    import { Turns } from './lib/postgres/turns.ts';
+    new Turns().run({ awaited() {} }, async () => {
       await { then: (resolve) => resolve() };
       throw new Error('Nobody handles this');
-    })();`;
+    });`;
   const flags = ['--import', '@swc-node/register/esm-register', '--input-type=module'];
   const ended = promisify(execFile)(process.execPath, [...flags, '--eval', program]);
   expect((await rejection(ended)).stderr).toContain('Error: Nobody handles this');

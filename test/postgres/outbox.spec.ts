@@ -6,6 +6,7 @@ import {
   BLOG,
   connect,
   createDatabase,
+  inAnotherRequest,
   retitle,
   startReader,
   TITLE,
@@ -23,7 +24,7 @@ describe('the outbox', () => {
     const app = await start();
     const long = await connect(app.url);
     // As psql, whose writes the hook is not told of.
-    await long.query(`SET application_name = psql; BEGIN; ${retitle('Late')}`);
+    await inAnotherRequest(long, `SET application_name = psql; BEGIN; ${retitle('Late')}`);
     await Promise.all([app.title(), app.read('TABLE comment')]);
     for (const name of ['A', 'B']) {
       await app.outside(`UPDATE author SET name = '${name}'`);

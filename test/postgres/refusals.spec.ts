@@ -72,7 +72,6 @@ describe('a load that cannot be followed', () => {
     ['SELECT id FROM post; SELECT 1', 'several statements'],
     [`SELECT id /* /* */ ' */ FROM post LIMIT total() -- '`, 'uses total()'],
     [`SELECT id FROM post LIMIT U&"tot\\0061l"()`, 'uses total()'],
-    ['SELECT 1', 'No query of a table was seen'],
   ])('is returned unstored: %s', (text, cause) =>
     expectUnstored(text, async () => (await app.pool.query(text)).rowCount, cause),
   );
@@ -121,6 +120,7 @@ describe('a load that cannot be followed', () => {
     `SELECT 'now() is text' AS "now()" FROM post -- random()`,
     `SELECT id FROM post WHERE title = 'today'`,
     `SELECT id FROM post WHERE to_tsvector('english', title) @@ plainto_tsquery('english', 'news today')`,
+    'SELECT 1',
     '/* hint */ (SELECT id FROM post);',
   ])('is not %s', async (text) => {
     await app.read(text);

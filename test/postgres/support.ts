@@ -43,6 +43,17 @@ export async function connect(url: string) {
   return client;
 }
 
+/** Runs statements as another request would, so that the test is in no transaction that they begin. */
+export function inAnotherRequest(client: pg.ClientBase, ...statements: string[]) {
+  let outcome: Promise<unknown> | undefined;
+  const running = (async () => {
+    for (const statement of statements) await client.query(statement);
+  })();
+  const end = () => (outcome = running);
+  running.then(end, end);
+  return until(() => outcome !== undefined).then(() => outcome);
+}
+
 /** An application whose cached method runs any query. */
 export async function startReader(
   redis: string,

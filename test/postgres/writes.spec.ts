@@ -7,6 +7,7 @@ import {
   BLOG,
   connect,
   createDatabase,
+  inAnotherRequest,
   retitle,
   startReader,
   TITLE,
@@ -97,13 +98,14 @@ describe.each(['directly', 'behind PgBouncer'])('a write that is made %s', (rout
   });
 
   it('is not shared with a call that waits for a load in its transaction', async () => {
-    await run('BEGIN', WRITE);
+    await inAnotherRequest(client, 'BEGIN', WRITE);
     const held = gate();
     const first = app.load('shared', async () => {
       const { rows } = await client.query(TITLE);
       return held.pass().then(() => rows);
     });
-    await held.reached;
+    // The transaction's result wakes whoever awaits `held.reached`, who then counts as inside it.
+    await until(() => held.arrivals);
     const second = app.load('shared', async () => (await app.pool.query(TITLE)).rows);
     await until(() => app.eventsOf('wait').some(({ key }) => key === 'shared'));
     held.open();

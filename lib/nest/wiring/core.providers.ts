@@ -53,17 +53,16 @@ export const CORE_PROVIDERS: Provider[] = [
   },
   {
     provide: PostgresFollower,
-    inject: [Settings, Core, CallContext, Store, Runtime, Telemetry],
+    inject: [Settings, Core, Store, Runtime, Telemetry],
     useFactory: (
       { postgres, enabled }: Settings,
       { validity }: Core,
-      context: CallContext,
       store: Store,
       runtime: Runtime,
       telemetry: Telemetry,
     ) =>
       postgres && enabled
-        ? new PostgresFollower(postgres, { validity, context, store, runtime, telemetry })
+        ? new PostgresFollower(postgres, { validity, store, runtime, telemetry })
         : null,
   },
 ];

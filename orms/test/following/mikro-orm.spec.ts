@@ -91,11 +91,11 @@ describe("MikroORM with a copy of pg that is not the application's", () => {
   describe('if `driver` lacks it', () => {
     const app = useBlog(mikroOrm, 'directly', { driver: () => otherPg });
 
-    it('stores nothing, and names the cause', async () => {
-      const { id, blog, errors, isHit } = app;
-      await blog.post(id);
-      expect(errors()).toEqual([expect.stringContaining('a copy of pg that is not in')]);
-      expect(await isHit(() => blog.post(id))).toBe(false);
+    it('finds that copy by itself', async () => {
+      const { id, blog, hit } = app;
+      await hit(() => blog.post(id));
+      await blog.retitle(id, 'New');
+      expect((await blog.post(id))!.title).toBe('New');
     });
   });
 

@@ -111,8 +111,8 @@ export class Process {
 
   /** A load that never ended would leave its storage enabled, and slow every later promise. */
   dispose() {
-    const frames = Reflect.get(globalThis, Symbol.for('nestjs-cache-guard:frames'));
-    frames.running = 0;
-    frames.storage.disable();
+    const shared = Reflect.get(globalThis, Symbol.for('nestjs-cache-guard:context'));
+    shared.users = 0;
+    shared.storage.disable();
   }
 }

@@ -74,7 +74,7 @@ const EDITS: Edits = {
   },
   'read/reader.ts': {
     "a hit's check for missing tags": ['entry.has(call.required) &&', ''],
-    "a hit's check of its version": ['entry.version !== version'],
+    "a hit's check of its version": ['!acceptsVersion(call.policy, entry.version)'],
   },
   'read/local-cache.ts': {
     'the check for an eviction during a read': [

@@ -70,7 +70,7 @@ export const VALIDITY_EDITS: Edits = {
   },
   'validity/sources.ts': {
     'the limit on a degraded answer': ['this.expireBy(0);', ''],
-    cacheTag: ['sources?.add(', 'void ('],
+    cacheTag: ['sources.add(names);', ''],
   },
   'validity/invalidator.ts': {
     'the eviction after a write that throws': [
@@ -78,8 +78,8 @@ export const VALIDITY_EDITS: Edits = {
       'return Promise.resolve(work(write)).catch((error) => { write.evictions.byOperation.clear(); this.intents.drop(write.intents); throw error; });',
     ],
     'the intent that stays until its eviction is done': [
-      'const results = await Promise.allSettled(this.send(write.evictions));',
-      'this.intents.drop(write.intents); const results = await Promise.allSettled(this.send(write.evictions));',
+      'if (await this.trySend(write.evictions, report))',
+      'this.intents.drop(write.intents); if (await this.trySend(write.evictions, report))',
     ],
   },
   'validity/intents.ts': {

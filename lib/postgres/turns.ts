@@ -1,0 +1,229 @@
+import { AsyncResource, createHook, executionAsyncResource } from 'node:async_hooks';
+import { setImmediate } from 'node:timers';
+import { promiseHooks } from 'node:v8';
+import { contextNote } from '../runtime/call-context.js';
+
+// A turn is one callback of the event loop, with all the promise callbacks that it leads to. Code
+// that goes on in a turn was waiting for whatever began that turn. The driver's results are each
+// handed over in a turn of their own, so one set of hooks can tell:
+//
+// - whose transaction some code is in: a statement of that transaction has woken it;
+// - which loads a query has answered, as one of a DataLoader answers many;
+// - which loads have read something else: another socket, a thread or an add-on has woken them;
+// - which values a load has awaited.
+
+export interface Transaction {
+  readonly isOpen: boolean;
+}
+
+/** Begins every turn that neither the library, a timer nor a computation began. */
+export const ELSEWHERE = 'elsewhere';
+
+/** A followed load. `Query` is what the driver's hooks know of a query. */
+export interface Waiter<Query> {
+  /** It was waiting for this value. With a `cause`, the value came in that turn. */
+  awaited(value: unknown, cause?: Query | typeof ELSEWHERE): void;
+}
+
+interface Turn<Query> {
+  readonly number: number;
+  readonly cause?: Query | typeof ELSEWHERE;
+  readonly transaction?: Transaction;
+}
+
+interface Context<Load, Open> {
+  readonly load: Load | undefined;
+  readonly transactions: readonly Open[];
+}
+
+/** What is known of a promise that a load has made. */
+interface Wait<Load> {
+  readonly load: Load;
+  /** The number of the turn in which it was made. */
+  readonly since: number;
+  /** What it waits for, if `await` or `then` made it. */
+  parent: Promise<unknown> | undefined;
+  settledBy?: 'load' | 'other';
+}
+
+/** Timers, crypto, zlib and files, by the names of Node's classes. */
+const COMPUTATION = /^(Timeout|Immediate|Zlib|Brotli\w+|Zstd\w+|\w+Job|FSReq\w+|FileHandle\w*)$/;
+
+const WAIT = Symbol('wait');
+const BEGUN_IN = Symbol('begun in');
+
+/** Knows who woke whom. Its hooks slow every promise, so they are on only while they are needed. */
+export class Turns<Load extends Waiter<Query>, Query, Open extends Transaction> {
+  /** The loads that run, each with the last turn in which it went on. */
+  private readonly loads = new Map<Load, Turn<Query> | undefined>();
+  private openTransactions = 0;
+  private handOvers = 0;
+  private count = 0;
+  private turn: Turn<Query> = { number: 0 };
+  private stopPromiseHooks: (() => void) | undefined;
+  private isLooking = false;
+
+  /** Whether it matters in which turn a result comes. */
+  get isWatching(): boolean {
+    return this.loads.size + this.handOvers > 0;
+  }
+
+  /** The followed load that the running code is inside. */
+  get load(): Load | undefined {
+    const load = this.loads.size > 0 ? this.context?.load : undefined;
+    return load && this.loads.has(load) ? load : undefined;
+  }
+
+  /** The open transactions that the running code is inside, if there are any. */
+  get transactions(): Open[] | undefined {
+    if (this.openTransactions === 0) return undefined;
+    this.joinTransaction();
+    const open = this.context?.transactions.filter(({ isOpen }) => isOpen);
+    return open?.length ? open : undefined;
+  }
+
+  /** Runs `work` inside a load, until `end`. With none, it is outside the load around it. */
+  run<T>(load: Load | undefined, work: () => T): T {
+    if (!load && this.loads.size === 0) return work();
+    if (load) {
+      this.loads.set(load, undefined);
+      contextNote.countUsers(1);
+      this.switchHooks();
+    }
+    return contextNote.run({ load, transactions: [] }, work);
+  }
+
+  end(load: Load): void {
+    this.loads.delete(load);
+    contextNote.countUsers(-1);
+    this.switchHooks();
+  }
+
+  countTransactions(change: 1 | -1): void {
+    this.openTransactions += change;
+    contextNote.countUsers(change);
+  }
+
+  /** Calls `deliver` in a turn of its own. With no cause, it tells nothing about what it wakes. */
+  handOver(deliver: () => void, cause?: Query, transaction?: Open): void {
+    this.handOvers++;
+    setImmediate(() => {
+      this.turn = { number: ++this.count, cause, transaction };
+      this.switchHooks();
+      deliver();
+    });
+    // Node runs all promise callbacks that the first immediate leads to before the second.
+    setImmediate(() => {
+      this.handOvers--;
+      this.turn = { number: ++this.count };
+      this.switchHooks();
+    });
+  }
+
+  /** Runs `work` outside the present load, which gets the result in a turn that tells nothing. */
+  aside<T>(work: () => Promise<T>): Promise<T> {
+    if (!this.load) return work();
+    return this.run(undefined, () =>
+      work().finally(() => new Promise<void>((resolve) => this.handOver(resolve))),
+    );
+  }
+
+  /** Says that the present turn tells nothing about what it wakes. */
+  claim(): void {
+    if (this.turn.cause === ELSEWHERE) this.turn = { number: ++this.count };
+  }
+
+  /** Makes a callback run in the present context, and in the transaction that calls it. */
+  bind(callback: (...args: unknown[]) => unknown): (...args: unknown[]) => unknown {
+    const resource = new AsyncResource('CacheGuardQuery');
+    return (...args) =>
+      resource.runInAsyncScope(() => {
+        this.joinTransaction();
+        return callback(...args);
+      });
+  }
+
+  private get context(): Context<Load, Open> | undefined {
+    return contextNote.get() as Context<Load, Open> | undefined;
+  }
+
+  private joinTransaction(): void {
+    const transaction = this.turn.transaction as Open | undefined;
+    if (!transaction?.isOpen) return;
+    const { load, transactions = [] } = this.context ?? {};
+    if (transactions.includes(transaction)) return;
+    const stillOpen = transactions.filter(({ isOpen }) => isOpen);
+    contextNote.enter({ load, transactions: [...stillOpen, transaction] });
+  }
+
+  private switchHooks(): void {
+    const hasLoads = this.loads.size > 0;
+    if (hasLoads) this.callbackHooks.enable();
+    else this.callbackHooks.disable();
+    if (hasLoads || this.turn.transaction) {
+      this.stopPromiseHooks ??= promiseHooks.createHook(this.promiseHooks) as () => void;
+    } else {
+      this.stopPromiseHooks?.();
+      this.stopPromiseHooks = undefined;
+    }
+  }
+
+  private readonly callbackHooks = createHook({
+    // Node 24 can leave promises out, which the hooks below see anyway.
+    ...{ trackPromises: false },
+    // A client may unzip a reply, or put it off, before it wakes its caller.
+    init: (_id, type, _trigger, resource: { [BEGUN_IN]?: Turn<Query> }) => {
+      if (type !== 'PROMISE' && this.turn.cause === ELSEWHERE) resource[BEGUN_IN] = this.turn;
+    },
+    before: () => {
+      const resource = executionAsyncResource() as { [BEGUN_IN]?: Turn<Query> };
+      // These only carry a turn on. Under jest, Node's own promises are of another class.
+      if (resource instanceof Promise || resource instanceof AsyncResource) return;
+      const kind = resource.constructor?.name;
+      const isTick = kind === 'Object' && 'callback' in resource && 'args' in resource;
+      if (kind === 'Promise' || isTick) return;
+      const number = ++this.count;
+      if (COMPUTATION.test(kind)) this.turn = resource[BEGUN_IN] ?? { number };
+      else this.turn = { number, cause: ELSEWHERE };
+    },
+  });
+
+  private readonly promiseHooks = {
+    init: (promise: Promise<unknown> & { [WAIT]?: Wait<Load> }, parent?: Promise<unknown>) => {
+      // Node 24 undoes what `before` has entered, and takes the context when a promise is made.
+      if (this.turn.transaction) this.joinTransaction();
+      const load = this.isLooking ? undefined : this.load;
+      if (load) promise[WAIT] = { load, since: this.count, parent };
+    },
+    settled: ({ [WAIT]: wait }: Promise<unknown> & { [WAIT]?: Wait<Load> }) => {
+      if (wait) wait.settledBy = this.load === wait.load ? 'load' : 'other';
+    },
+    before: ({ [WAIT]: wait }: Promise<unknown> & { [WAIT]?: Wait<Load> }) => {
+      if (this.turn.transaction) this.joinTransaction();
+      if (wait?.parent && this.loads.has(wait.load)) this.wake(wait);
+    },
+  };
+
+  /** A load goes on, as the promise that it waited for has settled. */
+  private wake(wait: Wait<Load>): void {
+    const { load, since } = wait;
+    const parent = wait.parent as Promise<unknown> & { [WAIT]?: Wait<Load> };
+    const ofParent = parent[WAIT];
+    wait.parent = undefined;
+    // `await` wraps a thenable in a child of the async function's own promise. That one may have no
+    // handler, and looking at it would hide an unhandled rejection.
+    if (ofParent && !ofParent.settledBy) return;
+
+    const { turn } = this;
+    const wokeItself = this.loads.get(load) === turn && ofParent?.settledBy === 'load';
+    const cause = since < turn.number && !wokeItself ? turn.cause : undefined;
+    this.loads.set(load, turn);
+    this.isLooking = true;
+    void Promise.prototype.then.call(
+      parent,
+      (value) => load.awaited(value, cause),
+      () => load.awaited(undefined, cause),
+    );
+    this.isLooking = false;
+  }
+}
