@@ -1,3 +1,5 @@
+import { EXTRAS_EDITS } from './extras.js';
+import { STORE_EDITS, STORE_VALIDITY_EDITS } from './store.js';
 import { VALIDITY_EDITS } from './validity.js';
 
 /** Takes one mechanism out: in `lib/<file>`, the text `from` becomes `to`. */
@@ -12,25 +14,6 @@ export interface Mutation {
 export type Edits = Record<string, Record<string, [from: string, to?: string]>>;
 
 const EDITS: Edits = {
-  'store/in-process/in-process-loads.ts': {
-    "the entry's lock": ["holder !== undefined && mode !== 'unlocked'"],
-    'the count of running loads': ['running.length >= MAX_RUNNING'],
-    "the claim's check of the entry": ["current !== '' && current !== seen"],
-    'the fence': ['const isStored = isHeld &&', 'const isStored ='],
-    'the write id as a fence': ["writeIdOf(this.texts.get('entry', id)) === base"],
-    'the results that fenced loads leave': ['othersWait && text && !isStored'],
-    'the notice to waiting processes': ['else if (othersWait)', 'else if (false)'],
-    'the release of a lock': ['else if (isLocked) this', 'else if (false) this'],
-    'the recognition of a resent claim': [
-      "mode !== 'watch' && running.find",
-      'false && running.find',
-    ],
-  },
-  'store/in-process/in-process.store.ts': {
-    "an eviction's deletion of the lock": ['this.locks.load.delete(id);', ''],
-    "a user's lock": ['(table.get(name) ?? token) === token', 'true'],
-    "the notice of a user's free lock": ['to !== undefined'],
-  },
   'lock/load-locks.ts': {
     'the renewal of leases': ['this.renewer.add(hold);', ''],
     "the end of the watchdog's timer": ['this.renewer.delete(hold);', ''],
@@ -112,13 +95,6 @@ const EDITS: Edits = {
   'origin/line.ts': {
     'newest first in overload': ['this.isOverloaded ? this.newest : this.oldest', 'this.oldest'],
   },
-  'extras/breakers.ts': {
-    'the breaker': ['this.runtime.now() < breaker.openUntil'],
-  },
-  'extras/known-ids/known-ids.ts': {
-    'the ration of unknown ids': ['this.rations.take(call)', 'true'],
-    'the filter of known ids': ['ids.has(hash) || this.learnt.has(hash)'],
-  },
 };
 
 function listOf(edits: Edits): Mutation[] {
@@ -127,5 +103,8 @@ function listOf(edits: Edits): Mutation[] {
   );
 }
 
-export const QUICK_MUTATIONS = listOf(VALIDITY_EDITS);
-export const MUTATIONS = [...QUICK_MUTATIONS, ...listOf(EDITS)];
+export const QUICK_MUTATIONS = [STORE_VALIDITY_EDITS, VALIDITY_EDITS].flatMap(listOf);
+export const MUTATIONS = [
+  ...QUICK_MUTATIONS,
+  ...[STORE_EDITS, EDITS, EXTRAS_EDITS].flatMap(listOf),
+];

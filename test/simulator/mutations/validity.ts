@@ -2,31 +2,6 @@ import type { Edits } from './mutations.js';
 
 /** The mechanisms that keep an evicted value from being served. */
 export const VALIDITY_EDITS: Edits = {
-  'store/in-process/in-process.store.ts': {
-    'the note in one step with the deletion of the stamp': [
-      'this.ledger.note(name);',
-      'if (id === undefined) this.runtime.after(40, () => this.ledger.note(name)); else this.ledger.note(name);',
-    ],
-    'the deletion of the stamp': ["this.texts.delete('stamp', name);", ''],
-  },
-  'store/in-process/in-process-loads.ts': {
-    "the commit's check of its mark": ['mark && !this.ledger.isUnevicted(nameOfKey(id), mark)'],
-  },
-  'store/in-process/ledger.ts': {
-    "a new ledger's new epoch": [
-      'this.epoch = this.runtime.randomId();',
-      'this.epoch ??= this.runtime.randomId();',
-    ],
-    "a new ledger's floor": [
-      'position: this.last, time: this.runtime.now() };',
-      'position: this.last, time: 0 };',
-    ],
-  },
-  'store/continuity.ts': {
-    'the doubt of a server that has lost evictions': ['witnessed && hasLost(record, witnessed)'],
-    'the doubt of a server that no process knew': ["record.state !== 'moved'", 'true'],
-    'the trust in a server that has lost nothing': ['witnessed?.term === record.previous'],
-  },
   'validity/fence.ts': {
     'the ledger for late names': ['this.beganAfter(stamped, age)', 'true'],
     "the age of another shard's note": ['quietFor > age', 'true'],
