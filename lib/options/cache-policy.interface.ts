@@ -87,6 +87,15 @@ export interface CachePolicy<Args extends unknown[] = any[], Value = any, This =
   resultTags?: (this: This, value: NonNullable<Value>, ...args: Args) => readonly string[];
   /** `false`: the entry does not follow the module's `postgres`, and has only its `ttl` and tags. */
   postgres?: boolean;
+  /**
+   * The role and the settings that the method's queries run with, for row-level security:
+   * `(id) => ({ role: 'member', 'app.tenant': id })`. The values join the key. A load is stored
+   * only if its connection had them. Return `{}` where the result depends on none.
+   */
+  session?: (
+    this: This,
+    ...args: Args
+  ) => Readonly<Record<string, string | number | bigint | boolean | null>>;
   /** Names the value's shape. An entry of another version, or of none, is a miss. */
   version?: string | number;
   /** When it returns true, the method runs and nothing is read or stored: for transactions. */

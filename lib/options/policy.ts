@@ -5,6 +5,7 @@ import { isAnswer } from './answers.js';
 import { knownIds, type KnownIdsPolicy, refuseMisplacedKnownIds } from './known-ids.js';
 import * as parse from './parsers.js';
 import type { Dynamic, Parsed, Parser, Place, UserFunction } from './parsers.js';
+import { type Session, session } from './scopes.js';
 import { mergeTypes, types } from './types.js';
 
 /** The most names that an entry may depend on. */
@@ -33,6 +34,8 @@ export interface Policy {
   readonly resultTags: ((self: unknown, args: readonly unknown[]) => readonly string[]) | undefined;
   /** Whether `tags` or `resultTags` is the method's own, and not from `defaults`. */
   readonly hasOwnTags: boolean;
+  /** The role and the settings that a call says its connection has, sorted by their names. */
+  readonly session: ((self: unknown, args: readonly unknown[]) => Session | undefined) | undefined;
   readonly version: string | undefined;
   readonly bypass: UserFunction | undefined;
   readonly types: readonly CacheType[];
@@ -89,6 +92,7 @@ export const POLICY_SCHEMA = {
   isAnswer: parse.callback,
   tags: parse.dynamic(tags),
   resultTags: parse.computed(tags),
+  session: parse.computed(session),
   version,
   bypass: parse.callback,
   types,
@@ -148,6 +152,7 @@ export function completePolicy(
     tags: given.tags ?? [],
     resultTags: given.resultTags,
     hasOwnTags: own.tags !== undefined || own.resultTags !== undefined,
+    session: given.session,
     version: given.version,
     bypass: either(defaults.bypass, own.bypass),
     types: mergeTypes(defaults.types, own.types, owner),

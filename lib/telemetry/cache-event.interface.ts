@@ -72,9 +72,22 @@ export type CacheEvent =
   /** An invalidation by this process reached Redis. */
   | {
       readonly type: 'evict';
-      readonly operation: 'evict' | 'expire' | 'evictTags' | 'clear';
+      readonly operation: 'evict' | 'expire' | 'evictTags' | 'clear' | 'postgres';
       readonly keys: readonly string[];
       readonly tags: readonly string[];
+      /** With the operation `postgres`: the tables that were written. */
+      readonly tables?: readonly string[];
+    }
+  /** Following PostgreSQL changed its state. */
+  | {
+      readonly type: 'postgres';
+      /**
+       * - `behind`: `maxLag` has passed, so entries that depend on the database are not served.
+       * - `following`: it has caught up again.
+       * - `reset`: every entry that depends on the database was evicted.
+       */
+      readonly state: 'behind' | 'following' | 'reset';
+      readonly reason?: string;
     }
   /** A server stopped answering or taking writes. `server` is `'redis'` or `'lock.quorum[0]'`. */
   | { readonly type: 'degraded'; readonly server: string; readonly error: Error }

@@ -32,6 +32,10 @@ export interface PostgresStats {
   lag: number;
   /** `false` past `maxLag`: entries that depend on the database are then not served. */
   following: boolean;
+  /** Whether polling has stopped, as no call has needed it lately. The next one catches up first. */
+  resting?: boolean;
+  /** Polls, and the cache's other statements that belong to no method. */
+  statements?: number;
 }
 
 /** What `CacheGuardService.stats()` returns: the totals, and the same for each method. */

@@ -10,6 +10,7 @@ import { Telemetry } from './telemetry.js';
 const SCOPE = 'nestjs-cache-guard';
 const METHOD = 'cache_guard.method';
 const ERROR_TYPE = 'error.type';
+const SUPPRESS_TRACING = 'OpenTelemetry SDK Context Key SUPPRESS_TRACING';
 const SECONDS = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30];
 
 // A unit in braces names what is counted. Prometheus would add any other to the metric's name.
@@ -103,6 +104,13 @@ export class OpenTelemetry {
         span.end();
       },
     };
+  }
+
+  /** Runs the library's own background work, which would start a trace with each statement. */
+  untraced<T>(work: () => T): T {
+    if (!this.installed) return work();
+    const { context, createContextKey, ROOT_CONTEXT } = this.installed.api;
+    return context.with(ROOT_CONTEXT.setValue(createContextKey(SUPPRESS_TRACING), true), work);
   }
 
   private observe(meter: Api.Meter): void {

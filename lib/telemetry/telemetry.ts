@@ -4,7 +4,7 @@ import { CacheConfigError } from '../errors.js';
 import type { StoreObserver } from '../store/store.interface.js';
 import type { CacheEvent, ErrorPhase } from './cache-event.interface.js';
 import type { CacheStats, PostgresStats } from './cache-stats.interface.js';
-import { COUNTERS, type Meter, type Subject, zeroCounts } from './meter.js';
+import { COUNTERS, type Meter, newMeter, type Subject, zeroCounts } from './meter.js';
 import { describe, QuietLogger } from './quiet-logger.js';
 
 type EventOf<Type> = Extract<CacheEvent, { type: Type }>;
@@ -63,7 +63,7 @@ export class Telemetry {
 
   meter(method: string): Meter {
     let meter = this.meters.get(method);
-    if (!meter) this.meters.set(method, (meter = { method, counts: zeroCounts() }));
+    if (!meter) this.meters.set(method, (meter = newMeter(method)));
     return meter;
   }
 
@@ -159,6 +159,16 @@ export class Telemetry {
   evicted(what: Omit<EventOf<'evict'>, 'type'>): void {
     this.outsideCalls.evictions++;
     this.emitter.next({ type: 'evict', ...what });
+  }
+
+  /** A miss found its entry, and the stamp of `name` was gone. */
+  // eslint-disable-next-line @typescript-eslint/no-unused-vars -- only the misses are counted
+  evictedBy({ meter }: Subject, name: string): void {
+    meter.evicted++;
+  }
+
+  emit(event: CacheEvent): void {
+    this.emitter.next(event);
   }
 
   error(phase: ErrorPhase, error: unknown, source?: Subject | Meter): void {

@@ -53,16 +53,17 @@ export const CORE_PROVIDERS: Provider[] = [
   },
   {
     provide: PostgresFollower,
-    inject: [Settings, Core, Store, Runtime, Telemetry],
+    inject: [Settings, Core, Store, Runtime, Telemetry, OpenTelemetry],
     useFactory: (
       { postgres, enabled }: Settings,
       { validity }: Core,
       store: Store,
       runtime: Runtime,
       telemetry: Telemetry,
-    ) =>
-      postgres && enabled
-        ? new PostgresFollower(postgres, { validity, store, runtime, telemetry })
-        : null,
+      otel: OpenTelemetry,
+    ) => {
+      const parts = { validity, store, runtime, telemetry, otel };
+      return postgres && enabled ? new PostgresFollower(postgres, parts) : null;
+    },
   },
 ];
