@@ -13,10 +13,12 @@ export interface Notice {
     | 'unlocked' // the user's lock `name` is free
     | 'slots' // a load slot is kept for the process `name`
     | 'intent' // a write has recorded what it will evict
+    | 'message' // a process has announced `text` on the topic `name`
     | 'gap'; // notices flow again, and any may have been missed
   readonly name: string;
   /** The process whose turn it is, if the others need not act. */
   readonly to?: string;
+  readonly text?: string;
 }
 
 export function noticeOfEviction(name: string): Notice {
@@ -174,6 +176,11 @@ export abstract class Store implements LockStore {
    * it rejects.
    */
   abstract evict(names: readonly string[], entries?: EntryAction): Promise<void>;
+  /**
+   * As `evict`, for a caller that sends an eviction again by itself. Resolves to the names that may
+   * not have reached the store, and does not queue them. Never rejects.
+   */
+  abstract evictOnce(names: readonly string[]): Promise<string[]>;
   /** Evicts the key's name, and writes its entry. */
   abstract set(id: string, write: Write): Promise<void>;
   /** Deletes every entry, and begins every ledger anew. */
@@ -181,9 +188,17 @@ export abstract class Store implements LockStore {
 
   /**
    * A small text that the fleet shares, or `''`. If it is `change.from`, it first becomes
-   * `change.to`. Redis may lose it at any time.
+   * `change.to`, even if Redis is full. Redis may lose it at any time.
+   *
+   * With `beside`, it is another record, which is in the Cluster slot of that name's stamp.
    */
-  abstract record(name: string, change?: RecordChange): Promise<string>;
+  abstract record(name: string, change?: RecordChange, beside?: string): Promise<string>;
+
+  /**
+   * Sends a `message` notice to every process, this one included. Resolves to false if it could not
+   * be published. Never rejects.
+   */
+  abstract announce(topic: string, text: string): Promise<boolean>;
 
   /** Records a process's demand, and deals the free slots out. */
   abstract syncSlots(demand: SlotDemand): Promise<SlotGrant>;

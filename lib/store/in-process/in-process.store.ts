@@ -104,6 +104,11 @@ export class InProcessStore extends Store {
     }
   }
 
+  async evictOnce(names: readonly string[]): Promise<string[]> {
+    await this.evict(names);
+    return [];
+  }
+
   set(id: string, { text, keepFor }: Write): Promise<void> {
     this.texts.set('entry', id, text, keepFor);
     return this.evict([nameOfKey(id)], 'keep');
@@ -153,9 +158,15 @@ export class InProcessStore extends Store {
     return holder !== undefined;
   }
 
-  async record(name: string, change?: RecordChange): Promise<string> {
-    const text = this.records.get(name) ?? '';
-    return text === change?.from ? this.records.keep(name, change.to, change.keepFor) : text;
+  async record(name: string, change?: RecordChange, beside?: string): Promise<string> {
+    const key = JSON.stringify([name, beside]);
+    const text = this.records.get(key) ?? '';
+    return text === change?.from ? this.records.keep(key, change.to, change.keepFor) : text;
+  }
+
+  async announce(topic: string, text: string): Promise<boolean> {
+    this.notices$.next({ type: 'message', name: topic, text });
+    return true;
   }
 
   async syncSlots(demand: SlotDemand): Promise<SlotGrant> {

@@ -34,6 +34,10 @@ export class Keyspace {
     return id === undefined ? this.key('tag', name) : this.key('stamp', id);
   }
 
+  record(name: string, beside?: string): string {
+    return beside === undefined ? this.key('fleet', name) : `${this.stampOf(beside)}:${name}:fleet`;
+  }
+
   entryAndLock(id: string): [entry: string, lock: string] {
     return [this.key('entry', id), this.key('load', id)];
   }

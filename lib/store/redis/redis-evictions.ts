@@ -23,6 +23,12 @@ export class RedisEvictions {
     this.conclude(names, await this.send(names, action));
   }
 
+  async evictOnce(names: readonly string[]): Promise<string[]> {
+    const replies = await this.send(names, 'evict');
+    for (const name of names) this.deliver(noticeOfEviction(name));
+    return names.filter((_, index) => isFailure(replies[index]));
+  }
+
   async set(id: string, { text, keepFor }: Write): Promise<void> {
     const { transport, backlog, keys: keyspace } = this.link;
     const name = nameOfKey(id);

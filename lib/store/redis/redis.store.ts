@@ -102,6 +102,10 @@ export class RedisStore extends Store {
     return this.evictions.evict(names, entries);
   }
 
+  evictOnce(names: readonly string[]): Promise<string[]> {
+    return this.evictions.evictOnce(names);
+  }
+
   set(id: string, write: Write): Promise<void> {
     return this.evictions.set(id, write);
   }
@@ -124,10 +128,14 @@ export class RedisStore extends Store {
     return this.locks.unlock(ref, token);
   }
 
-  record(name: string, change?: RecordChange): Promise<string> {
+  record(name: string, change?: RecordChange, beside?: string): Promise<string> {
     const args = change ? [change.from, change.to, change.keepFor] : [];
-    const keys: Keys = [this.link.keys.key('fleet', name)];
-    return this.link.transport.run(RECORD, keys, args, change ? 'write' : 'read');
+    const keys: Keys = [this.link.keys.record(name, beside)];
+    return this.link.transport.run(RECORD, keys, args, 'read');
+  }
+
+  announce(topic: string, text: string): Promise<boolean> {
+    return this.link.publish(`message ${encodeURIComponent(topic)} ${text}`);
   }
 
   async syncSlots({ process, limit, lease, using, urgent, lazy }: SlotDemand): Promise<SlotGrant> {

@@ -32,7 +32,7 @@ export class RemoteStore extends Store {
 
   constructor(
     process: string,
-    network: Network,
+    private readonly network: Network,
     private readonly runtime: VirtualRuntime,
     private readonly timeout: number,
     observer: StoreObserver,
@@ -121,6 +121,12 @@ export class RemoteStore extends Store {
     return this.invalidate(names, (name) => this.sendEviction(name, entries));
   }
 
+  async evictOnce(names: readonly string[]) {
+    const results = await Promise.allSettled(names.map((name) => this.sendEviction(name, 'evict')));
+    for (const name of names) this.notices$.next(noticeOfEviction(name));
+    return names.filter((_, index) => results[index]!.status === 'rejected');
+  }
+
   async clear() {
     try {
       await this.sendClear();
@@ -158,7 +164,15 @@ export class RemoteStore extends Store {
   }
 
   record(...args: Parameters<Store['record']>) {
-    return this.transport.home.send(`record ${args[0]}`, (store) => store.record(...args));
+    const [name, , beside] = args;
+    const link = beside === undefined ? this.transport.home : this.transport.to(beside);
+    return link.send(`record ${name}`, (store) => store.record(...args));
+  }
+
+  async announce(topic: string, text: string) {
+    const link = this.transport.links.find(({ state }) => state === 'up');
+    if (!link || !this.network.options.hasNotices) return false;
+    return link.send(`announce ${topic}`, (to) => to.announce(topic, text)).catch(() => false);
   }
 
   syncSlots(demand: SlotDemand) {

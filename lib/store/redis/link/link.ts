@@ -87,6 +87,19 @@ export class Link {
     await Promise.all(this.connection.knownShards().map((shard) => this.continuity.count(shard)));
   }
 
+  /** On a Cluster, through the primary of the subscription, as that one is known to answer. */
+  async publish(message: string): Promise<boolean> {
+    const { connection, transport, subscriber, keys } = this;
+    await transport.open().catch(() => {});
+    const address = subscriber.isListening ? subscriber.shard : connection.shardOf(keys.channel);
+    const { node, state, watch } = transport.shards.at(address);
+    if (!transport.isOpen || state === 'down' || !node) return false;
+    return watch.add(connection.send('publish', [keys.channel, message], node)).then(
+      () => true,
+      () => false,
+    );
+  }
+
   async open(): Promise<void> {
     await this.transport.open();
     // A store that does not subscribe may keep only locks, so it checks a server when it must.

@@ -1,4 +1,5 @@
 import type { Redis } from 'ioredis';
+import { unescape } from 'node:querystring';
 import type { Notice } from '../../store.interface.js';
 import type { Connection } from './connection.js';
 import { isDenied, isFromServer, reasonOf } from './reasons.js';
@@ -28,10 +29,10 @@ interface Listener {
 export class Subscriber {
   /** Subscribed, and the fleet may publish. */
   isListening = false;
+  /** The primary that it is connected to. */
+  shard = '';
   private isSubscribed = false;
   private client: Redis | undefined;
-  /** The primary that it is connected to. */
-  private shard = '';
   private timer: NodeJS.Timeout | undefined;
   private silentBeats = 0;
   private failures = 0;
@@ -133,6 +134,10 @@ export class Subscriber {
 
 function parse(message: string): Notice {
   const [type, name] = splitAtSpace(message) as [Notice['type'], string];
+  if (type === 'message') {
+    const [topic, text] = splitAtSpace(name);
+    return { type, name: unescape(topic), text };
+  }
   if (!name.startsWith(ADDRESSED)) return { type, name };
   const [to, lock] = splitAtSpace(name.slice(ADDRESSED.length));
   return { type, name: lock, to };

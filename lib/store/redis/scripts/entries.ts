@@ -51,6 +51,8 @@ export const RECORD = script(`
 local from, to, keepFor = unpack(ARGV)
 local text = get(KEYS[1]) or ''
 if text ~= from then return text end
+-- Once a script has written, OOM does not stop it.
+redis.call('DEL', KEYS[1])
 put(KEYS[1], to, keepFor)
 return to
 `);
