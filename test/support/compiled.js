@@ -1,20 +1,19 @@
-import { createRequire } from 'node:module';
-import { cpSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import {
+  cpSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
 import { join, relative, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { compile } from './transform.js';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 const FOLDERS = ['lib', 'sample-app', 'test'];
 const MANIFEST = { name: 'nestjs-cache-guard', type: 'module', exports: './lib/index.js' };
-const OPTIONS = {
-  sourceMaps: 'inline',
-  jsc: {
-    target: 'es2022',
-    parser: { syntax: 'typescript', decorators: true },
-    transform: { legacyDecorator: true, decoratorMetadata: true },
-    keepClassNames: true,
-  },
-};
 
 /**
  * The path of a source file as JavaScript, for a child process. The project is compiled once for a
@@ -29,8 +28,6 @@ export function compiled(file) {
 }
 
 function compileProject() {
-  // Not imported, as each test file would then load the compiler.
-  const { transformFileSync } = createRequire(import.meta.url)('@swc/core');
   mkdirSync(join(ROOT, '.compiled'), { recursive: true });
   const target = mkdtempSync(join(ROOT, '.compiled', 'run-'));
   process.on('exit', () => rmSync(target, { recursive: true, force: true }));
@@ -42,7 +39,7 @@ function compileProject() {
   for (const name of readdirSync(target, { recursive: true })) {
     if (!name.endsWith('.ts')) continue;
     const path = join(target, name);
-    writeFileSync(path.replace(/\.ts$/, '.js'), transformFileSync(path, OPTIONS).code);
+    writeFileSync(path.replace(/\.ts$/, '.js'), compile(readFileSync(path, 'utf8'), path).code);
   }
   return target;
 }
