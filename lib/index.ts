@@ -30,15 +30,12 @@ export type {
   KnownIdsOptions,
   ScopeOptions,
 } from './options/cache-policy.interface.js';
-export type {
-  CacheGuardOptions,
-  CacheGuardOptionsFactory,
-} from './options/module-options.interface.js';
+export type { CacheGuardOptions, CacheGuardOptionsFactory } from './options/settings.js';
 export type { PostgresDriver, PostgresOptions } from './options/postgres.js';
 export { postgresMigration, type PostgresMigrationOptions } from './postgres/migration.js';
-export type { CacheEvent } from './telemetry/cache-event.interface.js';
+export type { CacheEvent } from './telemetry/telemetry.js';
 export { type CacheGuardHealth, CacheGuardHealthIndicator } from './nest/cache-guard.health.js';
-export type { CacheStats, MethodStats, PostgresStats } from './telemetry/cache-stats.interface.js';
+export type { CacheStats, MethodStats, PostgresStats } from './telemetry/meter.js';
 export { evictAfter, type EvictAfterNames } from './validity/evict-after.js';
 export { cacheTag } from './validity/sources.js';
 export { createCacheGuardStub } from './nest/testing/stub.js';

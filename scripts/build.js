@@ -20,7 +20,7 @@ rmSync('dist/cjs/cli', { recursive: true });
 chmodSync('dist/esm/cli/main.js', 0o755);
 
 // tsc puts this `require` in a callback, where bundlers no longer see the `try` that makes it optional.
-const optional = 'dist/cjs/telemetry/import-api.js';
+const optional = 'dist/cjs/telemetry/open-telemetry.js';
 const inCallback = /await Promise\.resolve\(\)\.then\(\(\) => __importStar\((require\(.+?\))\)\)/;
 const compiled = readFileSync(optional, 'utf8');
 assert.match(compiled, inCallback);

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { BloomFilter, hashOf } from '../../dist/esm/extras/known-ids/bloom-filter.js';
-import { BITS } from '../../dist/esm/extras/known-ids/filter-builder.js';
+import { BITS } from '../../dist/esm/extras/known-ids/filters.js';
 import { range } from '../support/measure.js';
 import { withWorkers } from '../support/processes.js';
 import { number, printTable } from '../support/report.js';

@@ -1,14 +1,22 @@
 import { LATEST, parseProgress } from '../postgres/progress.js';
-import { inspect } from '../read/inspect.js';
-import { idInName, nameOfKey } from '../runtime/store-name.js';
+import { type CacheInspection, inspect } from '../read/inspect.js';
+import { idInName, nameOfKey, originalOf } from '../runtime/store-name.js';
 import type { RedisStore } from '../store/redis/redis.store.js';
 import { EvictionSet } from '../validity/eviction-set.js';
 import { inSets } from '../validity/invalidator.js';
 import type { Invocation } from './arguments.js';
-import { EXIT, Failure } from './failure.js';
-import { formatInspection, tagOf } from './format.js';
-import { argumentIn, formatName, meaningsOf, type Name, nameOf, storedAs } from './names.js';
-import { quoted, type Terminal } from './terminal.js';
+import {
+  argumentIn,
+  EXIT,
+  Failure,
+  formatName,
+  meaningsOf,
+  type Name,
+  nameOf,
+  quoted,
+  storedAs,
+  type Terminal,
+} from './terminal.js';
 
 const GIVE_A_LINE = 'Each argument is a key in --scope, or a whole line of `keys`.';
 
@@ -185,4 +193,35 @@ export class Commands {
       rows.flatMap(([data, ...lines]) => (this.given.json ? JSON.stringify(data) : lines)),
     );
   }
+}
+
+/** A tag as `evict-tag` takes it: its text, or its hash if only that is stored. */
+function tagOf(name: string): string {
+  return originalOf(name)?.text ?? name;
+}
+
+function formatInspection(inspection: CacheInspection): string[] {
+  const { state, loading, age, freshFor, bytes, loadDuration, tags, version } = inspection;
+  const rows = {
+    state,
+    loading: loading ? 'yes' : 'no',
+    age: formatTime(age),
+    'fresh for': freshFor ? formatTime(freshFor) : undefined,
+    size: bytes && `${bytes} bytes`,
+    'load took': formatTime(loadDuration),
+    tags: tags?.map(quoted).join(' '),
+    'built on': inspection.dependsOn?.map(quoted).join(' '),
+    version: version && quoted(version),
+  };
+  return Object.entries(rows).flatMap(([label, text]) =>
+    text ? `  ${label.padEnd(10)} ${text}` : [],
+  );
+}
+
+const UNITS = { d: 86_400_000, h: 3_600_000, min: 60_000, s: 1_000 };
+
+function formatTime(time: number | undefined): string | undefined {
+  if (time === undefined) return undefined;
+  const [unit, length] = Object.entries(UNITS).find(([, each]) => time >= each) ?? ['ms', 1];
+  return `${Number((time / length).toFixed(1))} ${unit}`;
 }

@@ -1,10 +1,12 @@
 import { Cluster, Redis, type RedisOptions } from 'ioredis';
 import { isIP } from 'node:net';
 import type { ConnectionOptions } from 'node:tls';
-import { ONE_OF_SEVERAL } from '../store/redis/link/reasons.js';
+import { CacheUnavailableError } from '../errors.js';
+import { isFromServer, ONE_OF_SEVERAL, reasonOf } from '../store/redis/link/reasons.js';
 import type { RedisSource } from '../store/redis/redis-source.js';
 import { RedisStore } from '../store/redis/redis.store.js';
 import type { StoreObserver } from '../store/store.interface.js';
+import { Failure } from './terminal.js';
 
 /** How to reach Redis. */
 export interface Server {
@@ -85,4 +87,29 @@ function throughSentinel(
     enableTLSForSentinelMode: options.tls !== undefined,
     sentinelRetryStrategy: () => null,
   };
+}
+
+const HINTS: readonly (readonly [RegExp, string])[] = [
+  [/self.signed|unable to (verify|get)/, 'For a private certificate authority, give --ca.'],
+  [/certificate required/, 'Give --cert and --cert-key.'],
+  [/wrong version number|before secure TLS/, 'For a server without TLS, write redis://.'],
+  [/ECONNRESET|Connection is closed/, 'A server is down, or it needs TLS (rediss://).'],
+  [/ETIMEDOUT/, 'Check the address, and whether the server has TLS.'],
+  [/unknown command/, "If the URL is a Sentinel's, give --sentinel."],
+  [/'cluster/, 'On a Cluster, the user needs +cluster|slots and +cluster|info.'],
+  [/\bNOPERM\b/, "Check --namespace, --key-prefix and the user's ACL."],
+  [/\bREADONLY\b/, 'Give the URL of the primary.'],
+];
+
+/** An error in one line, with the likely fix if it is about reaching Redis. */
+export function explain(error: unknown): Failure {
+  if (error instanceof Failure) return error;
+  const reason = reasonOf(error).replace(/\s+/g, ' ').trim();
+  if (!(error instanceof CacheUnavailableError)) {
+    return new Failure(reason.replace(/^CacheGuardModule: /, ''));
+  }
+  const said = reason.replace(/\.?$/, '.');
+  const hint = HINTS.find(([pattern]) => pattern.test(reason))?.[1] ?? '';
+  const what = isFromServer(reason) ? 'Redis refused' : 'Redis is unavailable';
+  return new Failure(`${what}: ${said} ${hint}`.trim());
 }

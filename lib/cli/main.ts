@@ -1,10 +1,8 @@
 #!/usr/bin/env node
 import { postgresMigration } from '../postgres/migration.js';
-import { parseInvocation } from './arguments.js';
+import { HELP, parseInvocation } from './arguments.js';
 import { Commands } from './commands.js';
-import { connect } from './connect.js';
-import { explain } from './failure.js';
-import { HELP } from './help.js';
+import { connect, explain } from './connect.js';
 import { Terminal } from './terminal.js';
 
 async function run(terminal: Terminal): Promise<void> {

@@ -1,7 +1,7 @@
 import { Injectable } from '@nestjs/common';
 import { Settings } from '../options/settings.js';
 import { readAll, Store } from '../store/store.interface.js';
-import type { PostgresStats } from '../telemetry/cache-stats.interface.js';
+import type { PostgresStats } from '../telemetry/meter.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 
 /** One indicator's part of a `@nestjs/terminus` report. */

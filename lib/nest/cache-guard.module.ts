@@ -3,7 +3,7 @@ import type { ConfigurableModuleAsyncOptions, DynamicModule } from '@nestjs/comm
 import { Core } from '../core/core.js';
 import { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { RedisLockService } from '../lock/redis-lock.service.js';
-import type { CacheGuardOptions } from '../options/module-options.interface.js';
+import type { CacheGuardOptions } from '../options/settings.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { CacheGuardHealthIndicator } from './cache-guard.health.js';
 import { CacheGuardService } from './cache-guard.service.js';

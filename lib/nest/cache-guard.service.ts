@@ -4,20 +4,21 @@ import { Core } from '../core/core.js';
 import type { CacheInspection } from '../read/inspect.js';
 import type { Peeked } from '../core/operations.js';
 import { requireScope, scopeName } from '../options/scopes.js';
-import type { BatchPolicy, CachePolicy, ScopeOptions } from '../options/cache-policy.interface.js';
 import type {
+  BatchPolicy,
+  CachePolicy,
+  ScopeOptions,
   ArgsOf,
   AsyncMethodName,
   ClassOf,
   MembersOf,
   ResultOf,
-} from '../options/method-types.js';
-import type { NoInfer } from '../options/no-infer.js';
+  NoInfer,
+} from '../options/cache-policy.interface.js';
 import * as parse from '../options/parsers.js';
 import { Settings } from '../options/settings.js';
-import type { CacheEvent } from '../telemetry/cache-event.interface.js';
-import type { CacheStats } from '../telemetry/cache-stats.interface.js';
-import { Telemetry } from '../telemetry/telemetry.js';
+import { type CacheEvent, Telemetry } from '../telemetry/telemetry.js';
+import type { CacheStats } from '../telemetry/meter.js';
 import { idsOf } from './batches.js';
 import type { CacheHandle } from './handles/handle.interface.js';
 import { handleOf } from './handles/handle.js';

@@ -1,7 +1,6 @@
 /* eslint-disable @typescript-eslint/no-explicit-any -- a policy for no method in particular fits all */
+import type { Observable } from 'rxjs';
 import type { CacheType } from '../values/cache-type.interface.js';
-import type { ArgsOf, AsyncMethodName, ClassOf, IsUnknown, Leading } from './method-types.js';
-import type { NoInfer } from './no-infer.js';
 
 /** Milliseconds as a number, or text such as `'500ms'`, `'30s'`, `'5 min'`, `'1H'` or `'60000'`. */
 export type Duration = number | string;
@@ -265,3 +264,43 @@ export interface ScopeOptions {
   /** Used in place of what the module's `scope` function returns. `null` is the shared scope. */
   scope?: string | null;
 }
+
+/** TypeScript's own `NoInfer` came in 5.4, and an application on Nest 10 may have 5.1. */
+export type NoInfer<T> = [T][T extends unknown ? 0 : never];
+
+export type AsyncMethod = (...args: any[]) => PromiseLike<any> | Observable<any>;
+
+export type ArgsOf<Method> = [Method] extends [(...args: infer Args) => unknown] ? Args : any[];
+
+/** A method's arguments, or only the first of them. */
+export type Leading<Args extends unknown[]> = number extends Args['length']
+  ? Args | []
+  : Args extends [...infer Start, unknown?]
+    ? Args | (Args['length'] extends 0 ? [] : Leading<Start>)
+    : Args;
+
+type ValueOf<Result> = Result extends Observable<infer Value> ? Value : Awaited<Result>;
+
+export type ResultOf<Method> = Method extends (...args: any[]) => infer Result
+  ? ValueOf<Result>
+  : any;
+
+/** The names of the methods that could be cached. */
+export type AsyncMethodName<Instance> = {
+  [Name in keyof Instance]-?: Instance[Name] extends AsyncMethod ? Name : never;
+}[keyof Instance];
+
+/** A class, which may be abstract or generic. */
+export interface ClassOf<Instance> {
+  readonly prototype: Instance;
+}
+
+/** Whether the class is out of sight. Under `applyDecorators`, it is inferred as a function. */
+export type IsUnknown<Instance> = unknown extends Instance
+  ? true
+  : keyof CallableFunction extends keyof Instance
+    ? true
+    : false;
+
+/** Inferred through this type, `this` becomes a plain object type, whose methods can be checked. */
+export type MembersOf<Instance> = { [Name in keyof Instance]: Instance[Name] };

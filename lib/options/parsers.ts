@@ -18,8 +18,15 @@ export interface Place {
 export type Parser<T> = (value: unknown, place: Place) => T;
 export type UserFunction = (this: unknown, ...args: unknown[]) => unknown;
 
-type Schema = Record<string, Parser<unknown>>;
+type Schema = Record<string, Parser<unknown> & { readonly byDefault?: unknown }>;
+/** The options that were given. */
 export type Parsed<S extends Schema> = { [Name in keyof S]?: ReturnType<S[Name]> };
+/** Every option. One that has no default may be `undefined`, unless it is among `Given`. */
+export type Complete<S extends Schema, Given = never> = {
+  [Name in keyof S]:
+    | ReturnType<S[Name]>
+    | (S[Name] extends { byDefault: unknown } ? never : Name extends Given ? never : undefined);
+};
 
 const CENTURY = ms('100y');
 
@@ -55,6 +62,25 @@ export function options<S extends Schema>(
     }
     return parsed as Parsed<S>;
   };
+}
+
+/** As `options`, with a default in place of each option that is left out. */
+export function complete<S extends Schema, Given extends keyof S = never>(
+  schema: S,
+  required: Given[] = [],
+): Parser<Complete<S, Given>> {
+  const [parse, defaults] = [options(schema, required), defaultsOf(schema)];
+  return (given, place) => ({ ...defaults, ...parse(given, place) }) as Complete<S, Given>;
+}
+
+/** Gives an option of a schema its default. */
+export function or<T>(parse: Parser<T>, byDefault: T): Parser<T> & { byDefault: T } {
+  return Object.assign((value: unknown, place: Place) => parse(value, place), { byDefault });
+}
+
+export function defaultsOf<S extends Schema>(schema: S): Complete<S> {
+  const entries = Object.entries(schema).map(([name, { byDefault }]) => [name, byDefault]);
+  return Object.fromEntries(entries) as Complete<S>;
 }
 
 /** Whole milliseconds, rounded up. A bare number up to `likeSeconds` earns a warning. */

@@ -1,69 +1,29 @@
-import type { CacheType } from '../values/cache-type.interface.js';
 import { isObject } from '../runtime/objects.js';
 import { storeName } from '../runtime/store-name.js';
+import { codecAdvice, libraryAdvice } from '../values/advice.js';
+import type { CacheType } from '../values/cache-type.interface.js';
+import { hasPrivateState } from '../values/hidden-state.js';
+import { classOf, isCodec } from '../values/value-types.js';
 import { isAnswer } from './answers.js';
-import { knownIds, type KnownIdsPolicy, refuseMisplacedKnownIds } from './known-ids.js';
 import * as parse from './parsers.js';
-import type { Dynamic, Parsed, Parser, Place, UserFunction } from './parsers.js';
-import { type Session, session } from './scopes.js';
-import { mergeTypes, types } from './types.js';
+import { type Parser, type Place, type UserFunction, or } from './parsers.js';
+import { session } from './scopes.js';
 
 /** The most names that an entry may depend on. */
 export const MAX_NAMES = 10_000;
 
-/** A policy as the read and rebuild paths use it: checked, complete, and in milliseconds. */
-export interface Policy {
-  readonly strategy: 'mutex' | 'logical-expire';
-  readonly ttl: Dynamic<number>;
-  readonly staleTtl: number | undefined;
-  readonly staleIfError: boolean;
-  readonly emptyTtl: number;
-  readonly jitter: number;
-  readonly refreshAhead: number | 'auto';
-  readonly renew: { readonly below: number; readonly maxAge: number } | undefined;
-  readonly loadTimeout: number;
-  readonly waitTimeout: number;
-  readonly softTimeout: number | undefined;
-  readonly signalOf: Dynamic<AbortSignal | undefined>;
-  readonly breaker: { readonly failures: number; readonly openFor: number } | undefined;
-  readonly knownIds: KnownIdsPolicy | undefined;
-  readonly fallback: UserFunction | undefined;
-  readonly isAnswer: (error: unknown) => unknown;
-  /** Each under its name in the store. */
-  readonly tags: Dynamic<readonly string[]>;
-  readonly resultTags: ((self: unknown, args: readonly unknown[]) => readonly string[]) | undefined;
-  /** Whether `tags` or `resultTags` is the method's own, and not from `defaults`. */
-  readonly hasOwnTags: boolean;
-  /** The role and the settings that a call says its connection has, sorted by their names. */
-  readonly session: ((self: unknown, args: readonly unknown[]) => Session | undefined) | undefined;
-  readonly version: string | undefined;
-  readonly bypass: UserFunction | undefined;
-  readonly types: readonly CacheType[];
-  readonly memoryTtl: number;
-  readonly outageTtl: number;
-  readonly immutable: boolean;
-  readonly verify: number;
-  readonly postgres: boolean;
-}
-
 const finite = parse.duration();
-const unbounded = parse.duration({ orInfinity: true });
 const lifetime = parse.duration({ likeSeconds: 999 });
 const longLifetime = parse.duration({ likeSeconds: 999, orInfinity: true });
 const share = parse.number('a share from 0 to 1', (value) => value >= 0 && value <= 1);
-const renewal = parse.options({ below: finite, maxAge: longLifetime }, ['below', 'maxAge']);
 
-const tags: Parser<string[]> = (value, place) => {
+/** Each under its name in the store. */
+const tags: Parser<readonly string[]> = (value, place) => {
   const list = parse.texts(value, place);
   if (list.length <= MAX_NAMES) return list.map((tag) => storeName(tag));
   const problem = `gives ${list.length} tags, over the limit of ${MAX_NAMES}. Use broader tags.`;
   throw parse.misconfigured(place, problem);
 };
-
-const breaker = parse.options({ failures: parse.count, openFor: lifetime }, [
-  'failures',
-  'openFor',
-]);
 
 const version: Parser<string> = (value, place) => {
   if ((typeof value === 'string' && value !== '') || Number.isFinite(value)) return String(value);
@@ -73,50 +33,83 @@ const version: Parser<string> = (value, place) => {
 const signalOrNone: Parser<AbortSignal | undefined> = (value, place) =>
   value === undefined || value === null ? undefined : parse.abortSignal(value, place);
 
-export const POLICY_SCHEMA = {
-  strategy: parse.oneOf('mutex', 'logical-expire'),
+const types: Parser<readonly CacheType[]> = (value, place) => {
+  if (!Array.isArray(value)) throw parse.invalid(place, 'an array of classes', value);
+  return value.map((type, index) => cacheType(type, { ...place, option: `types[${index}]` }));
+};
+
+const ration = parse.number('a whole number from 0 up', (n) => Number.isInteger(n) && n >= 0);
+const knownIds = {
+  all: parse.callback,
+  refreshEvery: or(parse.duration({ min: 1, likeSeconds: 999 }), 600_000),
+  unknownPerSecond: or(ration, 10),
+};
+
+const SCHEMA = {
+  strategy: or(parse.oneOf('mutex', 'logical-expire'), 'mutex'),
   ttl: parse.dynamic(lifetime),
   staleTtl: longLifetime,
   staleIfError: parse.flag,
   emptyTtl: lifetime,
-  jitter: share,
-  refreshAhead: (value: unknown, place: Place) => (value === 'auto' ? value : finite(value, place)),
-  renew: renewal as Parser<Policy['renew']>,
-  loadTimeout: parse.duration({ min: 1 }),
-  waitTimeout: unbounded,
+  jitter: or(share, 0.1),
+  refreshAhead: or((value, place) => (value === 'auto' ? value : finite(value, place)), 0),
+  renew: parse.complete({ below: finite, maxAge: longLifetime }, ['below', 'maxAge']),
+  loadTimeout: or(parse.duration({ min: 1 }), 30_000),
+  waitTimeout: parse.duration({ orInfinity: true }),
   softTimeout: finite,
   signalOf: parse.computed(signalOrNone),
-  breaker: breaker as Parser<Policy['breaker']>,
-  knownIds,
+  breaker: parse.complete({ failures: parse.count, openFor: lifetime }, ['failures', 'openFor']),
+  knownIds: parse.complete(knownIds, ['all']),
   fallback: parse.callback,
   isAnswer: parse.callback,
-  tags: parse.dynamic(tags),
+  tags: or(parse.dynamic(tags), []),
   resultTags: parse.computed(tags),
   session: parse.computed(session),
   version,
   bypass: parse.callback,
-  types,
-  memoryTtl: finite,
-  outageTtl: lifetime,
-  immutable: parse.flag,
-  verify: share,
-  postgres: parse.flag,
+  types: or(types, []),
+  memoryTtl: or(finite, 0),
+  outageTtl: or(lifetime, 0),
+  immutable: or(parse.flag, false),
+  verify: or(share, 0),
+  postgres: or(parse.flag, true),
 };
+const DEFAULTS = { ...parse.defaultsOf(SCHEMA), hasOwnTags: false };
 
 /** The options that a user gave, checked but not yet completed. */
-export type PartialPolicy = Parsed<typeof POLICY_SCHEMA>;
+export type PartialPolicy = parse.Parsed<typeof SCHEMA>;
+
+/** Those whose default depends on another option. */
+type Derived = 'ttl' | 'staleIfError' | 'emptyTtl' | 'waitTimeout' | 'isAnswer';
+
+/** A policy as the read and rebuild paths use it: checked, complete, and in milliseconds. */
+export interface Policy extends Readonly<parse.Complete<typeof SCHEMA, Derived>> {
+  /** Whether `tags` or `resultTags` is the method's own, and not from `defaults`. */
+  readonly hasOwnTags: boolean;
+}
+
+const FIXED_KEY =
+  'needs a key for each id, but `key` is fixed. Give a function of the id, or no `key`.';
+const NO_METHOD =
+  "lists the ids of one method. Put it in that method's @HotCache or @HotCacheMany; for a " +
+  'route, on the service that it calls.';
 
 /** Parses a policy, and the options in `extra` beside it. */
 export function policyWith<Extra extends Record<string, Parser<unknown>>>(
   extra: Extra,
-): Parser<PartialPolicy & Parsed<Extra>> {
-  const parsePolicy = parse.options({ ...POLICY_SCHEMA, ...extra });
+): Parser<PartialPolicy & parse.Parsed<Extra>> {
+  const parsePolicy = parse.options({ ...SCHEMA, ...extra });
   return (value, place) => {
+    const at = (name: string): Place => ({
+      ...place,
+      option: place.option ? `${place.option}.${name}` : name,
+    });
+    const given = isObject(value) ? value : {};
     // `ttl: process.env.UNSET` must not quietly become the default.
-    if (isObject(value) && 'ttl' in value && value.ttl === undefined) {
-      finite(undefined, { ...place, option: place.option ? `${place.option}.ttl` : 'ttl' });
+    if ('ttl' in given && given.ttl === undefined) finite(undefined, at('ttl'));
+    if (given.knownIds !== undefined && (!('key' in extra) || typeof given.key === 'string')) {
+      throw parse.misconfigured(at('knownIds'), 'key' in extra ? FIXED_KEY : NO_METHOD);
     }
-    refuseMisplacedKnownIds(value, 'key' in extra, place);
     return parsePolicy(value, place);
   };
 }
@@ -126,42 +119,20 @@ export function completePolicy(
   { defaults, lease }: { defaults: PartialPolicy; lease: number },
   owner: string,
 ): Policy {
-  const given = { ...defaults, ...own };
-  const { ttl, loadTimeout = 30_000 } = given;
+  const policy = Object.assign({ ...DEFAULTS }, defaults, own);
+  const { ttl, isAnswer: isOwnAnswer } = policy;
   if (ttl === undefined) {
     const fix = "is missing. Give one, such as `ttl: '5m'`, here or in the module's `defaults`.";
     throw parse.misconfigured({ owner, option: 'ttl' }, fix);
   }
-  return {
-    strategy: given.strategy ?? 'mutex',
-    ttl,
-    staleTtl: given.staleTtl,
-    staleIfError: given.staleIfError ?? given.softTimeout !== undefined,
-    emptyTtl: given.emptyTtl ?? Math.min(30_000, typeof ttl === 'number' ? ttl : Infinity),
-    jitter: given.jitter ?? 0.1,
-    refreshAhead: given.refreshAhead ?? 0,
-    renew: given.renew,
-    loadTimeout,
-    waitTimeout: given.waitTimeout ?? loadTimeout + lease,
-    softTimeout: given.softTimeout,
-    signalOf: given.signalOf,
-    breaker: given.breaker,
-    knownIds: given.knownIds,
-    fallback: given.fallback,
-    isAnswer: (error) => given.isAnswer?.(error) ?? isAnswer(error),
-    tags: given.tags ?? [],
-    resultTags: given.resultTags,
-    hasOwnTags: own.tags !== undefined || own.resultTags !== undefined,
-    session: given.session,
-    version: given.version,
-    bypass: either(defaults.bypass, own.bypass),
-    types: mergeTypes(defaults.types, own.types, owner),
-    memoryTtl: given.memoryTtl ?? 0,
-    outageTtl: given.outageTtl ?? 0,
-    immutable: given.immutable ?? false,
-    verify: given.verify ?? 0,
-    postgres: given.postgres ?? true,
-  };
+  policy.staleIfError ??= policy.softTimeout !== undefined;
+  policy.emptyTtl ??= Math.min(30_000, typeof ttl === 'number' ? ttl : Infinity);
+  policy.waitTimeout ??= policy.loadTimeout + lease;
+  policy.isAnswer = (error) => isOwnAnswer?.(error) ?? isAnswer(error);
+  policy.hasOwnTags = own.tags !== undefined || own.resultTags !== undefined;
+  policy.bypass = either(defaults.bypass, own.bypass);
+  policy.types = mergeTypes(defaults.types, own.types, owner);
+  return policy as Policy;
 }
 
 /** Whether an entry of this version may answer a call under the policy. */
@@ -184,4 +155,50 @@ function either(first?: UserFunction, second?: UserFunction): UserFunction | und
   return function (...args) {
     return first.apply(this, args) || second.apply(this, args);
   };
+}
+
+const codec = parse.options(
+  { name: parse.text, type: parse.callback, encode: parse.callback, decode: parse.callback },
+  ['name', 'type', 'encode', 'decode'],
+);
+
+function cacheType(value: unknown, place: Place): CacheType {
+  if (isObject(value)) return codec(value, place) as CacheType;
+  if (typeof value !== 'function' || !value.prototype || !value.name) {
+    throw parse.invalid(place, 'a named class or { name, type, encode, decode }', value);
+  }
+  if (hasPrivateState(value.prototype as object)) {
+    const { name, line, fix } = libraryAdvice(value.prototype as object) ?? codecAdvice(value.name);
+    const listing = line ? `List it as ${line(name)}.` : `It is ${name}.`;
+    throw parse.misconfigured(place, `has private or native state. ${listing} ${fix ?? ''}`.trim());
+  }
+  return value;
+}
+
+/** The module's `defaults.types`, once merged: they may be many, and `getOrLoad` merges per call. */
+const merged = new WeakMap<readonly CacheType[], readonly CacheType[]>();
+
+/** Adds a policy's own types to the defaults. */
+function mergeTypes(
+  defaults = DEFAULTS.types,
+  own = DEFAULTS.types,
+  owner: string,
+): readonly CacheType[] {
+  if (own.length > 0) return oneForEachName([...defaults, ...own], owner);
+  if (!merged.has(defaults)) merged.set(defaults, oneForEachName(defaults, owner));
+  return merged.get(defaults)!;
+}
+
+/** The name is all that an entry keeps of a class. */
+function oneForEachName(listed: readonly CacheType[], owner: string): CacheType[] {
+  const byName = new Map<string, CacheType>();
+  for (const type of listed) {
+    const rival = byName.get(type.name);
+    if (rival && (classOf(rival) !== classOf(type) || isCodec(rival) !== isCodec(type))) {
+      const fix = 'Give one its own name: { name, type, encode, decode }.';
+      throw parse.misconfigured({ owner, option: 'types' }, `lists ${type.name} twice. ${fix}`);
+    }
+    byName.set(type.name, type);
+  }
+  return [...byName.values()];
 }

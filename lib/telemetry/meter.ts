@@ -1,4 +1,63 @@
-import type { MethodStats } from './cache-stats.interface.js';
+/** What is counted for each method, with the unit and the description of its metric. */
+export const COUNTERS = {
+  /** Calls that got a fresh value at once. */
+  hits: ['call', 'Calls that got a fresh value at once'],
+  /** Those of the `hits` that the memory tier served. */
+  memoryHits: ['call', 'Hits that the memory tier served'],
+  /** Calls that got an expired value. */
+  staleHits: ['call', 'Calls that got an expired value'],
+  /** Those of the `hits` and `staleHits` that `outageTtl` served. */
+  outageHits: ['call', 'Calls that memory served while Redis was away'],
+  /** Calls that found no value that they may be given. */
+  misses: ['call', 'Calls that found no value to serve'],
+  /** Those of the `misses` that waited for another call's load, or for a load slot. */
+  waits: ['call', 'Misses that waited for a load or a load slot'],
+  /** Runs of the method that have started, background ones too. */
+  loads: ['load', 'Runs of a guarded method'],
+  /** Loads whose result was not stored, as an eviction or another write overtook them. */
+  fenced: ['load', 'Loads whose result was not stored, as they were overtaken'],
+  /** Calls that `fallback` answered. */
+  fallbacks: ['call', 'Calls that a fallback answered'],
+  /** `refused` events. */
+  refusals: ['call', 'Calls whose load was refused, to protect the database'],
+  /** Hits that `verify` found to differ from the method's result. */
+  mismatches: ['call', "Hits that differed from the method's result"],
+  /** `error` events. */
+  errors: ['error', 'Failures, seen by a caller or not'],
+};
+
+/** Counts since the application started, in this process. More may be added. */
+export type MethodStats = { [Name in keyof typeof COUNTERS]: number };
+
+export const COUNTER_NAMES = Object.keys(COUNTERS) as (keyof MethodStats)[];
+
+export function zeroCounts(): MethodStats {
+  return Object.fromEntries(COUNTER_NAMES.map((name) => [name, 0])) as MethodStats;
+}
+
+/** How closely the fleet follows PostgreSQL, as far as this process knows. */
+export interface PostgresStats {
+  /** Milliseconds. Every write that was committed longer ago than this has been evicted. */
+  lag: number;
+  /** `false` past `maxLag`: entries that depend on the database are then not served. */
+  following: boolean;
+  /** Whether polling has stopped, as no call has needed it lately. The next one catches up first. */
+  resting?: boolean;
+  /** Polls, and the cache's other statements that belong to no method. */
+  statements?: number;
+}
+
+/** What `CacheGuardService.stats()` returns: the totals, and the same for each method. */
+export interface CacheStats extends MethodStats {
+  /** `evict` events. */
+  evictions: number;
+  /** Whether Redis is unreachable or refusing writes now. */
+  degraded: boolean;
+  /** Only with the module's `postgres`. */
+  postgres?: PostgresStats;
+  /** By `'Class.method'`. All calls of `getOrLoad` count under that name. */
+  methods: Record<string, MethodStats>;
+}
 
 /** One method's counts. A call holds it, so counting needs no lookup. */
 export interface Meter {
@@ -34,22 +93,3 @@ export interface Subject {
   readonly scope: string | null;
   readonly meter: Meter;
 }
-
-export function zeroCounts(): MethodStats {
-  return {
-    hits: 0,
-    memoryHits: 0,
-    staleHits: 0,
-    outageHits: 0,
-    misses: 0,
-    waits: 0,
-    loads: 0,
-    fenced: 0,
-    fallbacks: 0,
-    refusals: 0,
-    mismatches: 0,
-    errors: 0,
-  };
-}
-
-export const COUNTERS = Object.keys(zeroCounts()) as readonly (keyof MethodStats)[];

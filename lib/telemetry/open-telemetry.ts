@@ -2,9 +2,7 @@ import { Injectable } from '@nestjs/common';
 import type * as Api from '@opentelemetry/api';
 import { performance } from 'node:perf_hooks';
 import { classNameOf, isObject } from '../runtime/objects.js';
-import type { MethodStats } from './cache-stats.interface.js';
-import { importApi } from './import-api.js';
-import { COUNTERS } from './meter.js';
+import { COUNTER_NAMES, COUNTERS } from './meter.js';
 import { Telemetry } from './telemetry.js';
 
 const SCOPE = 'nestjs-cache-guard';
@@ -12,22 +10,6 @@ const METHOD = 'cache_guard.method';
 const ERROR_TYPE = 'error.type';
 const SUPPRESS_TRACING = 'OpenTelemetry SDK Context Key SUPPRESS_TRACING';
 const SECONDS = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30];
-
-// A unit in braces names what is counted. Prometheus would add any other to the metric's name.
-const METRICS: Record<keyof MethodStats, [name: string, unit: string, description: string]> = {
-  hits: ['hits', '{call}', 'Calls that got a fresh value at once'],
-  memoryHits: ['memory_hits', '{call}', 'Hits that the memory tier served'],
-  staleHits: ['stale_hits', '{call}', 'Calls that got an expired value'],
-  outageHits: ['outage_hits', '{call}', 'Calls that memory served while Redis was away'],
-  misses: ['misses', '{call}', 'Calls that found no value to serve'],
-  waits: ['waits', '{call}', 'Misses that waited for a load or a load slot'],
-  loads: ['loads', '{load}', 'Runs of a guarded method'],
-  fenced: ['fenced', '{load}', 'Loads whose result was not stored, as they were overtaken'],
-  fallbacks: ['fallbacks', '{call}', 'Calls that a fallback answered'],
-  refusals: ['refusals', '{call}', 'Calls whose load was refused, to protect the database'],
-  mismatches: ['mismatches', '{call}', "Hits that differed from the method's result"],
-  errors: ['errors', '{error}', 'Failures, seen by a caller or not'],
-};
 
 type Operation = 'load' | 'miss';
 
@@ -114,17 +96,22 @@ export class OpenTelemetry {
   }
 
   private observe(meter: Api.Meter): void {
-    const counters = COUNTERS.map((field) => {
-      const [name, unit, description] = METRICS[field];
-      return {
-        field,
-        counter: meter.createObservableCounter(`cache_guard.${name}`, { unit, description }),
-      };
-    });
-    const evictions = meter.createObservableCounter('cache_guard.evictions', {
-      unit: '{eviction}',
-      description: 'Invalidations by this process that reached Redis',
-    });
+    // A unit in braces names what is counted. Prometheus would add any other to the metric's name.
+    const count = (field: string, [unit, description]: string[]): Api.ObservableCounter => {
+      const name = field.replace(/[A-Z]/g, '_$&').toLowerCase();
+      return meter.createObservableCounter(`cache_guard.${name}`, {
+        unit: `{${unit}}`,
+        description,
+      });
+    };
+    const counters = COUNTER_NAMES.map((field) => ({
+      field,
+      counter: count(field, COUNTERS[field]),
+    }));
+    const evictions = count('evictions', [
+      'eviction',
+      'Invalidations by this process that reached Redis',
+    ]);
     const degraded = meter.createObservableGauge('cache_guard.degraded', {
       description: '1 while Redis is unreachable or refusing writes',
     });
@@ -157,4 +144,14 @@ export class OpenTelemetry {
 function errorType(error: unknown): string {
   const name = isObject(error) ? classNameOf(error) : 'Object';
   return name === 'Object' || name === '(anonymous)' ? '_OTHER' : name;
+}
+
+/** OpenTelemetry's API, if it is installed. */
+async function importApi(): Promise<typeof Api | undefined> {
+  // Bundlers take an import for optional only directly inside `try`: see also scripts/build.js.
+  try {
+    return await import('@opentelemetry/api');
+  } catch {
+    return undefined;
+  }
 }

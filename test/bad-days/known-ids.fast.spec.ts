@@ -3,7 +3,7 @@ import { Injectable } from '@nestjs/common';
 import { CacheLoadRefusedError, HotCache } from 'nestjs-cache-guard';
 import type { CacheGuardOptions, HotCacheOptions, KnownIdsOptions } from 'nestjs-cache-guard';
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { LearntKeys } from '../../lib/extras/known-ids/learnt-keys.js';
+import { LearntKeys } from '../../lib/extras/known-ids/bloom-filter.js';
 import { startApp } from '../support/app.js';
 import { gate, rejection } from '../support/async.js';
 import {

@@ -1,4 +1,4 @@
-import type { CacheEvent } from '../../lib/telemetry/cache-event.interface.js';
+import type { CacheEvent } from '../../lib/telemetry/telemetry.js';
 import type { Process } from './harness/process.js';
 import type { Scenario, WriteKind } from './scenario.js';
 

@@ -3,13 +3,20 @@ import type { Settings } from '../../options/settings.js';
 import type { Gate, Report } from '../../origin/gate.interface.js';
 import type { Call } from '../../read/call.js';
 import type { Applicant } from '../../origin/run.js';
-import { hashOf } from './bloom-filter.js';
-import { nameOf } from './filter-builder.js';
-import { type Filter, type FilterParts, Filters } from './filters.js';
-import { LearntKeys, MAX_LEARNT } from './learnt-keys.js';
-import { Rations } from './rations.js';
+import type { Meter } from '../../telemetry/meter.js';
+import { hashOf, LearntKeys, MAX_LEARNT } from './bloom-filter.js';
+import { type Filter, type FilterParts, Filters, nameOf } from './filters.js';
 
 const FORGOTTEN = `more than ${MAX_LEARNT} keys were evicted or found since its filter was built. Shorten \`knownIds.refreshEvery\`.`;
+
+/** Once a method has given out this many whole rations in a second, a scope gets one id only. */
+const WHOLE_RATIONS = 4;
+
+interface Second {
+  readonly endsAt: number;
+  readonly byScope: Map<string | null, number>;
+  total: number;
+}
 
 type Verdict = ReturnType<Gate['admit']>;
 
@@ -17,7 +24,7 @@ type Verdict = ReturnType<Gate['admit']>;
 export class KnownIds implements Gate {
   private readonly filters: Filters;
   private readonly learnt = new LearntKeys();
-  private readonly rations: Rations;
+  private readonly seconds = new Map<Meter, Second>();
   /** A call that queues again is not judged again. */
   private readonly admitted = new WeakMap<Call, Verdict>();
 
@@ -27,7 +34,6 @@ export class KnownIds implements Gate {
   ) {
     const { store } = parts;
     this.filters = new Filters(parts);
-    this.rations = new Rations(parts.runtime);
     store.notices$.subscribe(({ type, name }) => {
       if (!settings.usesKnownIds) return;
       if (type === 'evicted') this.learnt.add(hashOf(name), store.now());
@@ -45,7 +51,7 @@ export class KnownIds implements Gate {
     const filter = earlier ? undefined : this.filterFor(applicant);
     if (!filter) return earlier ?? 'admitted';
     let verdict: Verdict = 'admitted';
-    if (!this.isKnown(call, filter)) verdict = this.rations.take(call) ? 'rationed' : 'unknown-id';
+    if (!this.isKnown(call, filter)) verdict = this.takeRation(call) ? 'rationed' : 'unknown-id';
     this.admitted.set(call, verdict);
     return verdict;
   }
@@ -78,6 +84,21 @@ export class KnownIds implements Gate {
     const hash = hashOf(name);
     if (ids.has(hash) || this.learnt.has(hash)) return true;
     return name !== call.id && this.learnt.has(hashOf(call.id));
+  }
+
+  /** Whether an unknown id may load. Each scope has its own ration, which no other can use up. */
+  private takeRation({ meter, policy, scope }: Call): boolean {
+    const now = this.parts.runtime.now();
+    let second = this.seconds.get(meter);
+    if (!second || now >= second.endsAt) {
+      this.seconds.set(meter, (second = { endsAt: now + 1_000, byScope: new Map(), total: 0 }));
+    }
+    const whole = policy.knownIds!.unknownPerSecond;
+    const used = second.byScope.get(scope) ?? 0;
+    if (used >= (second.total < whole * WHOLE_RATIONS ? whole : Math.min(whole, 1))) return false;
+    second.byScope.set(scope, used + 1);
+    second.total++;
+    return true;
   }
 
   private learn(call: Call): void {

@@ -3,9 +3,11 @@ import type {
   HotCacheEvictOptions,
   HotCacheManyOptions,
   HotCacheOptions,
+  ArgsOf,
+  AsyncMethod,
+  ResultOf,
+  NoInfer,
 } from '../../options/cache-policy.interface.js';
-import type { ArgsOf, AsyncMethod, ResultOf } from '../../options/method-types.js';
-import type { NoInfer } from '../../options/no-infer.js';
 import { declare } from './declaration.js';
 
 /**

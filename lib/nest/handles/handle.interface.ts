@@ -1,4 +1,4 @@
-import type { Leading } from '../../options/method-types.js';
+import type { Leading } from '../../options/cache-policy.interface.js';
 import type { CacheInspection } from '../../read/inspect.js';
 
 /**

@@ -5,7 +5,7 @@ import { NEVER } from 'rxjs';
 import type { ScopeOptions } from '../../options/cache-policy.interface.js';
 import * as parse from '../../options/parsers.js';
 import type { CacheInspection } from '../../read/inspect.js';
-import type { CacheStats } from '../../telemetry/cache-stats.interface.js';
+import type { CacheStats } from '../../telemetry/meter.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
 import { hearingEvictAfter } from '../../validity/evict-after.js';
 import { copyOf } from '../../values/arguments.js';

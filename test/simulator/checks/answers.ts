@@ -6,7 +6,7 @@ import {
   CacheUnavailableError,
   CacheWaitTimeoutError,
 } from '../../../lib/errors.js';
-import type { CacheEvent } from '../../../lib/telemetry/cache-event.interface.js';
+import type { CacheEvent } from '../../../lib/telemetry/telemetry.js';
 import { DatabaseError, DEFAULT_LOAD_TIMEOUT, isUnknownId } from '../database.js';
 import { type CallRecord, endOf, type Row, type WriteRecord } from '../history.js';
 import type { World } from '../world.js';

@@ -5,7 +5,7 @@ export const EXTRAS_EDITS: Edits = {
     'the breaker': ['this.runtime.now() < breaker.openUntil'],
   },
   'extras/known-ids/known-ids.ts': {
-    'the ration of unknown ids': ['this.rations.take(call)', 'true'],
+    'the ration of unknown ids': ['this.takeRation(call)', 'true'],
     'the filter of known ids': ['ids.has(hash) || this.learnt.has(hash)'],
   },
 };
