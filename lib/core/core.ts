@@ -98,7 +98,14 @@ export class Core {
       telemetry,
     ));
     const setter = new Setter(parts, validity);
-    this.operations = new Operations({ ...environment, guard, reads, invalidator, setter });
+    this.operations = new Operations({
+      ...environment,
+      guard,
+      reads,
+      invalidator,
+      setter,
+      validity,
+    });
   }
 
   /** Frees this process's locks and slots, and closes the store. Calls that wait go on without it. */

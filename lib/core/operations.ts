@@ -8,6 +8,7 @@ import type { Call, Target } from '../read/call.js';
 import { nameOfKey } from '../runtime/store-name.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import { EvictionSet, type KeyOperation } from '../validity/eviction-set.js';
+import type { Validity } from '../validity/validity.js';
 import type { Setter } from './setter.js';
 import { answerEach, type Guard, resultOf } from './guard.js';
 import { type CacheInspection, inspect } from '../read/inspect.js';
@@ -40,6 +41,7 @@ interface Parts {
   readonly invalidator: Invalidator;
   readonly setter: Setter;
   readonly telemetry: Telemetry;
+  readonly validity: Validity;
 }
 
 /** All that can be done with a target's entries, other than to call it. */
@@ -77,7 +79,7 @@ export class Operations {
   async peek(address: Address): Promise<Peeked | undefined> {
     if (!this.parts.settings.enabled || this.isBypassed(address)) return undefined;
     const calls = this.callsOf(address);
-    const found = await answerEach(calls, (call) => this.parts.reads.peek(call));
+    const found = await this.aside(() => answerEach(calls, (call) => this.parts.reads.peek(call)));
     if (!found.every((one) => one !== undefined)) return undefined;
     const values = found.map(({ value }) => value);
     return {
@@ -95,7 +97,8 @@ export class Operations {
     if (calls.length === 0) return;
     const values = address.target.batch?.split(value, calls) ?? [value];
     const writes = calls.map((call, index) => () => setter.set(call, values[index]));
-    await inSets(writes, (set) => Promise.all(set.map((write) => write())));
+    await this.evictOtherSessions(calls);
+    await this.aside(() => inSets(writes, (set) => Promise.all(set.map((write) => write()))));
   }
 
   /** Where nothing may be stored, it evicts, as `set` does. */
@@ -118,7 +121,10 @@ export class Operations {
       if (result.status === 'rejected') throw result.reason;
       return result.value;
     };
-    return resultOf(target, calls, await answerEach(calls, reload));
+    await this.evictOtherSessions(calls).catch((error) =>
+      telemetry.error('evict', error, target.meter),
+    );
+    return resultOf(target, calls, await this.aside(() => answerEach(calls, reload)));
   }
 
   /** Of the first id, in a batch. With `asCalled`, an entry that the call could not use is missing. */
@@ -126,11 +132,23 @@ export class Operations {
     const { settings, store, serializer } = this.parts;
     if (!settings.enabled) return { state: 'missing', loading: false };
     const { id, required, policy } = this.callsOf(address)[0]!;
-    const found = await inspect(store, id, (text) => serializer.unpack(text), policy);
+    const found = await this.aside(() =>
+      inspect(store, id, (text) => serializer.unpack(text), policy),
+    );
     const has = (name: string): unknown =>
       found.tags?.includes(name) || found.dependsOn?.includes(name.slice(1));
     const fits = acceptsVersion(policy, found.version) && required.every(has);
     return fits || !asCalled ? found : { ...found, state: 'missing' };
+  }
+
+  /** A new value is known for one session only. The entries of the others must not outlive it. */
+  private async evictOtherSessions(calls: Call[]): Promise<void> {
+    const names = calls.filter(({ session }) => session).map(({ keyName }) => keyName);
+    if (names.length > 0) await this.aside(() => this.parts.validity.evict(names));
+  }
+
+  private aside<T>(work: () => Promise<T>): Promise<T> {
+    return this.parts.validity.aside(work);
   }
 
   private warnOfKey({ owner }: Address): void {

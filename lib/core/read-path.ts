@@ -62,6 +62,7 @@ export class ReadPath {
       if (!isServed(freshness)) {
         const catchingUp = (call.policy.postgres || read.entry) && this.validity.catchUp();
         if (catchingUp) return catchingUp.then(() => this.read(call));
+        if (read.evictedBy !== undefined) telemetry.evictedBy(call, read.evictedBy);
         telemetry.record('miss', call);
         return this.load(call, 'miss', reading, freshness === 'stale-if-error');
       }

@@ -78,10 +78,10 @@ export class Claimant {
 
   async claim(leader: Waiter, names: readonly string[]): Promise<Permit | Next> {
     if (this.isBlind) return this.claimWithoutStore(leader);
-    const { runtime, telemetry, lease, settleTime } = this.parts;
+    const { runtime, telemetry, lease } = this.parts;
     const { call } = leader;
     const { found, writeId } = this.reading;
-    const notesFor = Math.max(call.policy.loadTimeout + lease, settleTime);
+    const notesFor = call.policy.loadTimeout + lease;
     const request = this.request(call, this.mode(leader), notesFor);
     const asked = runtime.moment();
     const [claim, fence] = await Fence.claim(this.parts, request, names);
@@ -171,6 +171,8 @@ export class Claimant {
     this.waiters.settle(({ call }) => {
       if (!entry || entry.envelope.kind === 'pass' || call.began >= cutoff) return undefined;
       if (!reader.opens(call, entry)) return undefined;
+      // A load that was fenced may have read a replica, and only its own process knows how far back.
+      if (entry.stamps.some(([, stamp]) => stamp === '')) call.outer?.readAsOf(0);
       call.source = 'shared-load';
       return { status: 'entry', entry };
     });

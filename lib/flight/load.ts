@@ -76,9 +76,9 @@ export class Load {
       const found = namesFound(this.call, result, fence?.names ?? []);
       const isKnown = found.error === undefined;
       if (!isKnown) for (const { call } of this.early) call.outer?.refuse(found.error as Error);
-      const mustStamp = fence && isKnown && found.names.length > 0;
-      const within = Math.max(this.parts.lease, this.parts.settleTime);
-      const stamping = mustStamp ? await fence.add(found.names, within) : 'held';
+      const asOf = result.sources?.asOf ?? Infinity;
+      const mustStamp = fence && isKnown && (found.names.length > 0 || asOf < Infinity);
+      const stamping = mustStamp ? await fence.add(found.names, asOf) : 'held';
       const built = buildResult(this.parts, this.call, this.permit, result, found);
       const ending = this.endingOf(result, built, isCurrent && stamping === 'held' && !isUnlocked);
       const asked = this.ask();

@@ -81,19 +81,18 @@ export function buildResult(
 
 /** An entry is fresh no longer than what it was built from. */
 function limitsOf(
-  { store, settleTime }: FlightParts,
+  { store }: FlightParts,
   { fence, replacesEntry }: Permit,
   { sources, duration }: LoadResult,
 ): Pick<LoadFacts, 'expiresBy' | 'keepAtMost'> {
-  if (sources?.isDegraded) return { expiresBy: 0, keepAtMost: settleTime };
+  if (sources?.isDegraded) return { expiresBy: 0, keepAtMost: fence?.lifeInDoubt };
   // What a slow load read may have expired since. It must not have to run again and again.
   const soonest = Math.floor(store.now() + duration);
   const expiresBy = Math.max(sources?.expiresAt ?? Infinity, soonest);
-  if (!fence || settleTime === 0 || fence.evictedBefore >= settleTime) return { expiresBy };
-  // So soon after an eviction, a replica may still have given the old row. That must not be served
-  // as stale later, unless the old value was being served as stale anyway.
+  if (!fence?.isUnsettled) return { expiresBy };
+  // It must not be served as stale later, unless the old value was being served as stale anyway.
   return {
-    expiresBy: Math.min(expiresBy, Math.floor(store.now()) + settleTime),
-    keepAtMost: replacesEntry ? Infinity : settleTime,
+    expiresBy: Math.min(expiresBy, Math.floor(store.now()) + fence.lifeInDoubt),
+    keepAtMost: replacesEntry ? Infinity : fence.lifeInDoubt,
   };
 }

@@ -51,6 +51,8 @@ export class Loader {
       meter,
       policy,
       args,
+      session: first.session,
+      isScoped: first.scope !== null,
       hasDefaultKey: first.target.keyPrefix !== undefined,
       isTagged: calls.every(({ isTagged }) => isTagged),
       size: calls.length,

@@ -53,7 +53,9 @@ export class Origin {
       return refused;
     }
     // Unknown ids have runs of their own, so that no known id waits at the back with them.
-    const group = batch ? `${admission} ${applicant.isInOutage} ${this.groupOf(applicant)}` : '';
+    const group = batch
+      ? `${admission} ${applicant.isInOutage} ${JSON.stringify(applicant.call.session)} ${this.groupOf(applicant)}`
+      : '';
     const open = batch && this.openRuns.get(group);
     if (open && open.size > 0 && open.size < batch.size) return open.add(applicant, onChange);
 

@@ -1,6 +1,7 @@
 import { CacheLoadTimeoutError } from '../errors.js';
 import { type Dynamic, evaluate } from '../options/parsers.js';
 import type { Policy } from '../options/policy.js';
+import type { Session } from '../options/scopes.js';
 import { isObject } from '../runtime/objects.js';
 import type { Moment } from '../runtime/runtime.js';
 import { isTagName, nameOfKey, storeName } from '../runtime/store-name.js';
@@ -48,8 +49,10 @@ export class Call {
   readonly policy: Policy;
   readonly meter: Meter;
   readonly key: string;
-  /** The name of its entry in the store: the key within its scope. */
+  /** The name of its entry in the store: the key within its scope and its session. */
   readonly id: string;
+  /** The role and settings that it says its connection has. */
+  readonly session: Session | undefined;
   /** The names that an entry must have to answer it, such as its tags. */
   readonly required: readonly string[];
   /** Of the load that it was called in, which depends on its answer. */
@@ -85,7 +88,8 @@ export class Call {
     this.policy = target.policy;
     this.meter = target.meter;
     this.key = evaluate(target.key, self, args);
-    this.id = storeName(this.key, scope);
+    this.session = target.policy.session?.(self, args);
+    this.id = storeName(this.key, scope, this.session);
     const tags = evaluate(target.policy.tags, self, args);
     this.required = validity?.required(target.policy, tags) ?? tags;
     this.outer = validity?.sources;
@@ -93,14 +97,18 @@ export class Call {
 
   /** The names of its entry that are known before the load. */
   get names(): readonly string[] {
-    const { keyPrefix, variantOf } = this.target;
-    if (variantOf !== undefined) {
-      return (this.allNames ??= [...this.required, nameOfKey(storeName(variantOf, this.scope))]);
-    }
-    if (keyPrefix === undefined) return this.required;
     if (this.allNames) return this.allNames;
-    const leading = leadingNames(keyPrefix, this.args, this.scope);
-    return (this.allNames = this.required.length > 0 ? [...this.required, ...leading] : leading);
+    const { target, scope, required } = this;
+    const { keyPrefix, variantOf } = target;
+    let names = keyPrefix === undefined ? [] : leadingNames(keyPrefix, this.args, scope);
+    if (variantOf !== undefined) names = [...names, nameOfKey(storeName(variantOf, scope))];
+    if (this.session) names = [...names, this.keyName];
+    return (this.allNames = required.length > 0 ? [...required, ...names] : names);
+  }
+
+  /** The name whose eviction removes its key's entry, in every session. */
+  get keyName(): string {
+    return nameOfKey(this.session ? storeName(this.key, this.scope) : this.id);
   }
 
   /** Whether the method's own options give its entry a tag. Those of `defaults` do not count. */

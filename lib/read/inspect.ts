@@ -5,7 +5,7 @@ import { readAll, type Store } from '../store/store.interface.js';
 import type { Policy } from '../options/policy.js';
 import { isTagName } from '../runtime/store-name.js';
 import { isLeadingName } from '../validity/leading-arguments.js';
-import { statusOf } from '../validity/stamps.js';
+import { evictedName } from '../validity/stamps.js';
 import { fromList } from './entry.js';
 import { expiryOf, isFresh } from './freshness.js';
 
@@ -32,6 +32,8 @@ export interface CacheInspection {
   tags?: string[];
   /** What else its load read, if anything: the keys of other entries, and tables and rows. */
   dependsOn?: string[];
+  /** In the state `evicted`: the tag, or else the key, arguments, table or row, that was evicted. */
+  evictedBy?: string;
   /** The `version` of the policy that stored it, if that has one. */
   version?: string;
 }
@@ -57,7 +59,8 @@ export async function inspect(
   const { stamps, version } = fromList(envelope.tags);
   const names = stamps.map(([each]) => each);
   const current = new Map((await read(store, [], names)).map((stamp, at) => [names[at], stamp]));
-  const isEvicted = statusOf(stamps, (each) => current.get(each)) !== 'held';
+  const gone = evictedName(stamps, (each) => current.get(each));
+  const isEvicted = gone !== undefined;
   const others = names.filter((each) => !isTagName(each) && !isLeadingName(each));
   const now = store.now();
   return {
@@ -69,6 +72,7 @@ export async function inspect(
     loadDuration: envelope.loadDuration,
     tags: names.filter(isTagName),
     ...(others.length > 0 && { dependsOn: others.map((other) => other.slice(1)) }),
+    ...(isEvicted && { evictedBy: isTagName(gone) ? gone : gone.slice(1) }),
     ...(version !== undefined && { version }),
   };
 }

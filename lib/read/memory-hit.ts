@@ -45,7 +45,8 @@ export class MemoryHit implements Subject {
   static suits({ target, policy, args, scope }: Call, { envelope }: Entry): boolean {
     if (!target.hits || scope !== null || args.length !== 1 || !isShort(args[0])) return false;
     const { tags, renew, refreshAhead, verify } = policy;
-    const isPlain = typeof tags !== 'function' && !renew && !refreshAhead && verify === 0;
+    const isPlain =
+      typeof tags !== 'function' && !renew && !refreshAhead && verify === 0 && !policy.session;
     return isPlain && envelope.kind !== 'not-found';
   }
 

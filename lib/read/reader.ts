@@ -4,7 +4,7 @@ import { acceptsVersion, resultTagsOf } from '../options/policy.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { readAll, type Store, type Stored } from '../store/store.interface.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
-import { statusOf } from '../validity/stamps.js';
+import { evictedName, statusOf } from '../validity/stamps.js';
 import type { Validity } from '../validity/validity.js';
 import type { Call } from './call.js';
 import { Entry } from './entry.js';
@@ -21,6 +21,8 @@ export interface Reading {
   /** The write id of whatever is there, or `''`. */
   readonly writeId: string;
   readonly entry?: Entry;
+  /** The name that was evicted. */
+  readonly evictedBy?: string;
 }
 
 interface Request {
@@ -167,7 +169,12 @@ export class Reader {
     if (status === 'unreachable' && listed!.some(([name]) => !stamps.has(name))) return false;
 
     let reading = read;
-    if (status === 'fenced') reading = { ...read, found: 'evicted' };
+    if (status === 'fenced')
+      reading = {
+        ...read,
+        found: 'evicted',
+        evictedBy: evictedName(listed!, (name) => stamps.get(name)),
+      };
     else if (status === 'unreachable') reading = { ...read, found: 'unknown', entry: undefined };
     const isSame = reading.found === 'entry' && reading.entry === last;
     if (last && !isSame && reading.found !== 'unknown') this.local.drop(call.id);

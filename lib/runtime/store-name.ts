@@ -10,15 +10,16 @@ const ESCAPE = '~';
  * The name under which a key, a tag or a lock is stored: the text itself wherever that is safe.
  *
  * A leading `}` would empty Redis Cluster's hash tag and part an entry from its lock, and UTF-8
- * makes all lone surrogates alike. Those are escaped, as are scoped keys; long names are hashed.
+ * makes all lone surrogates alike. Those are escaped, as are keys with a scope or a session. Long
+ * names are hashed.
  */
-export function storeName(text: string, scope: string | null = null): string {
-  const isPlain = scope === null && text[0] !== ESCAPE && text[0] !== '}';
+export function storeName(text: string, scope: string | null = null, session?: object): string {
+  const isPlain = scope === null && !session && text[0] !== ESCAPE && text[0] !== '}';
   if (isPlain && text.length <= LONGEST_NAME && text.isWellFormed()) return text;
   if (scope !== null && scope.length > MAX_CHARACTERS) {
     throw new CacheConfigError(`The scope ${tooLong(scope)}`);
   }
-  const json = JSON.stringify([scope, text]);
+  const json = JSON.stringify(session ? [scope, text, Object.entries(session)] : [scope, text]);
   return ESCAPE + (json.length <= LONGEST_NAME ? json : digest(json));
 }
 
@@ -37,6 +38,11 @@ export function idInName(name: string): string | undefined {
 /** The library's own names begin with `~` and a word. */
 export function isTagName(name: string): boolean {
   return !/^~[a-z]/.test(name);
+}
+
+/** Whether it is a table or a row: a name that a follower evicts, and not the application. */
+export function isFollowedName(name: string): boolean {
+  return /^~(?!key |calls )[a-z]/.test(name);
 }
 
 /** What a name was made from. Nothing if it is a hash, or no name of this library's. */

@@ -1,7 +1,8 @@
 import type { LoadClaim, LoadLocks } from '../lock/load-locks.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { Claim, Ending, Hold, HoldStatus } from '../store/load-store.interface.js';
-import type { Stamped } from '../store/store.interface.js';
+import { isFollowedName } from '../runtime/store-name.js';
+import type { Stamped, Store } from '../store/store.interface.js';
 import type { StampedNames } from '../values/envelope.js';
 import { type Stamps, unstamped } from './stamps.js';
 
@@ -9,12 +10,17 @@ export interface FenceParts {
   readonly locks: LoadLocks;
   readonly stamps: Stamps;
   readonly runtime: Runtime;
+  readonly store: Store;
+  readonly lease: number;
+  readonly settleTime: number;
 }
 
 /** The rule for a load: it gets a name's stamp only if it began after that name's last eviction. */
 export class Fence {
-  /** How long before the load began one of its names was last evicted. */
-  evictedBefore = Infinity;
+  /** How long before the load began the application last evicted one of its names. */
+  private evictedBefore = Infinity;
+  /** When any of its names was last evicted, or may have been, on the process's clock. */
+  private quietSince = -Infinity;
   private readonly beganAt: number;
 
   constructor(
@@ -25,14 +31,25 @@ export class Fence {
     this.beganAt = parts.runtime.now();
   }
 
+  /** So soon after an eviction, a replica that nothing follows may still have given the old row. */
+  get isUnsettled(): boolean {
+    return this.lifeInDoubt > 0 && this.evictedBefore < this.lifeInDoubt;
+  }
+
+  /** How long a result is kept that may be out of date. */
+  get lifeInDoubt(): number {
+    return this.parts.settleTime;
+  }
+
   /** Claims an entry, and stamps the names that are known already. The load begins after both. */
   static async claim(
     parts: FenceParts,
     request: LoadClaim,
     names: readonly string[],
   ): Promise<[Claim, Fence?]> {
-    const claiming = parts.locks.claim(request);
-    const taken = names.length > 0 ? await parts.stamps.take(names, request.keepFor) : [];
+    const keepFor = Math.max(request.keepFor, parts.settleTime);
+    const claiming = parts.locks.claim({ ...request, keepFor });
+    const taken = names.length > 0 ? await parts.stamps.take(names, keepFor) : [];
     const claim = await claiming;
     if (claim.status !== 'won') return [claim];
     if (!taken) {
@@ -41,6 +58,7 @@ export class Fence {
     }
     const fence = new Fence(parts, claim.hold, []);
     fence.evictedBefore = claim.evictedAgo;
+    fence.quietSince = fence.beganAt - claim.evictedAgo;
     fence.list(names, taken, 0);
     return [claim, fence];
   }
@@ -51,16 +69,21 @@ export class Fence {
    *
    *     the load:    reads the old row ........................ takes a new stamp, finds the note
    *     an eviction:          update, note and delete the stamp
+   *
+   * A load that read a replica `asOf` an earlier time counts as begun then, for all its names.
    */
-  async add(names: readonly string[], within: number): Promise<HoldStatus> {
-    const taken = await this.parts.stamps.take(names, within);
-    const age = this.parts.runtime.now() - this.beganAt;
-    if (taken?.every((stamped) => this.beganAfter(stamped, age))) {
-      this.list(names, taken, age);
-      return 'held';
+  async add(names: readonly string[], asOf: number): Promise<HoldStatus> {
+    const { stamps, runtime, store, lease, settleTime } = this.parts;
+    const taken = names.length > 0 ? await stamps.take(names, Math.max(lease, settleTime)) : [];
+    const age = runtime.now() - this.beganAt;
+    if (!taken?.every((stamped) => this.beganAfter(stamped, age))) {
+      this.names = [...this.names, ...unstamped(names)];
+      return taken ? 'fenced' : 'unreachable';
     }
-    this.names = [...this.names, ...unstamped(names)];
-    return taken ? 'fenced' : 'unreachable';
+    this.list(names, taken, age);
+    if (runtime.now() - this.quietSince > store.now() - asOf) return 'held';
+    this.names = unstamped(this.names.map(([name]) => name));
+    return 'fenced';
   }
 
   /** Keeps the lease until the commit. `onBroken` is called if a renewal finds an eviction. */
@@ -104,8 +127,11 @@ export class Fence {
 
   private list(names: readonly string[], taken: readonly Stamped[], age: number): void {
     this.names = [...this.names, ...names.map((name, at) => [name, taken[at]!.stamp] as const)];
-    for (const { evictedAgo } of taken) {
+    taken.forEach(({ evictedAgo, quietFor }, at) => {
+      this.quietSince = Math.max(this.quietSince, this.beganAt + age - quietFor);
+      // A follower knows how far its replicas lag, and says so with `readAsOf`.
+      if (isFollowedName(names[at]!)) return;
       this.evictedBefore = Math.min(this.evictedBefore, evictedAgo - age);
-    }
+    });
   }
 }

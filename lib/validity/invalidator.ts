@@ -18,7 +18,10 @@ interface Parts {
   readonly context: CallContext;
   readonly runtime: Runtime;
   readonly telemetry: Telemetry;
-  readonly validity: { readonly follower: Follower | undefined };
+  readonly validity: {
+    readonly follower: Follower | undefined;
+    aside<T>(work: () => Promise<T>): Promise<T>;
+  };
 }
 
 type Report = (error: unknown) => void;
@@ -46,7 +49,7 @@ export class Invalidator {
     this.parts.validity.follower?.afterTransaction(async () => {
       await this.trySend(evictions, report);
     });
-    await Promise.all(this.send(evictions));
+    await this.parts.validity.aside(() => Promise.all(this.send(evictions)));
   }
 
   keys(operation: KeyOperation, keys: string[], scope: Scope): Promise<void> {
@@ -82,7 +85,7 @@ export class Invalidator {
     const write = new Write(false, this.intents, this.parts.settings);
     try {
       return await this.parts.context.run([write], async () => {
-        const recording = write.add(evictions);
+        const recording = this.parts.validity.aside(() => write.add(evictions));
         if (write.intents.length > 0) await recording;
         return work(write);
       });
@@ -129,7 +132,7 @@ export class Invalidator {
 
   /** Resolves to whether all were sent. */
   private async trySend(evictions: EvictionSet, report: Report): Promise<boolean> {
-    const results = await Promise.allSettled(this.send(evictions));
+    const results = await this.parts.validity.aside(() => Promise.allSettled(this.send(evictions)));
     const failures = results.filter((result) => result.status === 'rejected');
     for (const { reason } of failures) report(reason);
     return failures.length === 0;

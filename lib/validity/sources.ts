@@ -13,6 +13,10 @@ export interface Subject {
   readonly meter: Meter;
   readonly policy: Policy;
   readonly args: readonly unknown[];
+  /** What the policy's `session` gave: the role and settings, by their names in lower case. */
+  readonly session?: Readonly<Record<string, string>>;
+  /** Whether its entry is in a scope, and not shared. */
+  readonly isScoped?: boolean;
   /** Whether its key is made of all its arguments, and not by a function of the user's. */
   readonly hasDefaultKey?: boolean;
   /** Whether the method's own options give each of its entries a tag. */
@@ -29,6 +33,8 @@ export class Sources {
   readonly names = new Set<string>();
   /** The earliest expiry among the entries that it read, on the fleet's clock. */
   expiresAt = Infinity;
+  /** The oldest state of the database that it read from a replica, on the fleet's clock. */
+  asOf = Infinity;
   /** Whether the method has called `cacheTag`. */
   hasCalledCacheTag = false;
   /** Why its result must not be stored. */
@@ -52,6 +58,11 @@ export class Sources {
     this.expiresAt = Math.min(this.expiresAt, time);
   }
 
+  /** It has read the database as it was at this time. Any eviction since then fences it. */
+  readAsOf(time: number): void {
+    this.asOf = Math.min(this.asOf, time);
+  }
+
   /** It has read an expired value or a fallback, or has gone on after a failure. */
   degrade(): void {
     this.expireBy(0);
@@ -71,6 +82,7 @@ export class Sources {
   inherit(inner: Sources): void {
     this.add(inner.names);
     this.expireBy(inner.expiresAt);
+    this.readAsOf(inner.asOf);
     if (inner.refusal) this.refuse(inner.refusal, inner.isPrivate);
   }
 }

@@ -21,6 +21,14 @@ export function statusOf(listed: StampedNames, current: (name: string) => Stored
   return status;
 }
 
+/** The first of an entry's names whose stamp is gone. */
+export function evictedName(
+  listed: StampedNames,
+  current: (name: string) => Stored,
+): string | undefined {
+  return listed.find((pair) => statusOf([pair], current) === 'fenced')?.[0];
+}
+
 /** For an entry that is not stored, but which an eviction must still drop from memory. */
 export function unstamped(names: readonly string[]): StampedNames {
   return names.map((name) => [name, '']);

@@ -28,7 +28,7 @@ export const VALIDITY_EDITS: Edits = {
   },
   'read/call.ts': {
     "the outer load's dependence on the inner key": ['nameOfKey(this.id), ', ''],
-    'the names of leading arguments': ['leadingNames(keyPrefix, this.args, this.scope)', '[]'],
+    'the names of leading arguments': ['leadingNames(keyPrefix, this.args, scope)', '[]'],
   },
   'core/read-path.ts': {
     "the inheritance of an entry's names": ['outer!.add(entry.names);', ''],
