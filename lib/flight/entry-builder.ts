@@ -1,5 +1,9 @@
-import { formatEnvelope } from '../values/envelope-format.js';
-import type { Envelope, EnvelopeKind, StampedNames } from '../values/envelope.js';
+import {
+  type Envelope,
+  type EnvelopeKind,
+  formatEnvelope,
+  type StampedNames,
+} from '../values/envelope.js';
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { evaluate } from '../options/parsers.js';
 import type { Runtime } from '../runtime/runtime.js';

@@ -5,7 +5,7 @@ import type { LoadResult } from '../origin/run.js';
 import type { Call } from '../read/call.js';
 import { unstamped } from '../validity/stamps.js';
 import type { StampedNames } from '../values/envelope.js';
-import { isReadOnce, readOnceError } from '../values/read-once.js';
+import { isReadOnce, readOnceError } from '../values/refusal.js';
 import { type Built, kindOf, type LoadFacts } from './entry-builder.js';
 import type { Permit } from './load.js';
 import type { FlightParts } from './parts.js';

@@ -1,6 +1,6 @@
 /* eslint-disable @typescript-eslint/no-explicit-any -- a policy for no method in particular fits all */
 import type { Observable } from 'rxjs';
-import type { CacheType } from '../values/cache-type.interface.js';
+import type { CacheType } from '../values/cache-type.js';
 
 /** Milliseconds as a number, or text such as `'500ms'`, `'30s'`, `'5 min'`, `'1H'` or `'60000'`. */
 export type Duration = number | string;

@@ -1,9 +1,8 @@
 import { isObject } from '../runtime/objects.js';
 import { storeName } from '../runtime/store-name.js';
-import { codecAdvice, libraryAdvice } from '../values/advice.js';
-import type { CacheType } from '../values/cache-type.interface.js';
+import { codecAdvice, libraryAdvice } from '../values/refusal.js';
+import { type CacheType, classOf, isCodec } from '../values/cache-type.js';
 import { hasPrivateState } from '../values/hidden-state.js';
-import { classOf, isCodec } from '../values/value-types.js';
 import { isAnswer } from './answers.js';
 import * as parse from './parsers.js';
 import { type Parser, type Place, type UserFunction, or } from './parsers.js';

@@ -1,5 +1,4 @@
-import { parseEnvelope } from '../values/envelope-format.js';
-import type { Envelope } from '../values/envelope.js';
+import { type Envelope, parseEnvelope } from '../values/envelope.js';
 import { CacheUnavailableError } from '../errors.js';
 import { readAll, type Store } from '../store/store.interface.js';
 import type { Policy } from '../options/policy.js';

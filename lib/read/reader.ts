@@ -1,4 +1,4 @@
-import { writeIdOf } from '../values/envelope-format.js';
+import { writeIdOf } from '../values/envelope.js';
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { acceptsVersion, resultTagsOf } from '../options/policy.js';
 import type { Runtime } from '../runtime/runtime.js';

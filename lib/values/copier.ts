@@ -1,8 +1,9 @@
+import { types as is } from 'node:util';
 import { type Fields, isObject, prototypeOf } from '../runtime/objects.js';
-import type { CacheType, TypeCodec } from './cache-type.interface.js';
+import { type CacheType, isCodec, type TypeCodec } from './cache-type.js';
 import { extraProperty, hidesState } from './hidden-state.js';
-import { ARRAY, type Kind, Kinds, OBJECT } from './kinds.js';
-import { isCodec, MAX_DEPTH } from './value-types.js';
+import { ARRAY, type Kind, Kinds, MAX_DEPTH, OBJECT } from './kinds.js';
+import { libraryAdvice } from './refusal.js';
 
 /** Copies the one value that it was made for. It knows where the objects in that value are. */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- each is made for its own value
@@ -48,7 +49,7 @@ export class CopierBuilder {
   constructor(types: readonly CacheType[], isSerializerReplaced: boolean) {
     this.kinds = Kinds.with(types);
     this.checked = isSerializerReplaced ? new Set() : undefined;
-    this.types = this.kinds.hasCodecs
+    this.types = types.some(isCodec)
       ? types.map((type) => (isCodec(type) ? this.watch(type) : type))
       : types;
   }
@@ -143,4 +144,51 @@ function deepen(shallow: Copier, keys: (string | number)[], copiers: Copier[]): 
     }
     return copy;
   };
+}
+
+/** An object that leads to more than this is taken to lead to the whole application. */
+const MAX_OBJECTS = 2_000_000;
+
+/**
+ * A copy of a result that could not be stored, for another caller of its load, who must not see what
+ * the first does to it. Nothing if a copy could differ from it, as that of an ORM's document would.
+ */
+export function copyUnstored(
+  value: unknown,
+  types: readonly CacheType[],
+): { value: unknown } | undefined {
+  const kinds = Kinds.with(types);
+  const copies = new Map<object, unknown>();
+  const copy = (source: unknown): unknown => {
+    if (!isObject(source)) return source;
+    if (copies.has(source)) return copies.get(source);
+    if (copies.size > MAX_OBJECTS || is.isProxy(source)) throw new Error('It cannot be read.');
+    const kind = kinds.of(source);
+    if (kind?.items ?? kind?.data) {
+      if (!kind.codec && extraProperty(source, kind)) throw new Error('It has hidden state.');
+      const made: unknown = kind.restore(kind.items?.(source).map(copy) ?? kind.data!(source));
+      return copies.set(source, made).get(source);
+    }
+    if (!kind || kind.listed) {
+      const advice = libraryAdvice(prototypeOf(source)!);
+      // A Decimal and its like are values that never change.
+      if (advice?.line) return source;
+      const isBound = Object.values(source).some((field) => typeof field === 'function');
+      if (advice || isBound || hidesState(source)) throw new Error('It has hidden state.');
+    }
+    // Known before its fields are copied, since they may lead back to it.
+    const made = Object.create(prototypeOf(source)) as object;
+    copies.set(source, made);
+    for (const key of Reflect.ownKeys(source)) {
+      const property = Object.getOwnPropertyDescriptor(source, key)!;
+      if ('value' in property) property.value = copy(property.value);
+      Object.defineProperty(made, key, property);
+    }
+    return made;
+  };
+  try {
+    return { value: copy(value) };
+  } catch {
+    return undefined;
+  }
 }

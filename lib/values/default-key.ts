@@ -3,8 +3,7 @@ import { CacheConfigError } from '../errors.js';
 import { classNameOf, detach, type Fields, isObject } from '../runtime/objects.js';
 import { digest, MAX_CHARACTERS } from '../runtime/store-name.js';
 import { extraProperty, hidesState } from './hidden-state.js';
-import { type Kind, kindOf, OBJECT } from './kinds.js';
-import { MAX_DEPTH } from './value-types.js';
+import { type Kind, kindOf, MAX_DEPTH, OBJECT } from './kinds.js';
 
 const LONGEST_ARGUMENTS = 128;
 const REMEMBERED_KEYS = 4_096;

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { CacheType } from './cache-type.interface.js';
+import type { CacheType } from './cache-type.js';
 import { hidesState } from './hidden-state.js';
 import { ARRAY, Kinds, OBJECT, partsOf } from './kinds.js';
 import { type Fields, isObject, prototypeOf } from '../runtime/objects.js';

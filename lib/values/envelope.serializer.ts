@@ -1,10 +1,24 @@
 import { Injectable } from '@nestjs/common';
-import type { CacheType } from './cache-type.interface.js';
-import { formatEnvelope, parseEnvelope } from './envelope-format.js';
-import type { Envelope } from './envelope.js';
-import { decodeValue } from './value-decoder.js';
-import { encodeValue, tooLarge } from './value-encoder.js';
-import { MAX_BYTES } from './value-types.js';
+import { CacheConfigError } from '../errors.js';
+import { type Fields, prototypeOf } from '../runtime/objects.js';
+import type { CacheType } from './cache-type.js';
+import { type Envelope, formatEnvelope, parseEnvelope } from './envelope.js';
+import { extraProperty, hidesState } from './hidden-state.js';
+import { type Kind, Kinds, LISTED, MAX_DEPTH } from './kinds.js';
+import { classFault, libraryAdvice } from './refusal.js';
+
+const MAX_BYTES = 16 * 1024 * 1024;
+/** An object takes 2 bytes in a payload and some 60 on the heap, so the size alone bounds little. */
+const MAX_OBJECTS = 1_000_000;
+/** Past this size, it is worth the time to count the digits of numbers. */
+const LARGE = MAX_BYTES / 32;
+
+/**
+ * Says what a piece of JSON stands for: a kind (`''` for itself), then a key and a mark for each
+ * child that is not plain. Marks travel beside the data, so no text in it can pass for one, and
+ * decoding visits only the marked parts.
+ */
+type Mark = [kind: string, ...children: (string | number | Mark)[]];
 
 /**
  * Turns values and their envelopes into the text that is stored, and back.
@@ -16,12 +30,17 @@ import { MAX_BYTES } from './value-types.js';
 export class EnvelopeSerializer {
   /** Turns a value into a payload. Throws if it could not be restored exactly. */
   encode(value: unknown, types: readonly CacheType[] = []): string {
-    return encodeValue(value, types);
+    const encoder = new Encoder(Kinds.with(types));
+    const data = encoder.encode(value);
+    return JSON.stringify(encoder.mark ? [data, encoder.mark] : [data]);
   }
 
   /** Makes a new value from a payload. If it throws, the entry counts as missing. */
   decode(payload: string, types: readonly CacheType[] = []): unknown {
-    return decodeValue(payload, types);
+    const parsed: unknown = JSON.parse(payload);
+    if (!Array.isArray(parsed) || parsed.length === 0) throw damaged();
+    if (parsed.length === 1) return parsed[0];
+    return revive(parsed[0], parsed[1] as Mark, Kinds.with(types));
   }
 
   /** Puts the versioned header before the payload. Throws if the payload is over 16 MiB. */
@@ -33,5 +52,155 @@ export class EnvelopeSerializer {
   /** Reads the header, and leaves the payload encoded. If it throws, the entry counts as missing. */
   unpack(text: string): Envelope {
     return parseEnvelope(text);
+  }
+}
+
+const damaged = (): Error => new Error('The payload is damaged.');
+const tooLarge = (what = 'is over 16 MiB'): Error =>
+  new CacheConfigError(`The value ${what}. Cache it in smaller parts.`);
+
+function revive(data: unknown, mark: Mark, kinds: Kinds): unknown {
+  const parent = data as Fields;
+  for (let index = 1; index < mark.length; index += 2) {
+    const key = mark[index] as string | number;
+    // Own keys only: a damaged mark must not lead into a prototype.
+    if (!Object.hasOwn(parent, key)) throw damaged();
+    parent[key] = revive(parent[key], mark[index + 1] as Mark, kinds);
+  }
+  const name = mark[0];
+  if (name === '') return data;
+  const kind = kinds.ofMark(name);
+  if (kind?.items && !Array.isArray(data)) throw damaged();
+  if (kind) return kind.restore(data);
+  if (name === 'undefined') return undefined;
+  if (name === 'number') return Number(data);
+  if (name === 'bigint') return BigInt(data as string);
+  throw new Error(`The entry holds a ${name.replace(LISTED, '')}, which \`types\` does not list.`);
+}
+
+/** Turns one value into JSON data and marks. A part that is JSON data already is not copied. */
+class Encoder {
+  /** The mark of the value that `encode` last returned. */
+  mark: Mark | undefined;
+  private readonly ancestors: object[] = [];
+  /** The key under which each ancestor holds the next. */
+  private readonly path: (string | number | undefined)[] = [];
+  /** A lower bound, so that a huge value is refused before it is all walked. */
+  private size = 0;
+  private objects = 0;
+
+  constructor(private readonly kinds: Kinds) {}
+
+  encode(value: unknown): unknown {
+    this.mark = undefined;
+    if (typeof value === 'string') {
+      this.grow(value.length + 2);
+      return value;
+    }
+    if (typeof value === 'number') {
+      this.grow(this.size > LARGE ? String(value).length + 1 : 2);
+      if (Object.is(value, -0)) return this.marked('number', '-0');
+      return Number.isFinite(value) ? value : this.marked('number', String(value));
+    }
+    this.grow(2);
+    if (typeof value === 'boolean' || value === null) return value;
+    if (typeof value === 'object') return this.nested(value as Fields);
+    if (typeof value === 'bigint') return this.marked('bigint', this.encode(String(value)));
+    if (value === undefined) return this.marked('undefined', null);
+    return this.refuse(`a ${typeof value}`, 'Leave it out of the result.');
+  }
+
+  private nested(value: Fields): unknown {
+    const { ancestors } = this;
+    if (ancestors.includes(value)) this.refuse('a cycle', 'Leave the back link out.');
+    if (++this.objects > MAX_OBJECTS) throw tooLarge(`holds over ${MAX_OBJECTS} objects`);
+    if (ancestors.length === MAX_DEPTH) {
+      throw new CacheConfigError(`The value is nested over ${MAX_DEPTH} deep. Flatten it.`);
+    }
+    const kind = this.kinds.of(value) ?? this.refuse(...classFault(value, this.kinds));
+    const count = kind.count?.(value) ?? 0;
+    if (this.size + count * (kind.items ? 2 : 4 / 3) > MAX_BYTES) throw tooLarge();
+    if (!kind.items && !kind.data) return this.fields(value, kind);
+    if (!kind.codec) this.refuseHidden(value, kind);
+    if (kind.items) return this.items(value, kind);
+    this.size += count;
+    return this.marked(kind.mark, kind.data!(value));
+  }
+
+  private items(value: Fields, kind: Kind): unknown {
+    const depth = this.ancestors.push(value) - 1;
+    let mark = kind.mark ? this.newMark(kind.mark) : undefined;
+    const data = [...kind.items!(value)];
+    for (let index = 0; index < data.length; index++) {
+      this.path[depth] = kind.codec ? undefined : index;
+      data[index] = this.encode(data[index]);
+      if (this.mark) (mark ??= this.newMark('')).push(index, this.mark);
+    }
+    this.ancestors.pop();
+    this.mark = mark;
+    return data;
+  }
+
+  private fields(value: Fields, kind: Kind): unknown {
+    const keys = Object.keys(value);
+    // First, as it takes seconds to look through millions of fields.
+    for (const key of keys) this.grow(key.length + 3);
+    this.refuseHidden(value, kind, keys.length);
+    const depth = this.ancestors.push(value) - 1;
+    let mark = kind.mark ? this.newMark(kind.mark) : undefined;
+    // `JSON.stringify` would call `toJSON`, which a copy of the fields does not have.
+    let data = 'toJSON' in value ? { ...value } : value;
+    for (const key of keys) {
+      this.path[depth] = key;
+      const field = data[key];
+      const encoded = this.encode(field);
+      if (this.mark) (mark ??= this.newMark('')).push(key, this.mark);
+      if (encoded === field) continue;
+      if (data === value) data = { ...value };
+      data[key] = encoded;
+    }
+    this.ancestors.pop();
+    this.mark = mark;
+    return data;
+  }
+
+  private marked(name: string, data: unknown): unknown {
+    this.mark = this.newMark(name);
+    return data;
+  }
+
+  private newMark(name: string): Mark {
+    this.size += name.length + 5;
+    return [name];
+  }
+
+  private grow(bytes: number): void {
+    this.size += bytes;
+    if (this.size > MAX_BYTES) throw tooLarge();
+  }
+
+  private refuseHidden(value: Fields, kind: Kind, fields?: number): void {
+    const extra = extraProperty(value, kind, fields);
+    if (kind.listed && (extra ?? hidesState(value))) this.refuse(...classFault(value, this.kinds));
+    if (!extra) return;
+    const what = /^[AO]/.test(kind.name) ? `an ${kind.name.toLowerCase()}` : `a ${kind.name}`;
+    const fix =
+      'Return a copy without it, such as `{ ...object }` or `[...array]`. To keep it, make it an enumerable field of an object.';
+    this.refuse(`${what} with ${extra}`, fix);
+  }
+
+  private refuse(what: string, fix: string): never {
+    const { ancestors, kinds } = this;
+    // To list an ORM's inner classes one by one leads nowhere, so the advice is about its object.
+    const isOfLibrary = (object: object): unknown => {
+      const kind = kinds.of(object)!;
+      return kind.listed && !kind.codec && libraryAdvice(prototypeOf(object)!);
+    };
+    const depth = ancestors.findIndex(isOfLibrary);
+    if (depth >= 0) [what, fix] = classFault(ancestors[depth]!, kinds);
+    const place = this.path
+      .slice(0, depth >= 0 ? depth : ancestors.length)
+      .map((key) => (key === undefined ? '' : typeof key === 'number' ? `[${key}]` : `.${key}`));
+    throw new CacheConfigError(`Cannot store ${what} at value${place.join('')}. ${fix}`);
   }
 }

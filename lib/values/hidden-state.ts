@@ -1,6 +1,5 @@
 import { inspect, types as is } from 'node:util';
 import { type Fields, isObject, prototypeOf } from '../runtime/objects.js';
-import { libraryAdvice } from './advice.js';
 import type { Kind } from './kinds.js';
 
 // What an object holds beside the parts that its kind names. A copy would lose it, and a key would
@@ -19,12 +18,17 @@ export function extraProperty(value: object, kind?: Kind, fields = 0): string | 
   if (fields === 0 && is.isProxy(value)) return 'a proxy that lists no fields';
   const names = Object.getOwnPropertyNames(value);
   if (names.length > fields) {
-    const isRecord = libraryAdvice(prototypeOf(value) ?? value)?.isRecord;
+    // What MikroORM records about an entity is not meant for a copy.
+    const isRecord = (name: string): boolean => name.startsWith('__') && isMikroEntity(value);
     const shown = new Set(Object.keys(value));
-    const name = names.find((name) => !shown.has(name) && !isRecord?.(name));
+    const name = names.find((name) => !shown.has(name) && !isRecord(name));
     if (name !== undefined) return `the non-enumerable property "${name}"`;
   }
   return describe(Object.getOwnPropertySymbols(value).find(isState));
+}
+
+export function isMikroEntity(value: object): boolean {
+  return '__helper' in value && '__meta' in value;
 }
 
 /** Prisma tells Node how to print a row that has computed fields. */

@@ -1,9 +1,12 @@
 import { types as is } from 'node:util';
 import { classNameOf, type Fields, isObject, prototypeOf } from '../runtime/objects.js';
-import type { CacheType, TypeCodec } from './cache-type.interface.js';
-import { classOf, isCodec, LISTED } from './value-types.js';
+import { type CacheType, classOf, isCodec, type TypeCodec } from './cache-type.js';
 
 /* eslint-disable @typescript-eslint/no-explicit-any -- each kind is given only its own values */
+
+export const MAX_DEPTH = 100;
+/** Starts the mark of a listed class, which may have the name of a built-in. */
+export const LISTED = '@';
 
 /**
  * One sort of object: what it consists of, and how to make it again. Whatever stores, copies,
@@ -230,14 +233,12 @@ const indexes = new WeakMap<readonly CacheType[], Kinds>();
 /** The built-in kinds and those of `types`, which may list every entity of an application. */
 export class Kinds {
   private static readonly BUILT_IN = new Kinds([]);
-  readonly hasCodecs: boolean;
   private readonly byMark = new Map<string, Kind>();
   private readonly byPrototype = new Map<object | null, Kind>();
   private readonly length: number;
 
   private constructor(types: readonly CacheType[]) {
     this.length = types.length;
-    this.hasCodecs = types.some(isCodec);
     // Backwards, so that the first of two lines for a class wins.
     for (const type of types.toReversed()) {
       const prototype = classOf(type).prototype as object;

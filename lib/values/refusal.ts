@@ -1,159 +1,163 @@
-import { type Fields, prototypeOf } from '../runtime/objects.js';
-import { type Advice, codecAdvice, libraryAdvice, renamedLine } from './advice.js';
-import { extraProperty, hidesState } from './hidden-state.js';
-import type { Kind, Kinds } from './kinds.js';
-import { classOf, LISTED } from './value-types.js';
+import { CacheConfigError } from '../errors.js';
+import { isObject, prototypeOf } from '../runtime/objects.js';
+import { extraProperty, hidesState, isMikroEntity } from './hidden-state.js';
+import { kindOf, type Kinds, LISTED, partsOf, walk } from './kinds.js';
 
-const MAX_FAULTS = 30;
-/** After the first fault. A value that is refused may reach much of the heap. */
-const MAX_OBJECTS = 20_000;
-
-/** One reason why a value cannot be stored. */
-interface Fault {
-  readonly what: string;
-  readonly place: string;
-  /** What to add to `types`, and the name that it has there. */
-  readonly line?: string;
-  readonly name?: string;
-  readonly fixes: readonly (string | undefined)[];
+/** What to do about a class that cannot be stored as it is. */
+interface Advice {
+  /** What its users call the class, which a bundler or an ORM may have named otherwise. */
+  readonly name: string;
+  /** What to add to `types`, given a name that is not taken. */
+  readonly line?: (name: string) => string;
+  readonly fix?: string;
 }
 
-/**
- * All that keeps a value from being stored, so that one edit is enough. A method that notes an
- * instance returns what to look through in its place, if anything.
- */
-export class Refusal {
-  /** The first of each sort: by prototype for a class, and otherwise by what it is. */
-  private readonly faults = new Map<unknown, Fault>();
-  private readonly seen = new Set<object>();
+const textCodec =
+  (encode: string) =>
+  (name: string): string =>
+    `{ name: '${name}', type: ${name}, encode: (value) => value.${encode}(), decode: (text) => new ${name}(text) }`;
 
-  constructor(private readonly kinds: Kinds) {}
+const has = (object: object, method: string | symbol): boolean =>
+  typeof Reflect.get(object, method) === 'function';
 
-  get count(): number {
-    return this.faults.size;
-  }
+/** Each is known by what its prototype has, since its name may be minified. */
+const LIBRARY_CLASSES: readonly (Advice & { matches: (prototype: object) => boolean })[] = [
+  {
+    matches: (prototype) => Reflect.get(prototype, Symbol.toStringTag) === 'Decimal',
+    name: 'Decimal',
+    line: textCodec('toJSON'),
+    fix: "Prisma's Decimal is `Prisma.Decimal`.",
+  },
+  {
+    matches: (prototype) =>
+      '_bsontype' in prototype && has(prototype, 'toHexString') && has(prototype, 'getTimestamp'),
+    name: 'ObjectId',
+    line: textCodec('toHexString'),
+    fix: "Mongoose's ObjectId is `Types.ObjectId`.",
+  },
+  {
+    matches: (prototype) => has(prototype, '$utils') && has(prototype, '$locale'),
+    name: 'dayjs',
+    line: (name) => name,
+  },
+  {
+    matches: (prototype) => has(prototype, '$isDefault') && has(prototype, 'toObject'),
+    name: 'a Mongoose document',
+    fix: 'End the query with `.lean()`, or return `document.toObject()`.',
+  },
+  {
+    matches: (prototype) => has(prototype, 'getDataValue') && has(prototype, 'get'),
+    name: 'a Sequelize model',
+    fix: 'Return `row.get({ plain: true })`.',
+  },
+  {
+    matches: isMikroEntity,
+    name: 'a MikroORM entity',
+    fix: 'Return `wrap(entity).toObject()`.',
+  },
+  {
+    matches: (prototype) => has(prototype, 'then'),
+    name: 'a promise',
+    fix: 'Await it, and return its result.',
+  },
+  {
+    matches: (prototype) => has(prototype, 'pipe') || has(prototype, 'emit'),
+    name: 'a stream or a connection',
+    fix: 'Leave it out of the result.',
+  },
+];
 
-  explain(): string {
-    const faults = [...this.faults.values()];
-    const found = faults.map(({ what, place }) => `${what} at ${place}`).join(', ');
-    const lines = faults.flatMap(({ line }) => line ?? []).join(', ');
-    const fixes = new Set(faults.flatMap(({ fixes }) => fixes));
-    const add = lines && `Add \`types: [${lines}]\` to the policy.`;
-    return [`Cannot store ${found}.`, add, ...fixes].filter(Boolean).join(' ');
-  }
-
-  /** Whether an object has been looked through, or enough others have. */
-  skips(object: object): boolean {
-    const { size } = this.seen;
-    return this.count >= MAX_FAULTS || size >= MAX_OBJECTS || this.seen.add(object).size === size;
-  }
-
-  add(what: string, place: string, fix: string): undefined {
-    if (!this.faults.has(what)) this.faults.set(what, { what, place, fixes: [fix] });
-  }
-
-  addProperty({ name }: Kind, property: string, place: string): void {
-    const what = /^[AO]/.test(name) ? `an ${name.toLowerCase()}` : `a ${name}`;
-    const fix =
-      'Return a copy without it, such as `{ ...object }` or `[...array]`. To keep it, make it an enumerable field of an object.';
-    this.add(`${what} with ${property}`, place, fix);
-  }
-
-  addUnlisted(value: Fields, place: string): unknown {
-    const prototype = prototypeOf(value)!;
-    const advice = libraryAdvice(prototype);
-    if (advice) return this.addClass(value, place, advice);
-    const name = nameOf(value);
-    if (prototype.constructor?.prototype !== prototype) {
-      const what = 'an object whose prototype is not that of a class';
-      this.add(what, place, 'Return a plain object, such as `{ ...object }`.');
-    } else if (needsCodec(value)) {
-      return this.addClass(value, place, codecAdvice(name));
-    } else {
-      const line = (free: string): string => (free === name ? name : renamedLine(free));
-      this.addClass(value, place, { name, line });
-    }
-    return Object.fromEntries(Object.entries(value));
-  }
-
-  /** For a class that is listed bare, and has state outside its fields. */
-  addHiding(value: Fields, place: string, property?: string): unknown {
-    const advice = libraryAdvice(prototypeOf(value)!) ?? codecAdvice(nameOf(value));
-    return this.addClass(
-      value,
-      property && advice.line ? `${place} (with ${property})` : place,
-      advice,
-    );
-  }
-
-  /** To list an ORM's inner classes one by one leads nowhere, so its advice replaces their faults. */
-  blameLibrary(value: Fields, place: string, faultsBefore: number): unknown {
-    const advice = libraryAdvice(prototypeOf(value)!);
-    if (!advice) return undefined;
-    for (const key of [...this.faults.keys()].slice(faultsBefore)) this.faults.delete(key);
-    return this.addClass(value, place, advice);
-  }
-
-  private addClass(value: Fields, place: string, { name, line, fix, fixed }: Advice): unknown {
-    const prototype = prototypeOf(value)!;
-    if (!line) {
-      this.add(name, place, fix!);
-    } else if (!this.faults.has(prototype)) {
-      const free = this.freeName(name, prototype);
-      const what = `an instance of ${name || 'a class with no name'}`;
-      const isListed = this.kinds.of(value) !== undefined;
-      const note = isListed ? `Take the bare ${name} out.` : this.whichClass(prototype, name, free);
-      this.faults.set(prototype, { what, place, line: line(free), name: free, fixes: [fix, note] });
-    }
-    return fixed?.(value);
-  }
-
-  /** An entry keeps only the name of a class, so no two may share one. */
-  private freeName(name: string, prototype: object): string {
-    const isTaken = (wanted: string): boolean => {
-      const listed = this.kinds.ofMark(LISTED + wanted)?.listed;
-      if (listed && classOf(listed).prototype !== prototype) return true;
-      return [...this.faults.values()].some((fault) => fault.name === wanted);
-    };
-    let free = name || 'Unnamed';
-    for (let count = 2; isTaken(free); count++) free = `${name || 'Unnamed'}${count}`;
-    return free;
-  }
-
-  /** Helps to find a class that may not be what the source code declares. */
-  private whichClass(prototype: object, name: string, free: string): string | undefined {
-    const parent = this.listedParentOf(prototype);
-    const how = "If you cannot import it, take it from an instance's `constructor`";
-    if (parent) {
-      return `${free} extends the listed ${parent}, and a subclass needs its own line. ${how}, or return instances of ${parent} itself.`;
-    }
-    if (name && free !== name) return `${free} stands for a second class named ${name}. ${how}.`;
-    if (!name) return `${free} stands for the class with no name. ${how}.`;
-    if (name.length > 2) return undefined;
-    return `${name} may be a minified name: write the one that you import the class by. ${how}.`;
-  }
-
-  private listedParentOf(prototype: object): string | undefined {
-    for (let link: object | null = prototype; link; link = prototypeOf(link)) {
-      const listed = this.kinds.of(link)?.listed;
-      if (listed) return listed.name;
-    }
-    return undefined;
-  }
+/** The advice for a class of a well-known library. */
+export function libraryAdvice(prototype: object): Advice | undefined {
+  return LIBRARY_CLASSES.find(({ matches }) => matches(prototype));
 }
 
-function nameOf(instance: object): string {
-  return prototypeOf(instance)?.constructor?.name ?? '';
+/** For a class that its own enumerable fields do not describe. */
+export function codecAdvice(name: string): Advice {
+  return {
+    name,
+    line: (free) => `{ name: '${free}', type: ${free}, encode, decode }`,
+    fix: "A class whose state is not all data in enumerable fields needs a codec: `encode` gives an instance's state, and `decode` makes an instance from it.",
+  };
 }
 
+/** Whether an instance's own enumerable fields fail to describe it. */
 function needsCodec(instance: object): boolean {
   try {
-    if (hidesState(instance)) return true;
     const fields = Object.values(instance);
-    if (fields.some((field) => typeof field === 'function')) return true;
+    // A function in a field is most often bound to the instance.
+    if (hidesState(instance) || fields.some((field) => typeof field === 'function')) return true;
     return extraProperty(instance, undefined, fields.length) !== undefined;
   } catch {
     // A getter threw, and only a codec can leave it out.
     return true;
   }
+}
+
+/** What an instance is that cannot be stored, and the fix. Its class is not listed, or is listed bare. */
+export function classFault(instance: object, kinds: Kinds): [what: string, fix: string] {
+  const prototype = prototypeOf(instance)!;
+  if (prototype.constructor?.prototype !== prototype) {
+    const what = 'an object whose prototype is not that of a class';
+    return [what, 'Return a plain object, such as `{ ...object }`.'];
+  }
+  const own = prototype.constructor.name;
+  const { name, line, fix } =
+    libraryAdvice(prototype) ?? (needsCodec(instance) ? codecAdvice(own) : bareAdvice(own));
+  if (!line) return [name, fix!];
+
+  // An entry keeps only the name of a class, so no two may share one.
+  const listed = kinds.of(instance);
+  const wanted = name || 'Unnamed';
+  let free = wanted;
+  for (let count = 2; (kinds.ofMark(LISTED + free) ?? listed) !== listed; count++) {
+    free = wanted + count;
+  }
+  // Such as a minified class, or a subclass that an ORM made.
+  const mayNotBeImported = free !== name || name.length <= 2 || kinds.of(prototype)?.listed;
+  const fixes = [
+    `Add \`types: [${line(free)}]\` to the policy.`,
+    fix,
+    listed && `Take the bare ${name} out.`,
+    mayNotBeImported && `If you cannot import ${free}, take it from an instance's \`constructor\`.`,
+  ];
+  return [`an instance of ${name || 'a class with no name'}`, fixes.filter(Boolean).join(' ')];
+}
+
+/** A class whose own name is missing or taken needs a codec that does what a bare class does. */
+function bareAdvice(own: string): Advice {
+  const line = (name: string): string =>
+    name === own
+      ? name
+      : `{ name: '${name}', type: ${name}, encode: (value) => ({ ...value }), decode: (fields) => Object.setPrototypeOf(fields, ${name}.prototype) }`;
+  return { name: own, line };
+}
+
+const MAX_OBJECTS = 10_000;
+const STREAM_METHODS = ['pipe', 'getStream', 'getReader', 'arrayBuffer', Symbol.asyncIterator];
+
+export function isStream(value: unknown): boolean {
+  return isObject(value) && STREAM_METHODS.some((name) => has(value, name));
+}
+
+/** Whether a result is, or holds, something that its first reader uses up. */
+export function isReadOnce(result: unknown): boolean {
+  let isFound = false;
+  let room = MAX_OBJECTS;
+  walk(result, (object) => {
+    isFound ||= isStream(object) || (has(object, 'next') && has(object, Symbol.iterator));
+    // An ORM's entity leads to its connection, whose sockets are no part of the result.
+    const kind = isFound || room <= 0 ? undefined : kindOf(object);
+    const objects = kind ? partsOf(object, kind).filter(isObject).slice(0, room) : [];
+    room -= objects.length;
+    return objects;
+  });
+  return isFound;
+}
+
+export function readOnceError(): CacheConfigError {
+  return new CacheConfigError(
+    'It is a stream or an iterator, which can be read only once, so each call runs the method. ' +
+      'Cache what it yields: an array, a string or a Buffer.',
+  );
 }

@@ -1,9 +1,8 @@
-import type { CacheType } from './cache-type.interface.js';
+import { isObject } from '../runtime/objects.js';
+import type { CacheType } from './cache-type.js';
 import { type Copier, CopierBuilder } from './copier.js';
-import { deepFreeze } from './deep-freeze.js';
 import { EnvelopeSerializer } from './envelope.serializer.js';
-import { heapSize } from './heap-size.js';
-import { Kinds } from './kinds.js';
+import { baseKindOf, type Kind, Kinds, partsOf, walk } from './kinds.js';
 
 const NONE = Symbol();
 
@@ -85,4 +84,68 @@ export class SharedValue {
   private decode(types: readonly CacheType[]): unknown {
     return this.serializer.decode(this.payload, types);
   }
+}
+
+function refuseEdit(): never {
+  throw new TypeError('This value is shared between callers (`immutable: true`). Edit a copy.');
+}
+
+/** Bytes cannot be frozen, and a codec's class may need to write to itself: both are left alone. */
+function deepFreeze(value: unknown, kinds: Kinds): void {
+  walk(value, (object) => {
+    const kind: Kind | undefined = kinds.of(object) ?? baseKindOf(object);
+    if (kind?.codec || ArrayBuffer.isView(object) || Object.isFrozen(object)) return [];
+    for (const name of kind?.mutators ?? []) {
+      Object.defineProperty(object, name, { value: refuseEdit });
+    }
+    return partsOf(Object.freeze(object), kind);
+  });
+}
+
+/** Bytes on V8's 64-bit heap. The `heap` benchmark sets them against what is really retained. */
+const BYTES = {
+  slot: 8,
+  number: 16,
+  string: 24,
+  object: 56,
+  row: 56,
+  /** For an object that holds others: its copier, which has two slots for each. */
+  copier: 200,
+};
+/** An object with more fields is a hash table, and its names are likely its own. */
+const MAX_FIELDS = 32;
+/** V8 keeps other text in one byte a character, and then this test takes no time. */
+const TWO_BYTE = /[\u0100-\uffff]/;
+
+/** An estimate of what a value keeps alive. It cannot see `#private` or native state. */
+function heapSize(value: unknown): number {
+  let bytes = sizeOfPrimitive(value);
+  walk(value, (object) => {
+    const kind = baseKindOf(object);
+    const parts = partsOf(object, kind);
+    bytes += (kind?.bytes?.(object) ?? BYTES.object) + sizeOfSlots(parts);
+    if (!kind && parts.length > MAX_FIELDS) {
+      bytes += BYTES.row * parts.length + sizeOfSlots(Object.keys(object));
+    }
+    return parts;
+  });
+  return bytes;
+}
+
+/** Leaves out the objects among the parts. */
+function sizeOfSlots(parts: readonly unknown[]): number {
+  let bytes = BYTES.slot * parts.length;
+  let objects = 0;
+  for (const part of parts) {
+    if (isObject(part)) objects++;
+    else bytes += sizeOfPrimitive(part);
+  }
+  return objects === 0 ? bytes : bytes + BYTES.copier + 2 * BYTES.slot * objects;
+}
+
+function sizeOfPrimitive(value: unknown): number {
+  if (typeof value === 'string')
+    return BYTES.string + (TWO_BYTE.test(value) ? 2 : 1) * value.length;
+  if (typeof value === 'bigint') return BYTES.string;
+  return typeof value === 'number' && value !== (value | 0) ? BYTES.number : 0;
 }

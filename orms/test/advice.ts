@@ -1,6 +1,6 @@
 import { type CacheType, EnvelopeSerializer } from 'nestjs-cache-guard';
 
-export { advisedTypes, refusalOf } from '../../test/envelope/follow-advice.js';
+export { advisedTypes, refusalOf } from '../../test/values/follow-advice.js';
 
 export function roundTrip<T>(value: T, types: CacheType[] = []) {
   const serializer = new EnvelopeSerializer();

@@ -10,11 +10,10 @@ dayjs.extend(timezone);
 
 it('has advice that works for dayjs, and keeps its zone', async () => {
   const days = [dayjs(0), dayjs.utc(0), dayjs(0).tz('Asia/Tokyo')];
-  const message = refusalOf(days);
-  expect(message).toContain('`types: [dayjs]`');
+  expect(refusalOf(days)).toContain('`types: [dayjs]`');
 
   const { cache } = await startApp({ redis: 'in-process' });
-  const policy = { ttl: '1m', types: advisedTypes(message, { dayjs }) };
+  const policy = { ttl: '1m', types: advisedTypes(days, { dayjs }) };
   const nextDays = (all: dayjs.Dayjs[]) => all.map((day) => day.add(1, 'day').format());
   for (let call = 0; call < 3; call++) {
     expect(nextDays(await cache.getOrLoad('days', async () => days, policy))).toEqual(

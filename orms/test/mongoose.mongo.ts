@@ -42,18 +42,17 @@ it.each([
 ])('has advice that works for a document whose model is %s', async (_, listed) => {
   const document = (await Product.findById(id))!;
   const message = refusalOf(document, listed);
-  expect(message).toMatch(/^Cannot store a Mongoose document at value, .* `\.lean\(\)`/);
+  expect(message).toMatch(/^Cannot store a Mongoose document at value\. .* `\.lean\(\)`/);
   expect(message).not.toContain('InternalCache');
 
-  const types = advisedTypes(message, { ObjectId: Types.ObjectId });
   for (const value of [await Product.findById(id).lean(), document.toObject()]) {
-    expect(roundTrip(value, types)).toEqual(value);
+    expect(roundTrip(value, advisedTypes(value, { ObjectId: Types.ObjectId }))).toEqual(value);
   }
 });
 
 it("refuses Mongoose 7's ObjectId when it is listed bare, with advice that works", () => {
   const { ObjectId } = createRequire(import.meta.url)('mongoose7').Types;
   const value = { _id: new ObjectId(id) };
-  const types = advisedTypes(refusalOf(value, [ObjectId]), { ObjectId });
+  const types = advisedTypes(value, { ObjectId }, [ObjectId]);
   expect(roundTrip(value, types)._id.toHexString()).toBe(id);
 });

@@ -7,7 +7,7 @@ import { onCleanUp } from '../../test/support/cleanup.js';
 import { PostgresServer } from '../../test/support/postgres-server.js';
 import { Prisma, PrismaClient } from '../models/generated/client.js';
 import { ProductService } from '../recipes/prisma.js';
-import { advisedTypes, refusalOf, roundTrip } from './advice.js';
+import { advisedTypes, roundTrip } from './advice.js';
 import { hitOf, startWith } from './shop.js';
 
 const PRICE = '12345678901234567890.0000000001';
@@ -38,7 +38,7 @@ it('gives on a hit the row that a query does, with every digit', async () => {
 it("has advice that works for Prisma's Decimal, beside that of decimal.js", async () => {
   const value = { row: await query(1), rate: new Decimal('-0') };
   const imports = { Decimal: Prisma.Decimal, Decimal2: Decimal };
-  const copy = roundTrip(value, advisedTypes(refusalOf(value), imports));
+  const copy = roundTrip(value, advisedTypes(value, imports));
   expect(copy.row.price.toFixed()).toBe(PRICE);
   expect(copy).toStrictEqual(value);
 });

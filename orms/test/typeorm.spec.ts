@@ -8,7 +8,7 @@ import { onCleanUp } from '../../test/support/cleanup.js';
 import { PostgresServer } from '../../test/support/postgres-server.js';
 import { Label, Product, Review, Size } from '../models/typeorm.js';
 import { cacheGuard } from '../recipes/typeorm.js';
-import { advisedTypes, refusalOf, roundTrip } from './advice.js';
+import { advisedTypes, roundTrip } from './advice.js';
 import { redisServer, WRITTEN_AT } from './shop.js';
 
 let db: DataSource;
@@ -74,8 +74,8 @@ it('keeps an @Exclude() field out of a response, but not out of Redis', async ()
   expect(await admin.get(key!)).toContain('"supplierPassword":"secret"');
 });
 
-it('names every class of an entity at once', async () => {
+it('has advice that works for each class of an entity', async () => {
   const product = await query(1);
-  const types = advisedTypes(refusalOf(product), { Product, Review, Label, Size });
+  const types = advisedTypes(product, { Product, Review, Label, Size });
   expect(roundTrip(product, types)).toStrictEqual(product);
 });

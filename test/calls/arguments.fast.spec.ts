@@ -3,7 +3,7 @@ import { Injectable } from '@nestjs/common';
 import { HotCache } from 'nestjs-cache-guard';
 import { firstValueFrom, Observable, of } from 'rxjs';
 import { Runtime } from '../../lib/runtime/runtime.js';
-import { HIDING, secretOf } from '../envelope/hidden.js';
+import { HIDING, secretOf } from '../values/hidden.js';
 import { startApp } from '../support/app.js';
 import { gate, rejection, times, until } from '../support/async.js';
 

@@ -5,7 +5,7 @@ import { CacheConfigError, HotCache } from 'nestjs-cache-guard';
 import { IncomingMessage } from 'node:http';
 import { Socket } from 'node:net';
 import { isDeepStrictEqual } from 'node:util';
-import { HIDING, preciseDate } from '../envelope/hidden.js';
+import { HIDING, preciseDate } from '../values/hidden.js';
 import { type App, startApp } from '../support/app.js';
 import { rejection } from '../support/async.js';
 

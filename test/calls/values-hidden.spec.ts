@@ -2,7 +2,7 @@ import { beforeAll, describe, expect, test } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { HotCache, HotCacheMany } from 'nestjs-cache-guard';
 import { inspect } from 'node:util';
-import { HIDING, HIDING_TYPES, preciseDate, secretOf } from '../envelope/hidden.js';
+import { HIDING, HIDING_TYPES, preciseDate, secretOf } from '../values/hidden.js';
 import { startApp } from '../support/app.js';
 import { RedisServer } from '../support/redis-server.js';
 

@@ -1,4 +1,4 @@
-import { formatEnvelope } from '../../lib/values/envelope-format.js';
+import { formatEnvelope } from '../../lib/values/envelope.js';
 import { NodeRuntime } from '../../lib/runtime/node-runtime.js';
 import { randomId } from '../../lib/runtime/random.js';
 import type { Runtime } from '../../lib/runtime/runtime.js';

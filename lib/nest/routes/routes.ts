@@ -2,7 +2,7 @@ import { type CallHandler, type ExecutionContext, Injectable } from '@nestjs/com
 import { HttpAdapterHost } from '@nestjs/core';
 import { defer, lastValueFrom, type Observable } from 'rxjs';
 import type { Call, Target } from '../../read/call.js';
-import { isStream } from '../../values/read-once.js';
+import { isStream } from '../../values/refusal.js';
 import { Core } from '../../core/core.js';
 import { type Policy } from '../../options/policy.js';
 import { Settings } from '../../options/settings.js';

@@ -1,5 +1,5 @@
 /* eslint-disable @typescript-eslint/require-await -- a store's methods are asynchronous */
-import { isMarkedExpired, writeIdOf } from '../../values/envelope-format.js';
+import { isMarkedExpired, writeIdOf } from '../../values/envelope.js';
 import type { Runtime } from '../../runtime/runtime.js';
 import { nameOfKey } from '../../runtime/store-name.js';
 import { ANSWERED, FAILED, MAX_RUNNING, PAUSE } from '../load-store.interface.js';

@@ -1,17 +1,25 @@
-import type { CacheType, Class, TypeCodec } from './cache-type.interface.js';
+/* eslint-disable @typescript-eslint/no-explicit-any -- a list of codecs has no common type */
 
-export const MAX_DEPTH = 100;
-export const MAX_BYTES = 16 * 1024 * 1024;
+/** A class, whatever its constructor takes. */
+export type Class<T = any> = (abstract new (...args: any[]) => T) | { name: string; prototype: T };
+
+/** How to store a class that its own fields do not describe, such as a Decimal or an ObjectId. */
+export interface TypeCodec<T = any, Stored = any> {
+  /** Stored with each value, so it must not change between releases. */
+  name: string;
+  /** The exact class. A subclass needs its own line. */
+  type: Class<T>;
+  /** Turns an instance into anything that can be cached. */
+  encode(value: T): Stored;
+  /** Makes a new instance from what `encode` returned. */
+  decode(stored: Stored): T;
+}
 
 /**
- * Says what a piece of JSON stands for: a kind (`''` for itself), then a key and a mark for each
- * child that is not plain. Marks travel beside the data, so no text in it can pass for one, and
- * decoding visits only the marked parts.
+ * A class that cached values may hold. A bare class is restored from its prototype and own fields,
+ * without its constructor.
  */
-export type Mark = [kind: string, ...children: (string | number | Mark)[]];
-
-/** Starts the kind of a listed class, which may have the name of a built-in. */
-export const LISTED = '@';
+export type CacheType = Class | TypeCodec;
 
 export function isCodec(type: CacheType): type is TypeCodec {
   return typeof type !== 'function';

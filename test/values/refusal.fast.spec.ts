@@ -1,7 +1,7 @@
 import { describe, expect, test } from '@jest/globals';
 import { type CacheType, EnvelopeSerializer } from 'nestjs-cache-guard';
 import { Readable } from 'node:stream';
-import { Box, Money, Review, Row, show, TYPES } from './any-value.js';
+import { Box, Review, Row, show, TYPES } from './any-value.js';
 import { advisedTypes, refusalOf } from './follow-advice.js';
 
 const serializer = new EnvelopeSerializer();
@@ -13,26 +13,17 @@ class User {
 }
 
 describe('the error for a value that cannot be stored', () => {
-  test('names every missing class at once, each at its first place', () => {
+  test('names the first fault and its fix, and following each leads to a stored value', () => {
     const value = [new Review(1), new Review(new Map([[1, new Set([new User()])]])), new Row()];
-    const message = refusalOf(value);
-    expect(message).toBe(
-      'Cannot store an instance of Review at value[0], an instance of User at value[1].stars[1][0], ' +
-        'an instance of Row at value[2]. Add `types: [Review, User, Row]` to the policy.',
-    );
-    expect(show(roundTrip(value, advisedTypes(message, { Review, User, Row })))).toBe(show(value));
+    expect([refusalOf(value), refusalOf(value, [Review])]).toEqual([
+      'Cannot store an instance of Review at value[0]. Add `types: [Review]` to the policy.',
+      'Cannot store an instance of User at value[1].stars[1][0]. Add `types: [User]` to the policy.',
+    ]);
+    expect(show(roundTrip(value, advisedTypes(value, { Review, User, Row })))).toBe(show(value));
   });
 
   test('looks inside listed classes and inside what a codec gives', () => {
     expect(refusalOf(new Review(new Box([new User()])), TYPES)).toContain('`types: [User]`');
-  });
-
-  test('names the other faults beside the classes', () => {
-    const review = new Review({ price: new Money(1n), save() {} });
-    Object.assign(review, { self: review });
-    const message = refusalOf(review);
-    expect(message).toContain("[Review, { name: 'Money', type: Money, encode, decode }]");
-    expect(message).toContain('a function at value.stars.save, a cycle at value.self');
   });
 
   test.each<[string, new () => object, string]>([
@@ -42,19 +33,17 @@ describe('the error for a value that cannot be stored', () => {
     ['another class of the same name', class User {}, 'User2'],
     ['a minified class', class e {}, 'e'],
   ])('has advice that works for %s', (_, Runtime, name) => {
+    const hint = `If you cannot import ${name}, take it from an instance's \`constructor\`.`;
     const value = [new User(), Object.assign(new Runtime(), { since: new Date(1) })];
-    const message = refusalOf(value, [User]);
-    expect(message).toMatch(
-      new RegExp(`\\. ${name} .* take it from an instance's \`constructor\``),
-    );
-    const types = [User, ...advisedTypes(message, { [name]: value[1]!.constructor })];
+    expect(refusalOf(value, [User])).toContain(hint);
+    const types = advisedTypes(value, { [name]: value[1]!.constructor }, [User]);
     expect(roundTrip(value, types)).toStrictEqual(value);
   });
 
   test('keeps two missing classes of one name apart', () => {
     const Other = class User {};
     const value = [new User(), new Other()];
-    const types = advisedTypes(refusalOf(value), { User, User2: Other });
+    const types = advisedTypes(value, { User, User2: Other });
     expect(roundTrip(value, types)).toStrictEqual(value);
   });
 
@@ -72,12 +61,10 @@ describe('the error for a value that cannot be stored', () => {
       throw new Error('Not loaded.');
     };
     const row = Object.defineProperty(new Row(), 'lazy', { enumerable: true, get });
-    expect(refusalOf([row, new User()])).toContain('type: Row, encode, decode }, User]`');
+    expect(refusalOf([row, new User()])).toContain('type: Row, encode, decode }]`');
   });
 
-  test('stays short, and stops looking, in a huge value', () => {
-    const classes = Array.from({ length: 1_000 }, () => new (class Made {})());
-    expect(refusalOf(classes).match(/an instance of/g)).toHaveLength(30);
+  test('finds the fault in a huge array with holes', () => {
     expect(refusalOf(Object.assign(new Array(2 ** 31), [new User()]))).toContain('[User]');
   });
 });
