@@ -1,3 +1,4 @@
+import { Redis } from 'ioredis';
 import { readFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
 import * as parse from '../options/parsers.js';
@@ -167,13 +168,16 @@ function serverOf(values: Given['values'], env: NodeJS.ProcessEnv): Server {
   );
   if (!cert !== !key) throw usage('Give --cert and --cert-key together.');
   if ((ca || cert) && !url.startsWith('rediss:')) throw usage('TLS needs a rediss:// URL.');
-  const name = values.sentinel;
+  // ioredis reads the URL, so it means here what it means in the application.
+  const { options } = new Redis(url, { lazyConnect: true });
+  const { host, port, path, family, db, username, password } = options;
   return {
-    url,
-    keyPrefix: values['key-prefix'],
-    timeout: checked(parse.duration({ min: 100 }), values.timeout ?? '5s', '--timeout'),
-    certificates: { ca, cert, key },
-    sentinel: name === undefined ? undefined : { name, password: env.REDIS_SENTINEL_PASSWORD },
+    ...{ host, port, path, family, db, username, password },
+    keyPrefix: values['key-prefix'] ?? options.keyPrefix,
+    connectTimeout: checked(parse.duration({ min: 100 }), values.timeout ?? '5s', '--timeout'),
+    tls: options.tls ? { ca, cert, key } : undefined,
+    name: values.sentinel,
+    sentinelPassword: env.REDIS_SENTINEL_PASSWORD,
   };
 }
 

@@ -15,7 +15,9 @@ import {
   nameOf,
   quoted,
   storedAs,
-  type Terminal,
+  confirm,
+  note,
+  print,
 } from './terminal.js';
 
 const GIVE_A_LINE = 'Each argument is a key in --scope, or a whole line of `keys`.';
@@ -35,7 +37,6 @@ export class Commands {
   constructor(
     private readonly store: RedisStore,
     private readonly given: Invocation,
-    private readonly terminal: Terminal,
   ) {
     this.scope = given.scope ?? null;
   }
@@ -63,12 +64,10 @@ export class Commands {
     if (count.entries === 0) throw this.emptyNamespace();
     if (count.shown === 0) {
       const hint = /[*?]/.test(prefix) ? ' A prefix is plain text, not a pattern.' : '';
-      await this.terminal.note(`No key matches, of ${count.entries} in the namespace.${hint}`);
+      await note(`No key matches, of ${count.entries} in the namespace.${hint}`);
     }
     if (count.hidden > 0) {
-      await this.terminal.note(
-        `Long keys that may match, but are stored as hashes: ${count.hidden}.`,
-      );
+      await note(`Long keys that may match, but are stored as hashes: ${count.hidden}.`);
     }
   }
 
@@ -125,7 +124,7 @@ export class Commands {
     const wasEmpty = await this.store.listing.isEmpty();
     const question = `Evict every entry of the namespace ${quoted(namespace)}, in all scopes?`;
     if (!yes && wasEmpty) throw this.emptyNamespace();
-    if (!yes && !(await this.terminal.confirm(question))) throw new Failure('Nothing was cleared.');
+    if (!yes && !(await confirm(question))) throw new Failure('Nothing was cleared.');
     await this.store.clear();
     if (wasEmpty) throw this.emptyNamespace();
     await this.print([[{ cleared: namespace }, `Cleared the namespace ${quoted(namespace)}`]]);
@@ -179,7 +178,7 @@ export class Commands {
     await this.print(rows);
     if (missed === 0) return;
     const hint = this.given.command.startsWith('evict-') ? '' : ` ${GIVE_A_LINE}`;
-    await this.terminal.note(`${missed} of ${matches.length} matched nothing.${hint}`);
+    await note(`${missed} of ${matches.length} matched nothing.${hint}`);
   }
 
   private emptyNamespace(): Failure {
@@ -189,7 +188,7 @@ export class Commands {
   }
 
   private print(rows: readonly Row[]): Promise<boolean> {
-    return this.terminal.print(
+    return print(
       rows.flatMap(([data, ...lines]) => (this.given.json ? JSON.stringify(data) : lines)),
     );
   }

@@ -1,4 +1,4 @@
-import { Cluster, Redis, type RedisOptions } from 'ioredis';
+import { Cluster, type RedisOptions } from 'ioredis';
 import { isIP } from 'node:net';
 import type { ConnectionOptions } from 'node:tls';
 import { CacheUnavailableError } from '../errors.js';
@@ -8,16 +8,11 @@ import { RedisStore } from '../store/redis/redis.store.js';
 import type { StoreObserver } from '../store/store.interface.js';
 import { Failure } from './terminal.js';
 
-/** How to reach Redis. */
-export interface Server {
-  readonly url: string;
-  readonly keyPrefix: string | undefined;
-  readonly timeout: number;
-  readonly certificates: Pick<ConnectionOptions, 'ca' | 'cert' | 'key'>;
-  readonly sentinel: { readonly name: string; readonly password?: string } | undefined;
-}
-
-type Options = Omit<RedisOptions, 'tls'> & { tls?: ConnectionOptions };
+/** How to reach Redis. With a `name`, the host is a Sentinel that watches that primary. */
+export type Server = Omit<RedisOptions, 'tls'> & {
+  tls?: ConnectionOptions;
+  connectTimeout: number;
+};
 
 /** Opens the library's store on a URL, or on the whole Cluster if that is one node of several. */
 export async function connect(server: Server, namespace: string): Promise<RedisStore> {
@@ -29,60 +24,42 @@ export async function connect(server: Server, namespace: string): Promise<RedisS
     fault: () => {},
   };
   const open = async (source: RedisSource): Promise<RedisStore> => {
-    const options = { namespace, redisTimeout: server.timeout, subscribe: false };
+    const options = { namespace, redisTimeout: server.connectTimeout, subscribe: false };
     const store = new RedisStore(source, options, observer);
     await store.open();
     return store;
   };
-  const options = optionsOf(server);
-  if (server.sentinel) return open(throughSentinel(options, server.sentinel));
+  if (server.name !== undefined) return open(throughSentinel(server));
   try {
-    return await open(options);
+    return await open(server);
   } catch (error) {
     if (!(error as Error).message.endsWith(ONE_OF_SEVERAL)) throw error;
   }
-  const cluster = clusterOf(options, server.timeout);
+  const cluster = clusterOf(server);
   const store = await open(cluster);
   // Its commands would say only that it is not connected, and not why.
   if (outage && cluster.status !== 'ready') throw outage;
   return store;
 }
 
-/** ioredis reads the URL, so it means here what it means in the application. */
-function optionsOf({ url, keyPrefix, timeout, certificates }: Server): Options {
-  const given = new Redis(url, { lazyConnect: true }).options;
-  const { host, port, path, family, db, username, password } = given;
-  return {
-    ...{ host, port, path, family, db, username, password },
-    keyPrefix: keyPrefix ?? given.keyPrefix,
-    connectTimeout: timeout,
-    tls: given.tls ? certificates : undefined,
-  };
-}
-
-function clusterOf(options: Options, timeout: number): Cluster {
+function clusterOf(options: Server): Cluster {
   const { host = '', port, keyPrefix, family, username, password, connectTimeout } = options;
   // Nodes often give their IP addresses, while their certificate has the name in the URL.
   const tls = options.tls && { ...options.tls, ...(!isIP(host) && { servername: host }) };
   const cluster = new Cluster([{ host, port }], {
     lazyConnect: true,
     keyPrefix,
-    slotsRefreshTimeout: timeout,
+    slotsRefreshTimeout: connectTimeout,
     dnsLookup: (name, resolve) => resolve(null, name),
     redisOptions: { family, username, password, connectTimeout, tls },
   });
   return cluster.on('error', () => {});
 }
 
-function throughSentinel(
-  { host, port, ...options }: Options,
-  { name, password }: NonNullable<Server['sentinel']>,
-): RedisOptions {
+function throughSentinel({ host, port, ...options }: Server): RedisOptions {
   return {
     ...options,
-    name,
     sentinels: [{ host, port }],
-    sentinelPassword: password,
     sentinelTLS: options.tls,
     enableTLSForSentinelMode: options.tls !== undefined,
     sentinelRetryStrategy: () => null,

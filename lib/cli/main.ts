@@ -3,30 +3,26 @@ import { postgresMigration } from '../postgres/migration.js';
 import { HELP, parseInvocation } from './arguments.js';
 import { Commands } from './commands.js';
 import { connect, explain } from './connect.js';
-import { Terminal } from './terminal.js';
+import { note, print } from './terminal.js';
 
-async function run(terminal: Terminal): Promise<void> {
-  const invocation = parseInvocation(process.argv.slice(2), process.env, terminal.canAsk);
-  if (!invocation) return void (await terminal.print(HELP.split('\n')));
-  if (invocation.command === 'sql') {
-    const { tables, down } = invocation;
-    return void (await terminal.print(postgresMigration(tables, { down }).trimEnd().split('\n')));
+async function run(): Promise<unknown> {
+  const canAsk = process.stdin.isTTY === true && process.stderr.isTTY === true;
+  const given = parseInvocation(process.argv.slice(2), process.env, canAsk);
+  if (!given) return print(HELP.split('\n'));
+  if (given.command === 'sql') {
+    return print(postgresMigration(given.tables, { down: given.down }).trimEnd().split('\n'));
   }
-  const store = await connect(invocation.server, invocation.namespace);
-  await new Commands(store, invocation, terminal)[invocation.command]();
+  return new Commands(await connect(given.server, given.namespace), given)[given.command]();
 }
 
-async function main(): Promise<void> {
-  const terminal = new Terminal();
-  try {
-    await run(terminal);
-  } catch (error) {
+// Each write hears of its own error.
+for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
+
+void run()
+  .catch((error) => {
     const { message, exitCode } = explain(error);
-    await terminal.note(message);
     process.exitCode = exitCode;
-  }
+    return note(message);
+  })
   // The store would go on trying what has failed, after the user was told that it had.
-  process.exit();
-}
-
-void main();
+  .then(() => process.exit());
