@@ -52,10 +52,12 @@ export interface Hold {
   readonly base: string;
   /** A renewal has none: an eviction changes the write id of an entry that exists. */
   readonly mark?: Mark;
+  /** How long the claim asked the ledger to keep notes. Each renewal of the lease asks again. */
+  readonly notesFor?: number;
 }
 
 export type Claim =
-  /** `evictedAgo` is `Infinity` if the ledger has no note of the key. */
+  /** `evictedAgo` is as in `Stamped`. */
   | { readonly status: 'won'; readonly hold: Hold; readonly evictedAgo: number }
   /** An awaited load has ended, and left an envelope, `FAILED` or `ANSWERED`. */
   | {

@@ -66,7 +66,7 @@ export interface Stamped {
   readonly since: Mark;
   /** How long ago that was. */
   readonly quietFor: number;
-  /** `Infinity` if the ledger has no note of the name. */
+  /** The same, but `Infinity` if the ledger has never had a note that may be the name's. */
   readonly evictedAgo: number;
 }
 
@@ -109,8 +109,14 @@ export interface SlotGrant {
 /** How long a process that waits is remembered. It asks again at least once a second. */
 export const WAITER_KEPT_FOR = 3_000;
 
-/** A ledger keeps its notes for this long, or for the longest load that has used it. */
+/**
+ * A ledger keeps its notes for this long. A load may ask for longer, which holds while it runs and
+ * for this long afterwards.
+ */
 export const NOTES_KEPT_FOR = 35_000;
+
+/** Past this many, a ledger drops its oldest notes, and no load from before them is stored. */
+export const MAX_NOTES = 20_000;
 
 /** Hears of a store's troubles. */
 export interface StoreObserver {

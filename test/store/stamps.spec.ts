@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import { type Notice, readAll, type Store } from '../../lib/store/store.interface.js';
+import { MAX_NOTES, type Notice, readAll, type Store } from '../../lib/store/store.interface.js';
 import { until } from '../support/async.js';
 import { STORES, useStore } from './each-store.js';
 import { claimRequest, LONG } from './stores.js';
@@ -47,10 +47,19 @@ describe.each(STORES)('the %s store', (name) => {
     expect(replies.map(({ evictedAgo }) => evictedAgo < Infinity)).toEqual([true, true, false]);
   });
 
-  test('the ledger has no limit by count', async () => {
-    const { position } = await mark();
-    await store.evict(Array.from({ length: 20_000 }, (_, index) => `other:${index}`));
-    expect((await stamp('x')).since.position).toBeLessThanOrEqual(position);
+  test('past its cap the ledger speaks for no earlier load, and any name may be evicted', async () => {
+    const evictMany = (stem: string, length: number) =>
+      store.evict(Array.from({ length }, (_, index) => `${stem}:${index}`));
+    const early = await mark();
+    await evictMany('within', MAX_NOTES);
+    const within = await stamp('x');
+    expect([within.since.position > early.position, within.evictedAgo]).toEqual([false, Infinity]);
+
+    await evictMany('past', 1_500);
+    const [late, { since, evictedAgo }] = [await mark(), await stamp('x')];
+    expect(since.position).toBeGreaterThan(early.position);
+    expect(since.position).toBeLessThan(late.position);
+    expect(evictedAgo).toBeLessThan(Infinity);
   });
 
   test('clear begins a new ledger, which knows of no eviction', async () => {

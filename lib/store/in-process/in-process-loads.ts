@@ -46,7 +46,8 @@ export class InProcessLoads implements LoadStore {
 
   async renew(holds: readonly Hold[], lease: number): Promise<HoldStatus[]> {
     return holds.map((hold) => {
-      const { id, token } = hold;
+      const { id, token, notesFor = 0 } = hold;
+      this.ledger.keepNotes(notesFor, lease);
       if (this.owns(hold)) this.locks.set(id, this.locks.get(id)!, lease);
       if (this.running.get(id)?.get(token)) this.count(id, token, lease);
       return this.stands(hold) ? 'held' : 'fenced';
@@ -107,10 +108,15 @@ export class InProcessLoads implements LoadStore {
     return this.running.get(id)?.names() ?? [];
   }
 
-  private win({ id, keepFor }: ClaimRequest, token: string): Claim {
+  private win({ id, keepFor: notesFor, lease }: ClaimRequest, token: string): Claim {
     const base = writeIdOf(this.texts.get('entry', id));
-    const { evictedAgo } = this.ledger.about(nameOfKey(id), keepFor);
-    return { status: 'won', hold: { id, token, base, mark: this.ledger.end }, evictedAgo };
+    this.ledger.keepNotes(notesFor, lease);
+    const { evictedAgo } = this.ledger.about(nameOfKey(id));
+    return {
+      status: 'won',
+      hold: { id, token, base, mark: this.ledger.end, notesFor },
+      evictedAgo,
+    };
   }
 
   private end({ hold, process, ending: { action, text, keepFor } }: CommitRequest): boolean {

@@ -86,7 +86,8 @@ export class InProcessStore extends Store {
     return requests.map(({ name, keepFor, notesFor }) => {
       const stamp = this.texts.get('stamp', name) ?? this.runtime.randomId();
       this.texts.set('stamp', name, stamp, Math.max(keepFor, this.texts.timeLeft('stamp', name)));
-      return { stamp, ...this.ledger.about(name, notesFor) };
+      this.ledger.keepNotes(notesFor);
+      return { stamp, ...this.ledger.about(name) };
     });
   }
 

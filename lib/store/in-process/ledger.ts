@@ -1,7 +1,7 @@
 import { detach } from '../../runtime/objects.js';
 import type { Runtime } from '../../runtime/runtime.js';
 import type { Mark } from '../load-store.interface.js';
-import { NOTES_KEPT_FOR, type Stamped } from '../store.interface.js';
+import { MAX_NOTES, NOTES_KEPT_FOR, type Stamped } from '../store.interface.js';
 
 interface Note {
   readonly position: number;
@@ -15,8 +15,10 @@ export class Ledger {
   private epoch!: string;
   /** Every note after this one is still here. */
   private floor!: Note;
+  private hasDropped = false;
   private last = 0;
-  private notesFor = NOTES_KEPT_FOR;
+  /** The longest that a load has asked notes to be kept for, and when that ends. */
+  private asked = { notesFor: 0, ends: 0 };
   private trimmedAt = 0;
 
   constructor(private readonly runtime: Runtime) {
@@ -29,6 +31,7 @@ export class Ledger {
 
   beginAnew(): void {
     this.notes.clear();
+    this.hasDropped = false;
     this.epoch = this.runtime.randomId();
     this.floor = { position: this.last, time: this.runtime.now() };
   }
@@ -39,14 +42,19 @@ export class Ledger {
     this.notes.set(detach(name), { position: ++this.last, time: this.runtime.now() });
   }
 
-  about(name: string, notesFor = 0): Omit<Stamped, 'stamp'> {
-    this.notesFor = Math.max(this.notesFor, notesFor);
+  keepNotes(notesFor: number, lease = 0): void {
+    if (notesFor <= NOTES_KEPT_FOR || notesFor < this.notesFor) return;
+    const ends = this.runtime.now() + Math.max(NOTES_KEPT_FOR, lease);
+    this.asked = { notesFor, ends: Math.max(ends, this.asked.ends) };
+  }
+
+  about(name: string): Omit<Stamped, 'stamp'> {
     this.trim();
     const note = this.notes.get(name);
     const { position, time } = note ?? this.floor;
     const quietFor = this.runtime.now() - time;
     const since = { epoch: this.epoch, position };
-    return { since, quietFor, evictedAgo: note ? quietFor : Infinity };
+    return { since, quietFor, evictedAgo: note || this.hasDropped ? quietFor : Infinity };
   }
 
   isUnevicted(name: string, { epoch, position }: Mark): boolean {
@@ -54,15 +62,20 @@ export class Ledger {
     return since.epoch === epoch && since.position <= position && position <= this.last;
   }
 
-  /** Once a second, since to find the first of a Map's members is slow after many deletions. */
+  private get notesFor(): number {
+    return this.runtime.now() < this.asked.ends ? this.asked.notesFor : NOTES_KEPT_FOR;
+  }
+
+  /** Seldom, since to find the first of a Map's members is slow after many deletions. */
   private trim(): void {
     const now = this.runtime.now();
-    if (now - this.trimmedAt < 1_000) return;
+    if (now - this.trimmedAt < 1_000 && this.notes.size < MAX_NOTES + 500) return;
     this.trimmedAt = now;
     for (const [name, note] of this.notes) {
-      if (now - note.time < this.notesFor) return;
+      if (now - note.time < this.notesFor && this.notes.size <= MAX_NOTES) return;
       this.notes.delete(name);
       this.floor = note;
+      this.hasDropped = true;
     }
   }
 }

@@ -1,10 +1,10 @@
 import slotOf from 'cluster-key-slot';
 import { randomId } from '../../runtime/random.js';
 import type { Mark } from '../load-store.interface.js';
-import type { Stamped, StampRequest, Store } from '../store.interface.js';
+import { NOTES_KEPT_FOR, type Stamped, type StampRequest, type Store } from '../store.interface.js';
 import type { Link } from './link/link.js';
 import { isFailure, type Member } from './link/set-sender.js';
-import { BEGIN_LEDGERS, STAMP } from './scripts/ledger.js';
+import { BEGIN_LEDGERS, STAMP, TRIM } from './scripts/ledger.js';
 import { randomPrefix } from './scripts/script.js';
 
 const SLOTS = 16_384;
@@ -24,6 +24,7 @@ type StampReply = [stamp: string, epoch: number, floor: number, notedAt: number,
  */
 export class Ledgers {
   private isBeginning = false;
+  private trimmer: NodeJS.Timeout | undefined;
   private readonly first: string;
   private readonly isSpread: boolean;
 
@@ -38,6 +39,20 @@ export class Ledgers {
   /** The ledger for the name of this Redis key. It is known only once the link has opened. */
   beside(key: string): string {
     return this.hasMany ? this.inSlot(slotOf(key)) : this.first;
+  }
+
+  /**
+   * Returns what a ledger speaks for, as the scripts take it. Evictions trim it, and a timer does
+   * once they have stopped.
+   */
+  willNote(): 'slot' | 'server' {
+    if (this.hasMany) return 'slot';
+    this.trimmer ??= setTimeout(() => void this.trim(), NOTES_KEPT_FOR).unref();
+    return 'server';
+  }
+
+  close(): void {
+    clearTimeout(this.trimmer);
   }
 
   async stamp(requests: readonly StampRequest[]): Promise<(Stamped | undefined)[]> {
@@ -73,6 +88,13 @@ export class Ledgers {
   /** No load that is running can be stored after this. */
   async beginAnew(): Promise<void> {
     await this.begin(this.all(), 'always');
+  }
+
+  private async trim(): Promise<void> {
+    this.trimmer = undefined;
+    const { transport } = this.link;
+    const hasNotes = await transport.run(TRIM, [this.first], [], 'read').catch(() => 1);
+    if (Number(hasNotes) === 1 && transport.isOpen) this.willNote();
   }
 
   /** If it fails, each ledger is begun by the first load that needs it, which is not stored. */

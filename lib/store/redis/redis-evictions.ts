@@ -38,7 +38,7 @@ export class RedisEvictions {
       transport.run(
         SET,
         keys,
-        [keyspace.channel, name, id, deadline, keepFor, text],
+        [keyspace.channel, this.ledgers.willNote(), name, id, deadline, keepFor, text],
         'write',
         count,
       );
@@ -104,7 +104,7 @@ export class RedisEvictions {
       {
         script: EVICT,
         access,
-        shared: [keys.channel, action, randomPrefix()],
+        shared: [keys.channel, this.ledgers.willNote(), action, randomPrefix()],
         isEviction: true,
         isCounted: true,
       },

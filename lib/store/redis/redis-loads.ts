@@ -45,7 +45,7 @@ export class RedisLoads implements LoadStore {
 
     return replies.map((reply, index) => {
       const { id, mode, process, tokenPrefix } = requests[index]!;
-      if (!isFailure(reply)) return this.toClaim(id, members[index]!.keys[3]!, reply);
+      if (!isFailure(reply)) return this.toClaim(requests[index]!, members[index]!.keys[3]!, reply);
       // A claim that timed out may still take the lock, with no one to use it.
       if (isSent[index] && mode !== 'watch') this.releaseLater(id, tokenPrefix, process, reply);
       return { status: 'unreachable' };
@@ -53,9 +53,9 @@ export class RedisLoads implements LoadStore {
   }
 
   async renew(holds: readonly Hold[], lease: number): Promise<HoldStatus[]> {
-    const members = holds.map(({ id, token, base, mark }) => ({
+    const members = holds.map(({ id, token, base, mark, notesFor = 0 }) => ({
       keys: this.keysOf(id),
-      args: [id, token, base, ...argsOf(mark), lease],
+      args: [id, token, base, ...argsOf(mark), lease, notesFor],
     }));
     const replies = await this.link.sender.send<number>({ script: RENEW, access: 'read' }, members);
     return replies.map(toStatus);
@@ -99,13 +99,13 @@ export class RedisLoads implements LoadStore {
     };
   }
 
-  private toClaim(id: string, ledger: string, reply: ClaimReply): Claim {
+  private toClaim({ id, keepFor }: ClaimRequest, ledger: string, reply: ClaimReply): Claim {
     switch (reply[0]) {
       case 'won': {
         const [status, token, base, epoch, position, micros] = reply;
         const mark = markOf(ledger, Number(epoch), Number(position));
         const evictedAgo = micros < 0 ? Infinity : micros / 1_000;
-        return { status, hold: { id, token, base, mark }, evictedAgo };
+        return { status, hold: { id, token, base, mark, notesFor: keepFor }, evictedAgo };
       }
       case 'result': {
         const [status, token, text, ...running] = reply;

@@ -76,7 +76,7 @@ export class RedisStore extends Store {
   }
 
   close(): Promise<void> {
-    return this.link.close();
+    return this.link.close().then(() => this.ledgers.close());
   }
 
   now(): number {

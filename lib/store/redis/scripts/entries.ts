@@ -5,11 +5,11 @@ import { script } from './script.js';
 export const SET = script(
   LEDGER_HELPERS,
   `
-local channel, name, id, deadline, keepFor, text = unpack(ARGV)
+local channel, extent, name, id, deadline, keepFor, text = unpack(ARGV)
 if now() > tonumber(deadline) then return now() end
 put(KEYS[1], text, keepFor)
 redis.call('DEL', KEYS[2])
-evict(name, KEYS[3], KEYS[4])
+evict(name, extent, KEYS[3], KEYS[4])
 publish(channel, 'evicted', id)
 return 0
 `,
@@ -28,7 +28,7 @@ local function expire(key, prefix)
   redis.call('SETRANGE', key, 4, prefix .. uniqueEnd() .. '|1|' .. digits)
 end
 
-local channel, action, prefix = args(3)
+local channel, extent, action, prefix = args(4)
 return each(function()
   local name, id = args(2)
   if id ~= '' then
@@ -37,7 +37,7 @@ return each(function()
     redis.call('DEL', lockKey, action == 'evict' and entryKey or lockKey)
     if action == 'expire' then expire(entryKey, prefix) end
   end
-  evict(name, keys(2))
+  evict(name, extent, keys(2))
   if id ~= '' then publish(channel, 'evicted', id) else publish(channel, 'tag-evicted', name) end
 end)
 `,

@@ -1,25 +1,28 @@
-import { NOTES_KEPT_FOR } from '../../store.interface.js';
+import { MAX_NOTES, NOTES_KEPT_FOR } from '../../store.interface.js';
 import { script } from './script.js';
 
-/** More than one script notes, so that trimming keeps up, and too few to block Redis. */
-const TRIMMED_AT_ONCE = 1_000;
+/** The ledger of one Cluster slot is so small that its notes need not go by their age. */
+const MAX_NOTES_IN_SLOT = 16;
 
 // A ledger is one sorted set, so Redis cannot lose a part of it. A note is a hash of a name, scored
 // by a position: Redis's time in microseconds, or more if that has not advanced. Two names with one
-// hash only cost a load. Four more members hold a number each, negated to stay below the notes:
+// hash only cost a load. Five more members hold a number each, negated to stay below the notes:
 //
 //   epoch  the position at which the ledger began
 //   floor  every note after this position is still there
 //   last   the position of the latest note
 //   keep   how many milliseconds a note is kept
+//   ends   the position at which a `keep` that a load has asked for ends, if one has
 export const LEDGER_HELPERS = `
 local ledgers = {}
 
 local function findLedger(key)
   if ledgers[key] then return ledgers[key] end
-  local found = redis.pcall('ZMSCORE', key, 'epoch', 'floor', 'last', 'keep')
+  local found = redis.pcall('ZMSCORE', key, 'epoch', 'floor', 'last', 'keep', 'ends')
   if not (found[1] and found[2] and found[3] and found[4]) then return nil end
-  ledgers[key] = {key = key, epoch = -found[1], floor = -found[2], last = -found[3], keep = -found[4]}
+  local keep, ends = -found[4], -(found[5] or 0)
+  if keep > ${NOTES_KEPT_FOR} and ends < nowInMicros() then keep = ${NOTES_KEPT_FOR} end
+  ledgers[key] = {key = key, epoch = -found[1], floor = -found[2], last = -found[3], keep = keep, ends = ends}
   return ledgers[key]
 end
 
@@ -31,44 +34,50 @@ local function beginLedger(key)
   return findLedger(key)
 end
 
-local function setField(ledger, field, value)
-  ledger[field] = value
-  redis.call('ZADD', ledger.key, -value, field)
-end
-
-local function trim(ledger)
-  ledger.isTrimmed = true
-  local cutoff = nowInMicros() - ledger.keep * 1000
-  local old = redis.call('ZRANGE', ledger.key, 0, cutoff, 'BYSCORE', 'LIMIT', 0, ${TRIMMED_AT_ONCE}, 'WITHSCORES')
-  if #old == 0 then return end
-  setField(ledger, 'floor', tonumber(old[#old]))
-  redis.call('ZREMRANGEBYSCORE', ledger.key, 0, ledger.floor)
-end
-
-local function openLedger(key, notesFor)
-  local ledger = findLedger(key) or beginLedger(key)
-  if tonumber(notesFor) > ledger.keep then setField(ledger, 'keep', tonumber(notesFor)) end
-  -- Evictions trim it too. This is for when they have stopped.
-  local isOld = ledger.last > ledger.floor and ledger.last < nowInMicros() - ledger.keep * 1000
-  if isOld and not ledger.isTrimmed then trim(ledger) end
+local function keepNotes(ledger, notesFor, lease)
+  local keep = tonumber(notesFor)
+  if keep <= ${NOTES_KEPT_FOR} or keep < ledger.keep then return ledger end
+  local ends = math.max(ledger.ends, nowInMicros() + math.max(${NOTES_KEPT_FOR}, lease) * 1000)
+  if keep == ledger.keep and ends == ledger.ends then return ledger end
+  ledger.keep, ledger.ends = keep, ends
+  redis.pcall('ZADD', ledger.key, -keep, 'keep', -ends, 'ends')
   return ledger
+end
+
+local function openLedger(key, notesFor, lease)
+  return keepNotes(findLedger(key) or beginLedger(key), notesFor, lease)
+end
+
+-- \`extent\` is 'slot' for the ledger of one Cluster slot. The floor is raised first, so that no
+-- note is gone if that fails.
+local function trim(ledger, extent)
+  ledger.isTrimmed = true
+  local most = extent == 'slot' and ${MAX_NOTES_IN_SLOT} or ${MAX_NOTES}
+  local cutoff = extent == 'slot' and 0 or nowInMicros() - ledger.keep * 1000
+  local surplus = redis.call('ZRANGE', ledger.key, most, most, 'REV', 'WITHSCORES')[2]
+  local old = redis.call('ZRANGE', ledger.key, cutoff, 0, 'BYSCORE', 'REV', 'LIMIT', 0, 1, 'WITHSCORES')[2]
+  local floor = math.max(surplus or 0, old or 0)
+  if floor <= ledger.floor then return end
+  ledger.floor = floor
+  redis.call('ZADD', ledger.key, -floor, 'floor')
+  redis.call('ZREMRANGEBYSCORE', ledger.key, 0, floor)
 end
 
 local function noteOf(name)
   return string.sub(redis.sha1hex(name), 1, 14)
 end
 
--- The position of the name's note, or 0.
+-- The position of the name's note, or of the last note that was dropped and may be its own, or 0.
 local function notedAt(ledger, name)
-  if ledger.last == ledger.floor then return 0 end
-  return tonumber(redis.call('ZMSCORE', ledger.key, noteOf(name))[1]) or 0
+  local note = ledger.last > ledger.floor and redis.call('ZMSCORE', ledger.key, noteOf(name))[1]
+  return tonumber(note) or (ledger.floor > ledger.epoch and ledger.floor or 0)
 end
 
 -- The deletion comes first: once a script has written, OOM does not stop it.
-local function evict(name, stampKey, ledgerKey)
+local function evict(name, extent, stampKey, ledgerKey)
   redis.call('DEL', stampKey)
   local ledger = openLedger(ledgerKey, 0)
-  if not ledger.isTrimmed then trim(ledger) end
+  if not ledger.isTrimmed then trim(ledger, extent) end
   ledger.last = math.max(ledger.last + 1, nowInMicros())
   redis.call('ZADD', ledgerKey, -ledger.last, 'last', ledger.last, noteOf(name))
 end
@@ -91,9 +100,22 @@ return each(function()
     local left = redis.call('PTTL', key)
     if left >= 0 and left < tonumber(keepFor) then redis.call('PEXPIRE', key, keepFor) end
   end
-  local ledger = openLedger(ledgerKey, notesFor)
+  local ledger = openLedger(ledgerKey, notesFor, 0)
   return {stamp, ledger.epoch, ledger.floor, notedAt(ledger, name), nowInMicros()}
 end)
+`,
+);
+
+/** KEYS: ledger. Returns whether it has notes left. */
+export const TRIM = script(
+  LEDGER_HELPERS,
+  `
+local ledger = findLedger(KEYS[1])
+if not ledger then return 0 end
+-- Once a script has written, OOM does not stop it.
+redis.call('ZREM', ledger.key, '')
+trim(ledger, 'server')
+return ledger.last > ledger.floor and 1 or 0
 `,
 );
 

@@ -19,7 +19,7 @@ local function isUnevicted(id, ledgerKey, epoch, position)
   if epoch == '' then return true end
   local ledger, mark = findLedger(ledgerKey), tonumber(position)
   if not ledger or ledger.epoch ~= tonumber(epoch) or ledger.last < mark then return false end
-  return ledger.last == mark or math.max(ledger.floor, notedAt(ledger, KEY .. id)) <= mark
+  return ledger.last == mark or notedAt(ledger, KEY .. id) <= mark
 end
 `;
 
@@ -53,8 +53,8 @@ local function mark(list, process, keepFor)
   table.insert(list, {name = name, ends = math.max(last.ends, now() + keepFor)})
 end
 
-local function win(id, token, base, ledgerKey, notesFor)
-  local ledger = openLedger(ledgerKey, notesFor)
+local function win(id, token, base, ledgerKey, notesFor, lease)
+  local ledger = openLedger(ledgerKey, notesFor, lease)
   local noted = notedAt(ledger, KEY .. id)
   return {'won', token, base, ledger.epoch, ledger.last, noted > 0 and math.max(0, nowInMicros() - noted) or -1}
 end
@@ -74,7 +74,7 @@ local replies = each(function()
   local list, token = readList(running), prefix .. uniqueEnd()
   local resent = mode ~= 'watch' and indexOf(list, prefix)
   if resent then token = list[resent].name end
-  if resent or mode == 'uncounted' then return win(id, token, current, ledgerKey, keepFor) end
+  if resent or mode == 'uncounted' then return win(id, token, current, ledgerKey, keepFor, lease) end
 
   local count, loadLeft = 0, tonumber(lease)
   for _, member in ipairs(list) do
@@ -89,7 +89,7 @@ local replies = each(function()
     if mode ~= 'unlocked' then put(lockKey, token, lease) end
     list[#list + 1] = {name = token, ends = now() + lease}
     writeList(runningKey, list)
-    return win(id, token, current, ledgerKey, keepFor)
+    return win(id, token, current, ledgerKey, keepFor, lease)
   end
 
   if mode ~= 'refresh' then
@@ -110,7 +110,7 @@ export const RENEW = script(
   `
 return each(function()
   local entryKey, lockKey, runningKey, ledgerKey = keys(4)
-  local id, token, base, epoch, position, lease = args(6)
+  local id, token, base, epoch, position, lease, notesFor = args(7)
   local holder, running = get(lockKey, runningKey)
   local isLocked, list = owns(holder, token), readList(running)
   if isLocked then redis.call('PEXPIRE', lockKey, lease) end
@@ -119,6 +119,7 @@ return each(function()
     list[index].ends = now() + lease
     writeList(runningKey, list)
   end
+  if epoch ~= '' and findLedger(ledgerKey) then keepNotes(findLedger(ledgerKey), notesFor, lease) end
   return (isLocked or writeId(get(entryKey)) == base) and isUnevicted(id, ledgerKey, epoch, position) and 1
 end)
 `,
