@@ -16,7 +16,7 @@ export {
 } from './errors.js';
 export { CacheGuardService } from './nest/cache-guard.service.js';
 export { HotCache, HotCacheEvict, HotCacheMany } from './nest/decorators/decorators.js';
-export type { CacheHandle } from './nest/handles/handle.interface.js';
+export type { CacheHandle } from './nest/handles.js';
 export { HotCacheInterceptor } from './nest/hot-cache.interceptor.js';
 export type { Lock, LockOptions } from './lock/lock.interface.js';
 export { RedisLockService } from './lock/redis-lock.service.js';
@@ -38,5 +38,4 @@ export { type CacheGuardHealth, CacheGuardHealthIndicator } from './nest/cache-g
 export type { CacheStats, MethodStats, PostgresStats } from './telemetry/meter.js';
 export { evictAfter, type EvictAfterNames } from './validity/evict-after.js';
 export { cacheTag } from './validity/sources.js';
-export { createCacheGuardStub } from './nest/testing/stub.js';
-export type { CacheGuardStub, StubRecord } from './nest/testing/stub.interface.js';
+export { type CacheGuardStub, createCacheGuardStub, type StubRecord } from './nest/stub.js';

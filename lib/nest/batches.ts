@@ -1,7 +1,7 @@
 import { types } from 'node:util';
-import type { Batch, Call } from '../read/call.js';
 import { CacheConfigError } from '../errors.js';
 import * as parse from '../options/parsers.js';
+import type { Batch, Call } from '../read/call.js';
 import { classNameOf, isObject } from '../runtime/objects.js';
 
 const MAX_IDS = 100_000;

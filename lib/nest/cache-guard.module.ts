@@ -1,26 +1,29 @@
-import { ConfigurableModuleBuilder, Global, Module } from '@nestjs/common';
-import type { ConfigurableModuleAsyncOptions, DynamicModule } from '@nestjs/common';
+import {
+  type ConfigurableModuleAsyncOptions,
+  ConfigurableModuleBuilder,
+  type DynamicModule,
+  Global,
+  Module,
+} from '@nestjs/common';
 import { Core } from '../core/core.js';
-import { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { RedisLockService } from '../lock/redis-lock.service.js';
 import type { CacheGuardOptions } from '../options/settings.js';
 import { Telemetry } from '../telemetry/telemetry.js';
+import { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { CacheGuardHealthIndicator } from './cache-guard.health.js';
 import { CacheGuardService } from './cache-guard.service.js';
-import { INTERCEPTOR } from './decorators/declaration.js';
+import { INTERCEPTOR } from './decorators/decorators.js';
 import { Evictions } from './decorators/evictions.js';
 import { Methods } from './decorators/methods.js';
-import { MethodFinder } from './handles/method-finder.js';
+import { ErrorFilter } from './error.filter.js';
+import { MethodFinder } from './handles.js';
 import { HotCacheInterceptor } from './hot-cache.interceptor.js';
-import { KeyTargets } from './key-targets.js';
-import { BootCheck } from './lifecycle/boot-check.js';
-import { Lifecycle } from './lifecycle/lifecycle.js';
-import { CacheGuardShutdown } from './lifecycle/shutdown.js';
-import { ErrorFilter } from './routes/error.filter.js';
 import { Routes } from './routes/routes.js';
 import { CORE_PROVIDERS } from './wiring/core.providers.js';
+import { Instances } from './wiring/instances.js';
+import { BootCheck, CacheGuardShutdown, Lifecycle } from './wiring/lifecycle.js';
+import { Link, LINK_PROVIDER } from './wiring/link.js';
 import { CACHE_GUARD_OPTIONS } from './wiring/registrations.js';
-import { WIRING } from './wiring/wiring.js';
 
 const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<CacheGuardOptions>({
   optionsInjectionToken: CACHE_GUARD_OPTIONS,
@@ -41,9 +44,9 @@ export type CacheGuardAsyncOptions = ConfigurableModuleAsyncOptions<
   imports: [CacheGuardShutdown],
   providers: [
     ...CORE_PROVIDERS,
-    ...WIRING,
+    ...[Link, LINK_PROVIDER, Instances],
     ...[HotCacheInterceptor, Methods, MethodFinder, Evictions, Routes, ErrorFilter],
-    ...[CacheGuardService, KeyTargets, CacheGuardHealthIndicator, BootCheck, Lifecycle],
+    ...[CacheGuardService, CacheGuardHealthIndicator, BootCheck, Lifecycle],
   ],
   exports: [
     ...[CacheGuardService, RedisLockService, HotCacheInterceptor, INTERCEPTOR],

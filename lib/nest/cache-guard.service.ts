@@ -1,47 +1,48 @@
 import { Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import { Core } from '../core/core.js';
-import type { CacheInspection } from '../read/inspect.js';
-import type { Peeked } from '../core/operations.js';
-import { requireScope, scopeName } from '../options/scopes.js';
+import type { Address, Peeked } from '../core/operations.js';
 import type {
-  BatchPolicy,
-  CachePolicy,
-  ScopeOptions,
   ArgsOf,
   AsyncMethodName,
+  BatchPolicy,
+  CachePolicy,
   ClassOf,
   MembersOf,
-  ResultOf,
   NoInfer,
+  ResultOf,
+  ScopeOptions,
 } from '../options/cache-policy.interface.js';
 import * as parse from '../options/parsers.js';
+import { type PartialPolicy, policyWith } from '../options/policy.js';
+import { requireScope, scopeName } from '../options/scopes.js';
 import { Settings } from '../options/settings.js';
-import { type CacheEvent, Telemetry } from '../telemetry/telemetry.js';
+import type { Target } from '../read/call.js';
+import type { CacheInspection } from '../read/inspect.js';
 import type { CacheStats } from '../telemetry/meter.js';
-import { idsOf } from './batches.js';
-import type { CacheHandle } from './handles/handle.interface.js';
-import { handleOf } from './handles/handle.js';
-import { MethodFinder } from './handles/method-finder.js';
-import { KeyTargets } from './key-targets.js';
+import { type CacheEvent, Telemetry } from '../telemetry/telemetry.js';
+import { batchOf, idsOf } from './batches.js';
+import { type CacheHandle, handleOf, MethodFinder } from './handles.js';
 
 type KeyPolicy<T> = CachePolicy<[key: string], T> & ScopeOptions;
 
 const scopeOptions = parse.options({ scope: scopeName });
+const keyPolicy = policyWith({ scope: scopeName });
+const manyPolicy = policyWith({ scope: scopeName, maxBatch: parse.count });
 /** What stores nothing needs no `ttl`, and takes an entry's own expiry unless it is given one. */
-const READ_ONLY = { base: { ttl: () => 0, emptyTtl: Infinity } };
+const READ_ONLY = { ttl: () => 0, emptyTtl: Infinity };
 
 /** The cache, for code that a decorator does not fit, and for evictions. */
 @Injectable()
 export class CacheGuardService {
   /** What happens in this process. Listeners run synchronously, so keep them quick. */
   readonly events$: Observable<CacheEvent>;
+  private readonly warned = new Set<string>();
 
   /** @internal */
   constructor(
     private readonly settings: Settings,
     private readonly core: Core,
-    private readonly targets: KeyTargets,
     private readonly finder: MethodFinder,
     private readonly telemetry: Telemetry,
   ) {
@@ -60,9 +61,8 @@ export class CacheGuardService {
     policy?: KeyPolicy<NoInfer<T>>,
   ): Promise<T> {
     parse.callback(load, { owner: 'getOrLoad', option: 'load' });
-    const { target, scope } = this.targets.one('getOrLoad', key, policy, {
-      load: (_self, _args, signal) => load({ signal: signal() }),
-    });
+    const { target, scope } = this.addressOf('getOrLoad', key, policy);
+    target.load = (_self, _args, signal) => load({ signal: signal() });
     return this.core.guard.call(target, undefined, [key], scope) as Promise<T>;
   }
 
@@ -77,9 +77,15 @@ export class CacheGuardService {
   ): Promise<Map<string, NonNullable<T>>> {
     const owner = 'getOrLoadMany';
     parse.callback(load, { owner, option: 'load' });
-    const { target, scope } = this.targets.many(owner, policy, (_self, [missing], signal) =>
-      load(missing as string[], { signal: signal() }),
-    );
+    const { scope, maxBatch, ...own } = manyPolicy(policy ?? {}, this.placeOf(owner));
+    const target: Target = {
+      policy: this.settings.policyOf(own, owner),
+      meter: this.telemetry.meter(owner),
+      key: (_self, [key]) => parse.text(key, { owner, option: 'keys' }),
+      load: (_self, [missing], signal) => load(missing as string[], { signal: signal() }),
+      hasManySources: true,
+      batch: batchOf({ owner, maxBatch }),
+    };
     const found = this.core.guard.callMany(target, undefined, [idsOf(keys, owner)], scope);
     return found as Promise<Map<string, NonNullable<T>>>;
   }
@@ -89,19 +95,19 @@ export class CacheGuardService {
     key: string,
     policy?: KeyPolicy<T>,
   ): Promise<{ value: T; stale: boolean } | undefined> {
-    const address = this.targets.one('peek', key, policy, READ_ONLY);
+    const address = this.addressOf('peek', key, policy, READ_ONLY);
     return this.core.operations.peek(address) as Promise<Peeked<T> | undefined>;
   }
 
   /** The state of the entry under `key`, never its value. Rejects if Redis is away. */
   async inspect(key: string, options: ScopeOptions = {}): Promise<CacheInspection> {
     const given = scopeOptions(options, { owner: 'inspect', option: '' });
-    return this.core.operations.inspect(this.targets.one('inspect', key, given, READ_ONLY), false);
+    return this.core.operations.inspect(this.addressOf('inspect', key, given, READ_ONLY), false);
   }
 
   /** Stores a value, to warm a key up. It beats a load in flight; of two `set`s, the last wins. */
   async set<T>(key: string, value: T, policy?: KeyPolicy<T>): Promise<void> {
-    return this.core.operations.set(this.targets.one('set', key, policy), value);
+    return this.core.operations.set(this.addressOf('set', key, policy), value);
   }
 
   /**
@@ -170,6 +176,26 @@ export class CacheGuardService {
   /** Counts since the application started, in this process. */
   stats(): CacheStats {
     return this.telemetry.stats();
+  }
+
+  /** `base` has the options that this operation need not be given. */
+  private addressOf(owner: string, key: string, given: unknown, base?: PartialPolicy): Address {
+    parse.text(key, { owner, option: 'key' });
+    const { scope, ...own } = keyPolicy(given ?? {}, this.placeOf(owner));
+    const policy = this.settings.policyOf({ ...base, ...own }, owner);
+    const meter = this.telemetry.meter(owner);
+    const target = { policy, meter, key, load: () => {}, hasManySources: true };
+    return { owner, target, self: undefined, args: [key], scope };
+  }
+
+  /** Each operation warns once: its options are parsed on every call, and may be computed. */
+  private placeOf(owner: string): parse.Place {
+    if (this.warned.has(owner)) return { owner, option: '' };
+    const warn = (warning: string): void => {
+      this.warned.add(owner);
+      this.telemetry.warn(warning, () => warning);
+    };
+    return { owner, option: '', warn };
   }
 
   private async invalidate(

@@ -1,15 +1,19 @@
-import { Injectable } from '@nestjs/common';
-import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
+import {
+  type CallHandler,
+  type ExecutionContext,
+  Injectable,
+  type NestInterceptor,
+} from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import { Core } from '../core/core.js';
 import { CacheConfigError } from '../errors.js';
 import { prototypeOf } from '../runtime/objects.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { idsOf } from './batches.js';
-import type { Declaration } from './decorators/declaration.js';
+import type { Declaration } from './decorators/decorators.js';
 import { Evictions } from './decorators/evictions.js';
 import { Methods } from './decorators/methods.js';
-import { logMistake } from './routes/error.filter.js';
+import { logMistake } from './error.filter.js';
 import { Routes } from './routes/routes.js';
 
 /**

@@ -65,8 +65,7 @@ describe('The stub', () => {
     );
     const stub = createCacheGuardStub();
     const rows = stub.attach(new Rows(stub));
-    const members = Object.getOwnPropertyNames(CacheGuardService.prototype);
-    expect(members.filter((name) => !(name in stub))).toEqual(['invalidate']);
+    expect(stub).toBeInstanceOf(CacheGuardService);
     expect(Object.keys(stub.of(Rows, 'find')).sort()).toEqual(
       Object.keys(cache.of(Rows, 'find')).sort(),
     );
@@ -81,7 +80,7 @@ describe('The stub', () => {
     const cache = createCacheGuardStub();
     await cache.set('a', 'set');
     expect(await cache.getOrLoad('a', async ({ signal }) => signal.aborted)).toBe(false);
-    const load = async () => new Map(Object.entries({ a: 1, b: null, c: 3, stray: 4 }));
+    const load = async () => new Map(Object.entries({ a: 1, b: null, c: 3 }));
     const found = await cache.getOrLoadMany(['c', 'b', 'a', 'd'], load);
     expect([...found].join(' ')).toBe('c,3 a,1');
     expect([await cache.peek('a'), await cache.of(Rows, 'find').peek(1)]).toEqual([
@@ -155,6 +154,9 @@ describe('The stub', () => {
     const cache = createCacheGuardStub();
     await expect(cache.evict(undefined as never)).rejects.toThrow('`keys` must be');
     expect(() => cache.of(Rows, 'plain')).toThrow('plain is not a method with @HotCache');
-    expect(cache.evicted).toEqual([]);
+    const stray = async () => new Map([['other', 1]]);
+    await expect(cache.getOrLoadMany(['a'], stray)).rejects.toThrow('matches no id');
+    await expect(cache.set('a', 1, { ttl: 'soon' })).rejects.toThrow('`ttl` must be');
+    expect([cache.evicted, cache.stored]).toEqual([[], []]);
   });
 });

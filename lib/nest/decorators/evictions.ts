@@ -1,18 +1,16 @@
 import { Injectable } from '@nestjs/common';
-import { Snapshot } from '../../values/arguments.js';
 import { Core } from '../../core/core.js';
-import { hearingEvictAfter } from '../../validity/evict-after.js';
-import { EvictionSet } from '../../validity/eviction-set.js';
-import { findScope, requireScope, type Scope } from '../../options/scopes.js';
 import * as parse from '../../options/parsers.js';
+import { findScope, requireScope, type Scope } from '../../options/scopes.js';
 import { Settings } from '../../options/settings.js';
 import { isObject } from '../../runtime/objects.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
+import { hearingEvictAfter, type KeysAndTags } from '../../validity/evict-after.js';
+import { EvictionSet } from '../../validity/eviction-set.js';
 import type { Write } from '../../validity/write.js';
-import { addressOf } from '../handles/handle.js';
-import { MethodFinder } from '../handles/method-finder.js';
-import { type Declaration, labelOf } from './declaration.js';
-import { runOriginal } from './methods.js';
+import { copyOf } from '../../values/arguments.js';
+import { addressOf, MethodFinder } from '../handles.js';
+import { type Declaration, type Invoker, labelOf, runOriginal } from './decorators.js';
 
 /** An object with a value for each name of a method. */
 function byMethod<T>(parseValue: parse.Parser<T>): parse.Parser<[name: string, value: T][]> {
@@ -41,7 +39,7 @@ const evictOptions = parse.options({
   of: parse.callback,
 });
 
-export type Names = ReturnType<typeof named>;
+export type Names = Partial<KeysAndTags> & Pick<ReturnType<typeof named>, 'methods'>;
 type Rule = ReturnType<typeof evictOptions> & { owner: string };
 
 /** Enforces `@HotCacheEvict`. */
@@ -81,10 +79,14 @@ export class Evictions {
     const work = async (write: Write): Promise<unknown> => {
       const result = await run();
       // The write is done. From here on, no failure may make it look as if it were not.
-      const parts = await attempt(report, async () =>
-        this.partsOf(rule, self, await resultNames(rule, self, result, args), scope),
-      );
-      for (const part of parts ?? []) await attempt(report, () => void write.add(part()));
+      const names = await resultNames(rule, self, result, args, report);
+      for (const part of this.partsOf(rule, self, names, scope)) {
+        try {
+          void write.add(part());
+        } catch (error) {
+          report(error);
+        }
+      }
       return result;
     };
     return this.core.invalidator.aroundWrite(evictions, work, report);
@@ -117,49 +119,50 @@ export class Evictions {
   }
 }
 
-async function attempt<T>(
+/** Runs a write where there is no cache. `hear` gets what it names: before, during and after it. */
+export async function hearWrite(
+  [declaration, self, args]: Parameters<Invoker['invoke']>,
+  hear: (names: Names, rule: Rule) => void,
   report: (error: unknown) => void,
-  work: () => T,
-): Promise<Awaited<T> | void> {
-  try {
-    return await work();
-  } catch (error) {
-    report(error);
-  }
+): Promise<unknown> {
+  const rule = parseRule(declaration);
+  const tell = (names: Names): void => hear(names, rule);
+  tell(namesOf(rule, self, args));
+  const result = await hearingEvictAfter(tell, () => runOriginal(declaration, self, args));
+  tell(await resultNames(rule, self, result, args, report));
+  return result;
 }
 
-/** A declaration's options, with all that one call names fixed before the method runs. */
-export function namedNow(declaration: Declaration, self: object, args: unknown[]): object {
-  const { key, tags, methods } = namesOf(parseRule(declaration), self, args);
-  const fixed = methods.map(([name, list]) => {
-    const copy = new Snapshot(list);
-    return [name, () => copy.args] as const;
-  });
-  const names = { key: () => key, tags: () => tags, methods: Object.fromEntries(fixed) };
-  return { ...(declaration.options as object), ...names };
-}
-
-export function namesOf(rule: Rule, self: object, args: unknown[]): Required<Names> {
-  const { key = [], tags = [], methods = [] } = rule;
+function namesOf(
+  { key = [], tags = [], methods = [] }: Rule,
+  self: object,
+  args: unknown[],
+): Names {
   return {
     key: parse.evaluate(key, self, args),
     tags: parse.evaluate(tags, self, args),
-    methods: methods.map(([name, argsFor]) => [name, argsFor(self, args)]),
+    methods: methods.map(([name, argsFor]) => [name, copyOf(argsFor(self, args))]),
   };
 }
 
-export async function resultNames(
-  rule: Rule,
+async function resultNames(
+  { fromResult, owner }: Rule,
   self: object,
   result: unknown,
   args: unknown[],
+  report: (error: unknown) => void,
 ): Promise<Names> {
-  // Awaited, or an `async` one would pass for an object that names nothing.
-  const given: unknown = await rule.fromResult?.call(self, result, ...args);
-  return named(given ?? {}, { owner: rule.owner, option: 'fromResult()' });
+  try {
+    // Awaited, or an `async` one would pass for an object that names nothing.
+    const given: unknown = await fromResult?.call(self, result, ...args);
+    return named(given ?? {}, { owner, option: 'fromResult()' });
+  } catch (error) {
+    report(error);
+    return {};
+  }
 }
 
-export function parseRule({ prototype, name, options }: Declaration): Rule {
+function parseRule({ prototype, name, options }: Declaration): Rule {
   const place = { owner: `@HotCacheEvict on ${labelOf(prototype, name)}`, option: '' };
   const { of, ...rule } = evictOptions(options ?? {}, place);
   const given = Object.values(rule);

@@ -1,15 +1,14 @@
 import { Injectable } from '@nestjs/common';
-import { isObservable, lastValueFrom } from 'rxjs';
-import type { Target } from '../../read/call.js';
 import { CacheConfigError } from '../../errors.js';
 import * as parse from '../../options/parsers.js';
 import { policyWith } from '../../options/policy.js';
 import { Settings } from '../../options/settings.js';
+import type { Target } from '../../read/call.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
+import { defaultKeys } from '../../values/default-key.js';
 import { batchOf, idKey } from '../batches.js';
 import { Instances } from '../wiring/instances.js';
-import { type Declaration, labelOf } from './declaration.js';
-import { defaultKeys } from '../../values/default-key.js';
+import { type Declaration, labelOf, runOriginal } from './decorators.js';
 
 const hotCacheOptions = policyWith({ key: parse.dynamic(parse.text) });
 const manyOptions = policyWith({
@@ -30,22 +29,6 @@ interface Resolved {
   called: Target;
   /** The version of `Instances` for which `called` was chosen. */
   version: number;
-}
-
-/** Runs the method as it was written. An Observable gives its last value. */
-export function runOriginal(
-  declaration: Declaration,
-  self: unknown,
-  args: readonly unknown[],
-): unknown {
-  const { decorator, prototype, name, method, returnsObservable } = declaration;
-  const result: unknown = Reflect.apply(method, self, args);
-  if (!isObservable(result)) return result;
-  if (returnsObservable) return lastValueFrom(result, { defaultValue: undefined });
-  throw new CacheConfigError(
-    `@${decorator} on ${labelOf(prototype, name)}: it returned an Observable. Declare the return ` +
-      'type as Observable<T>, and import Observable as a value, not with `import type`.',
-  );
 }
 
 /** This application's cached methods: each is resolved once for each class that has it. */

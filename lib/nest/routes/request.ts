@@ -81,3 +81,63 @@ export function variantKeys(): (key: string, variant: Variant) => string {
   return (key, variant) =>
     variant.length === 0 ? key : `${key} ${hashes.memo(JSON.stringify(variant))}`;
 }
+
+/**
+ * Headers that say how a request travelled, and not what it asks for. The names are exact: a
+ * prefix would also match a header that carries a tenant, as `baggage` and `x-forwarded-host` can.
+ */
+export const NEUTRAL_HEADERS: ReadonlySet<string> = new Set(
+  [
+    // The connection, and what the server does after the handler.
+    ':method :path connection keep-alive te priority content-length accept-encoding',
+    'cache-control pragma if-none-match if-modified-since',
+    // Browsers and tools.
+    'user-agent referer dnt sec-gpc upgrade-insecure-requests purpose sec-purpose postman-token',
+    'sec-fetch-dest sec-fetch-mode sec-fetch-site sec-fetch-user sec-fetch-storage-access',
+    'sec-ch-ua sec-ch-ua-mobile sec-ch-ua-platform',
+    // Proxies.
+    'via cdn-loop x-forwarded-for x-original-forwarded-for x-real-ip x-client-ip true-client-ip',
+    'cf-connecting-ip fastly-client-ip fly-client-ip x-azure-clientip x-azure-socketip',
+    'x-envoy-external-address x-envoy-attempt-count x-envoy-expected-rq-timeout-ms',
+    'x-request-start x-queue-start',
+    // Request ids.
+    'x-request-id request-id x-correlation-id correlation-id x-amz-cf-id cf-ray fly-request-id',
+    'x-azure-ref x-arr-log-id x-varnish x-vercel-id',
+    // Traces.
+    'traceparent tracestate x-amzn-trace-id x-cloud-trace-context uber-trace-id sentry-trace',
+    'b3 x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-b3-flags newrelic',
+    'x-datadog-trace-id x-datadog-parent-id x-datadog-sampling-priority x-datadog-origin',
+    'x-datadog-tags elastic-apm-traceparent',
+  ].flatMap((names) => names.split(' ')),
+);
+
+/** So many requests in a row, each with a value of its own, show that a header never repeats. */
+const EVIDENCE = 20;
+/** Clients choose the names. */
+const MAX_HEADERS = 64;
+
+/** Finds the request headers that keep one route from ever hitting, such as an unknown request id. */
+export class ChangingHeaders {
+  /** The hashes of the values that each header has had since it last repeated one. */
+  private readonly values = new LRUCache<string, Set<string>>({ max: MAX_HEADERS });
+
+  /** The request shared an entry or a load, so another has had the same values. */
+  repeated(variant: Variant): void {
+    if (this.values.size > 0) for (const [name] of variant) this.values.delete(name);
+  }
+
+  /** The request ran its handler. Returns the headers that are now known to change every time. */
+  loaded(variant: Variant): string[] {
+    const changing: string[] = [];
+    for (const [name, value] of variant) {
+      const hash = digest(String(value));
+      const known = this.values.get(name);
+      const values = known && !known.has(hash) ? known : new Set<string>();
+      this.values.set(name, values.add(hash));
+      if (values.size < EVIDENCE) continue;
+      this.values.delete(name);
+      if (name !== CERTIFICATE) changing.push(name);
+    }
+    return changing;
+  }
+}

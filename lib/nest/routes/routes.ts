@@ -1,27 +1,34 @@
-import { type CallHandler, type ExecutionContext, Injectable } from '@nestjs/common';
+import { type CallHandler, type ExecutionContext, Injectable, type Type } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
 import { defer, lastValueFrom, type Observable } from 'rxjs';
-import type { Call, Target } from '../../read/call.js';
-import { isStream } from '../../values/refusal.js';
 import { Core } from '../../core/core.js';
-import { type Policy } from '../../options/policy.js';
+import type { Policy } from '../../options/policy.js';
 import { Settings } from '../../options/settings.js';
+import type { Call, Target } from '../../read/call.js';
 import { Store } from '../../store/store.interface.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
+import { isStream } from '../../values/refusal.js';
+import { declarationsOf } from '../decorators/decorators.js';
 import { Instances } from '../wiring/instances.js';
-import { forbidsStale, namesInVary, sharedLifetime } from './cache-control.js';
-import { age, cacheStatus } from './cache-status.js';
-import { ChangingHeaders } from './changing-headers.js';
-import { NEUTRAL_HEADERS } from './neutral-headers.js';
 import {
+  ChangingHeaders,
   isPersonal,
   keyOf,
+  NEUTRAL_HEADERS,
   type Request,
   type Variant,
   variantKeys,
   variantOf,
 } from './request.js';
-import { type Response, ResponseWatch } from './response-watch.js';
+import {
+  age,
+  cacheStatus,
+  forbidsStale,
+  namesInVary,
+  type Response,
+  ResponseWatch,
+  sharedLifetime,
+} from './response.js';
 import { type Route, routesOf } from './route.js';
 
 /**
@@ -72,10 +79,18 @@ export class Routes {
     return next.handle();
   }
 
-  private routeOf(context: ExecutionContext): Route | undefined {
-    const controller = context.getClass();
+  /** The routes of a controller that have no decorator of their own. */
+  of(controller: Type): Map<unknown, Route> {
     let routes = this.routes.get(controller);
-    if (!routes) this.routes.set(controller, (routes = routesOf(controller)));
+    if (!routes) {
+      const decorated = declarationsOf(controller.prototype as object).map(({ name }) => name);
+      this.routes.set(controller, (routes = routesOf(controller, decorated)));
+    }
+    return routes;
+  }
+
+  private routeOf(context: ExecutionContext): Route | undefined {
+    const routes = this.of(context.getClass());
     // A decorator may have changed the handler's name; a tracer may have wrapped it under that name.
     const handler = context.getHandler();
     return routes.get(handler) ?? routes.get(handler.name);
@@ -89,7 +104,7 @@ export class Routes {
     const lifetime = sharedLifetime(route.declaredHeaders, (name) => response.getHeader(name));
     if (lifetime === 0) return 0;
 
-    const { personal } = route.inputs;
+    const { personal } = route;
     const { requestScoped } = this.instances.of(context.getClass().prototype as object);
     if (!personal && !requestScoped) return lifetime;
     const why = personal
@@ -108,7 +123,7 @@ export class Routes {
   ): Promise<unknown> {
     const key = keyOf(route, request, String(this.host.httpAdapter.getRequestUrl(request)));
     // Middleware that reads a neutral header, as device detection does, says so in `Vary`.
-    const used = [...route.inputs.headers, ...namesInVary(response.getHeader('vary'))];
+    const used = [...route.takenHeaders, ...namesInVary(response.getHeader('vary'))];
     const variant = variantOf(request, used, this.ignored);
     const run = (): Promise<unknown> => lastValueFrom(next.handle(), { defaultValue: undefined });
 

@@ -1,7 +1,6 @@
 import type { Provider } from '@nestjs/common';
 import { ModuleRef } from '@nestjs/core';
 import { Core, type Environment } from '../../core/core.js';
-import { EnvelopeSerializer } from '../../values/envelope.serializer.js';
 import { RedisLockService } from '../../lock/redis-lock.service.js';
 import { Settings } from '../../options/settings.js';
 import { PostgresFollower } from '../../postgres/postgres-follower.js';
@@ -12,6 +11,7 @@ import { createStore } from '../../store/create-store.js';
 import { Store } from '../../store/store.interface.js';
 import { OpenTelemetry } from '../../telemetry/open-telemetry.js';
 import { MAIN_SERVER, Telemetry } from '../../telemetry/telemetry.js';
+import { EnvelopeSerializer } from '../../values/envelope.serializer.js';
 import { CACHE_GUARD_OPTIONS } from './registrations.js';
 
 const ENVIRONMENT = {

@@ -1,10 +1,10 @@
 import { type ArgumentsHost, Catch, type ExceptionFilter, Injectable } from '@nestjs/common';
 import { ApplicationConfig, BaseExceptionFilter, HttpAdapterHost } from '@nestjs/core';
 import { type Observable, throwError } from 'rxjs';
-import { CacheConfigError, CacheGuardError } from '../../errors.js';
-import { isObject } from '../../runtime/objects.js';
-import { describe } from '../../telemetry/quiet-logger.js';
-import { Telemetry } from '../../telemetry/telemetry.js';
+import { CacheConfigError, CacheGuardError } from '../errors.js';
+import { isObject } from '../runtime/objects.js';
+import { describe } from '../telemetry/quiet-logger.js';
+import { Telemetry } from '../telemetry/telemetry.js';
 
 /**
  * Gives GraphQL and microservice clients what an HTTP client gets of this library's errors: the

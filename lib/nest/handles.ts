@@ -1,11 +1,96 @@
 import { Injectable } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { CacheConfigError } from '../../errors.js';
-import { isObject, prototypeOf } from '../../runtime/objects.js';
-import { cachedMethodsOf, type Declaration, labelOf } from '../decorators/declaration.js';
-import { Methods } from '../decorators/methods.js';
-import { prototypeIn, type Provider, providersOf } from '../wiring/providers.js';
-import type { BoundMethod } from './handle.js';
+import type { Address, Operations, Peeked } from '../core/operations.js';
+import { CacheConfigError } from '../errors.js';
+import type { Leading } from '../options/cache-policy.interface.js';
+import * as parse from '../options/parsers.js';
+import type { Scope } from '../options/scopes.js';
+import type { Target } from '../read/call.js';
+import type { CacheInspection } from '../read/inspect.js';
+import { isObject, prototypeOf } from '../runtime/objects.js';
+import { idsOf } from './batches.js';
+import { cachedMethodsOf, type Declaration, labelOf } from './decorators/decorators.js';
+import { Methods } from './decorators/methods.js';
+import { prototypeIn, type Provider, providersOf } from './wiring/instances.js';
+
+/**
+ * The entries of one cached method, under its own key, tags, types and policy. Each operation
+ * takes the method's arguments: for `@HotCacheMany`, a list of ids.
+ */
+export interface CacheHandle<Args extends unknown[], Value> {
+  /** The key of a call, as `CacheGuardService.evict` takes it. For `@HotCacheMany`, give one id. */
+  key(...args: Args): string;
+  /**
+   * Removes the entry. With default keys, it removes those of all calls that begin with these
+   * arguments. Call it after the database has committed. Rejects if Redis is away.
+   */
+  evict(...args: Leading<Args>): Promise<void>;
+  /** Marks the entry stale, so that `'logical-expire'` serves it while it refreshes it. Longer calls are evicted. */
+  expire(...args: Leading<Args>): Promise<void>;
+  /** What is stored, without loading. For `@HotCacheMany`, nothing unless every id has an entry. */
+  peek(...args: Args): Promise<{ value: Value; stale: boolean } | undefined>;
+  /** Runs the method now, and stores and returns its result. Readers keep the old value meanwhile. */
+  refresh(...args: Args): Promise<Value>;
+  /** Stores a value as if the method had returned it. It beats a load in flight. */
+  set(args: Readonly<Args>, value: Value): Promise<void>;
+  /** The state of the entry, never its value. For `@HotCacheMany`, give one id. */
+  inspect(...args: Args): Promise<CacheInspection>;
+}
+
+/** A cached method, and what its options get as `this`. */
+export interface BoundMethod {
+  readonly target: Target;
+  readonly self: object;
+  /** Set if `self` only stands in for an instance. It gives the error for whatever needs one. */
+  readonly whyNoInstance?: () => Error;
+}
+
+/** Checks the arguments for a cached method. */
+export function addressOf(
+  { target, self }: BoundMethod,
+  args: unknown,
+  owner: string,
+  scope?: Scope,
+): Address {
+  if (!Array.isArray(args)) {
+    const expected = `an array of the arguments of ${target.meter.method}, such as [id]`;
+    throw parse.invalid({ owner, option: 'args' }, expected, args);
+  }
+  if (target.batch) idsOf(args[0], owner);
+  return { owner, target, self, args, scope };
+}
+
+/** Its operations are arrow functions, so they can be passed on by themselves. */
+export function handleOf(
+  operations: Operations,
+  findMethod: () => BoundMethod,
+  scope?: Scope,
+): CacheHandle<unknown[], unknown> {
+  const at = (operation: string, args: unknown): Address => {
+    const method = findMethod();
+    if (operation === 'refresh' && method.whyNoInstance) throw method.whyNoInstance();
+    return addressOf(method, args, `${operation} of ${method.target.meter.method}`, scope);
+  };
+  const onlyKey = (address: Address): string => {
+    const keys = operations.keys(address);
+    if (keys.length === 1) return keys[0]!;
+    const problem = `each id has an entry of its own, so give a list of one id, not ${keys.length}.`;
+    throw new CacheConfigError(`${address.owner}: ${problem}`);
+  };
+  return {
+    key: (...args) => onlyKey(at('key', args)),
+    evict: async (...args) => operations.invalidate('evict', at('evict', args)),
+    expire: async (...args) => operations.invalidate('expire', at('expire', args)),
+    peek: async (...args): Promise<Peeked | undefined> => operations.peek(at('peek', args)),
+    refresh: async (...args) => operations.refresh(at('refresh', args)),
+    set: async (args, value) => operations.set(at('set', args), value),
+    inspect: async (...args): Promise<CacheInspection> => {
+      const address = at('inspect', args);
+      onlyKey(address);
+      return operations.inspect(address, true);
+    },
+  };
+}
 
 type Class = abstract new (...args: never[]) => object;
 
@@ -19,7 +104,7 @@ export class MethodFinder {
 
   constructor(
     private readonly modules: ModulesContainer,
-    private readonly methods: Methods,
+    protected readonly methods: Methods,
   ) {}
 
   /** `owner` names the caller in errors. */

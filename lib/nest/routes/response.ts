@@ -1,6 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import { finished } from 'node:stream/promises';
-import { sharedLifetime } from './cache-control.js';
+import type { Call } from '../../read/call.js';
 
 /** Express's response, which is Node's own, or Fastify's reply, which has Node's as `raw`. */
 export interface Response {
@@ -118,4 +118,69 @@ function listen(target: object, name: string, listener: (...args: unknown[]) => 
   Reflect.set(target, name, function (this: unknown, ...args: unknown[]): unknown {
     return listener(...args) ? (Reflect.apply(method, this, args) as unknown) : this;
   });
+}
+
+const FORBIDS_REUSE = /(?:^|,)\s*(?:private|no-store|no-cache)\s*(?:[,;=]|$)/i;
+const FORBIDS_STALE = /(?:^|,)\s*(?:must|proxy)-revalidate\s*(?:,|$)/i;
+const SHARED_MAX_AGE = /(?:^|,)\s*s-maxage\s*=\s*"?(-?\d+)/i;
+const MAX_AGE = /(?:^|,)\s*max-age\s*=\s*"?(-?\d+)/i;
+
+/**
+ * For how many milliseconds a response with these headers, named in lower case, may be given to
+ * other requests for its URL (RFC 9111). `Infinity` if they do not say.
+ */
+export function sharedLifetime(
+  names: readonly string[],
+  valueOf: (name: string) => unknown,
+): number {
+  if (names.length === 0) return Infinity;
+  if (names.includes('set-cookie') || names.includes('vary')) return 0;
+  const text = (name: string): string => (names.includes(name) ? String(valueOf(name)) : '');
+  const control = text('cache-control');
+  if (FORBIDS_REUSE.test(control)) return 0;
+  const seconds = (SHARED_MAX_AGE.exec(control) ?? MAX_AGE.exec(control))?.[1];
+  if (seconds !== undefined) return Math.max(0, Number(seconds) * 1_000);
+  if (FORBIDS_REUSE.test(text('pragma'))) return 0;
+  // An `Expires` that is no date has passed.
+  return !names.includes('expires') || Date.parse(text('expires')) > Date.now() ? Infinity : 0;
+}
+
+/** Whether a response with this `Cache-Control` may not be served once it has expired. */
+export function forbidsStale(control: unknown): boolean {
+  return FORBIDS_STALE.test(String(control));
+}
+
+/** The request headers that a `Vary` names, in lower case. */
+export function namesInVary(vary: unknown): string[] {
+  const text = Array.isArray(vary) ? vary.join() : vary;
+  return typeof text === 'string' ? (text.toLowerCase().match(/[^\s,]+/g) ?? []) : [];
+}
+
+const CACHE_NAME = 'CacheGuard';
+
+/**
+ * The `Cache-Status` header of RFC 9211, in which each cache adds itself after the `earlier` ones.
+ * With no call, the request went past the cache.
+ */
+export function cacheStatus(earlier: unknown, call: Call | undefined, now: number): string {
+  const own = `${CACHE_NAME}; ${call ? parameters(call, now) : 'fwd=bypass'}`;
+  return [earlier, own].flat().filter(Boolean).join(', ');
+}
+
+/** The `Age` header of RFC 9111: seconds since the load, where a stored entry gave the answer. */
+export function age({ source }: Call, now: number): string | undefined {
+  if (typeof source !== 'object') return undefined;
+  return String(Math.max(0, Math.floor((now - source.envelope.loadedAt) / 1_000)));
+}
+
+function parameters({ source, hasWaited, policy }: Call, now: number): string {
+  if (source === 'fallback') return 'fwd=uri-miss; detail=fallback';
+  if (source === 'own-load' || source === undefined) return 'fwd=uri-miss';
+  if (source === 'shared-load') return 'fwd=uri-miss; collapsed';
+  // A negative `ttl` marks a stale response.
+  const seconds = Math.floor((source.envelope.expiresAt - now) / 1_000);
+  const ttl = source.envelope.expired ? Math.min(seconds, -1) : seconds;
+  // Under 'mutex', one is served only after the load or the wait for it has failed.
+  if (ttl < 0 && policy.strategy === 'mutex' && policy.staleIfError) return `fwd=stale; ttl=${ttl}`;
+  return !hasWaited ? `hit; ttl=${ttl}` : `fwd=uri-miss; collapsed; ttl=${ttl}`;
 }
