@@ -75,6 +75,11 @@ export class RedisStore extends Store {
     }));
   }
 
+  /** Only starts the notices, for a store that does not `subscribe`. Resolves after the first try. */
+  listen(): Promise<void> {
+    return this.link.listen();
+  }
+
   close(): Promise<void> {
     return this.link.close().then(() => this.ledgers.close());
   }

@@ -108,6 +108,11 @@ export class Link {
     await this.continuity.start();
   }
 
+  async listen(): Promise<void> {
+    await this.transport.open();
+    await this.subscriber.start();
+  }
+
   close(): Promise<void> {
     this.subscriber.close();
     this.continuity.close();
