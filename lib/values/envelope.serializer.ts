@@ -200,7 +200,8 @@ class Encoder {
     if (depth >= 0) [what, fix] = classFault(ancestors[depth]!, kinds);
     const place = this.path
       .slice(0, depth >= 0 ? depth : ancestors.length)
-      .map((key) => (key === undefined ? '' : typeof key === 'number' ? `[${key}]` : `.${key}`));
+      .filter((key) => key !== undefined)
+      .map((key) => (/^[a-z_$][\w$]*$/i.test(`${key}`) ? `.${key}` : `[${JSON.stringify(key)}]`));
     throw new CacheConfigError(`Cannot store ${what} at value${place.join('')}. ${fix}`);
   }
 }

@@ -22,6 +22,10 @@ describe('the error for a value that cannot be stored', () => {
     expect(show(roundTrip(value, advisedTypes(value, { Review, User, Row })))).toBe(show(value));
   });
 
+  test('quotes a field that is no identifier, so that the end of the path is clear', () => {
+    expect(refusalOf({ 'Dr. No': [{ 7: new User() }] })).toContain('value["Dr. No"][0]["7"]. Add');
+  });
+
   test('looks inside listed classes and inside what a codec gives', () => {
     expect(refusalOf(new Review(new Box([new User()])), TYPES)).toContain('`types: [User]`');
   });
