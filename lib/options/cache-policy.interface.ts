@@ -95,7 +95,10 @@ export interface CachePolicy<Args extends unknown[] = any[], Value = any, This =
     this: This,
     ...args: Args
   ) => Readonly<Record<string, string | number | bigint | boolean | null>>;
-  /** Names the value's shape. An entry of another version, or of none, is a miss. */
+  /**
+   * Names the value's shape. An entry of another version, or of none, is a miss. Without it, a
+   * method with a default key misses entries from other source text of its class or its `types`.
+   */
   version?: string | number;
   /** When it returns true, the method runs and nothing is read or stored: for transactions. */
   bypass?: (this: This, ...args: Args) => boolean;

@@ -134,9 +134,18 @@ export function completePolicy(
   return policy as Policy;
 }
 
-/** Whether an entry of this version may answer a call under the policy. */
-export function acceptsVersion(policy: Policy, version: string | undefined): boolean {
-  return version === policy.version;
+/** Begins a version that was made from source text, as no `version` was given. */
+export const SOURCE_VERSION = '~source';
+
+/**
+ * Whether an entry of this version may answer a call under the policy. A version from source text
+ * also fits none, as that of `cache.set` and `cache.peek` on the method's key.
+ */
+export function acceptsVersion({ version: own }: Policy, version: string | undefined): boolean {
+  if (version === own) return true;
+  return (
+    (own === undefined || version === undefined) && (own ?? version)!.startsWith(SOURCE_VERSION)
+  );
 }
 
 /** The tags that a value gives its entry. An empty result gives none. */

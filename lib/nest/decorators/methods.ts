@@ -1,10 +1,13 @@
 import { Injectable } from '@nestjs/common';
 import { CacheConfigError } from '../../errors.js';
 import * as parse from '../../options/parsers.js';
-import { policyWith } from '../../options/policy.js';
+import { policyWith, SOURCE_VERSION } from '../../options/policy.js';
 import { Settings } from '../../options/settings.js';
 import type { Target } from '../../read/call.js';
+import { prototypeOf } from '../../runtime/objects.js';
+import { digest } from '../../runtime/store-name.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
+import { type CacheType, classOf, isCodec } from '../../values/cache-type.js';
 import { defaultKeys } from '../../values/default-key.js';
 import { batchOf, idKey } from '../batches.js';
 import { Instances } from '../wiring/instances.js';
@@ -20,6 +23,12 @@ const manyOptions = policyWith({
 export const GIVE_A_KEY =
   'A default key is the same for all instances, so give the method a `key` that has all that its ' +
   'result depends on, such as key(id) { return `${this.tenant}:product:${id}`; }.';
+
+/** It is in the header of each entry. */
+const VERSION_LENGTH = 12;
+
+/** A class may have a static `toString` of its own. */
+const textOf = (code: unknown): string => Function.prototype.toString.call(code);
 
 interface Resolved {
   readonly declaration: Declaration;
@@ -38,6 +47,8 @@ export class Methods {
   /** Spares a run of calls to one method two lookups each. */
   private latest: Resolved | undefined;
   private readonly prefixOwners = new Map<string, object>();
+  /** Each method may have all the entities of the application in its `types`. */
+  private readonly sources = new WeakMap<object, string>();
 
   constructor(
     private readonly settings: Settings,
@@ -102,7 +113,9 @@ export class Methods {
       const policy = this.settings.policyOf(own, owner);
       if (key) return { policy, meter, key, load };
       const keyPrefix = this.keyPrefixOf(declaration, prototype, owner);
-      return { policy, meter, key: defaultKeys(keyPrefix), keyPrefix, hits: new Map(), load };
+      const version = policy.version ?? this.versionOf(declaration, prototype, policy.types);
+      const keys = { key: defaultKeys(keyPrefix), keyPrefix, hits: new Map() };
+      return { policy: { ...policy, version }, meter, ...keys, load };
     }
     const { key, idOf, maxBatch, ...own } = manyOptions(declaration.options ?? {}, place);
     if (!key) {
@@ -111,6 +124,31 @@ export class Methods {
     }
     const batch = batchOf({ owner, idOf, maxBatch });
     return { policy: this.settings.policyOf(own, owner), meter, key, load, batch };
+  }
+
+  /** Differs between two releases if the text of the method, its class or one of its types does. */
+  private versionOf(
+    { method }: Declaration,
+    prototype: object,
+    types: readonly CacheType[],
+  ): string {
+    const ofTypes = types.map((type) => {
+      /* eslint-disable-next-line @typescript-eslint/unbound-method -- read, never called */
+      const codec = isCodec(type) ? [type.encode, type.decode].map(textOf) : [];
+      return [type.name, this.sourceOf(classOf(type).prototype as object), ...codec].join();
+    });
+    // A mixin's method is not in the text of its class. An ORM may list its entities in any order.
+    const parts = [textOf(method), this.sourceOf(prototype), ...ofTypes.sort()];
+    return SOURCE_VERSION + digest(parts.join()).slice(0, VERSION_LENGTH);
+  }
+
+  /** A digest of a class and those that it extends. A wrapper, such as a tracer's, changes none. */
+  private sourceOf(prototype: object | null): string {
+    if (!prototype || !prototypeOf(prototype)) return '';
+    let source = this.sources.get(prototype);
+    source ??= digest(textOf(prototype.constructor) + this.sourceOf(prototypeOf(prototype)));
+    this.sources.set(prototype, source);
+    return source;
   }
 
   /** Names both classes where they differ: subclasses get their own entries, and `super` its own. */
