@@ -2,7 +2,7 @@ import { types } from 'node:util';
 import { CacheConfigError } from '../errors.js';
 import { classNameOf, detach, type Fields, isObject } from '../runtime/objects.js';
 import { digest, MAX_CHARACTERS } from '../runtime/store-name.js';
-import { extraProperty, hidesState } from './hidden-state.js';
+import { extraProperty, hidesState, isMikroEntity } from './hidden-state.js';
 import { type Kind, kindOf, MAX_DEPTH, OBJECT } from './kinds.js';
 
 const LONGEST_ARGUMENTS = 128;
@@ -182,11 +182,25 @@ class Canonizer {
   }
 
   private refuse(what: string): never {
+    // A `key` would not help: the method would still read a row that was loaded before its call.
+    const argument = this.ancestors.find((object) => !Array.isArray(object));
+    const fix =
+      argument && isEntity(argument)
+        ? `Pass the id in place of the ${classNameOf(argument)}, and load the row inside the method.`
+        : 'Give a `key` function that picks what identifies the result.';
     throw new CacheConfigError(
       `@HotCache on ${this.owner}: argument ${this.position + 1} holds ${what}, so no key can be ` +
-        'made of it. Give a `key` function that picks what identifies the result.',
+        `made of it. ${fix}`,
     );
   }
+}
+
+/** Fastify's request and a socket have an `id` too. Sequelize's key may have any name. */
+function isEntity(value: object): boolean {
+  const hasId = Object.hasOwn(value, 'id') && !('headers' in value) && !('emit' in value);
+  return (
+    !kindOf(value) && (hasId || '_id' in value || 'dataValues' in value || isMikroEntity(value))
+  );
 }
 
 const DIRECTION = /^(asc|desc)(ending)?( nulls (first|last))?$/i;
