@@ -1,4 +1,4 @@
-import { LATEST, parseProgress } from '../postgres/progress.js';
+import { LATEST, parseProgress, progressRecord } from '../postgres/progress.js';
 import { type CacheInspection, inspect } from '../read/inspect.js';
 import { idInName, nameOfKey, originalOf } from '../runtime/store-name.js';
 import type { RedisStore } from '../store/redis/redis.store.js';
@@ -132,12 +132,12 @@ export class Commands {
 
   async lag(): Promise<void> {
     const latest = await this.store.record(LATEST);
-    const progress = latest && parseProgress(await this.store.record(latest));
+    const progress = latest && parseProgress(await progressRecord(this.store, latest));
     if (!progress) {
       const namespace = quoted(this.given.namespace);
       throw new Failure(`No process follows PostgreSQL for the namespace ${namespace}.`);
     }
-    const lag = Math.max(0, Math.round(this.store.now() - progress.done.at));
+    const lag = Math.max(0, Math.round(this.store.now() - progress.at));
     await this.print([[{ lag }, `Writes to PostgreSQL are evicted up to ${lag} ms ago`]]);
   }
 

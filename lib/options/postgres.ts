@@ -11,7 +11,12 @@ export interface PostgresDriver {
 /** The database that the cache follows. */
 export interface PostgresOptions {
   /** The primary's connection string. Each process opens up to two connections of its own. */
-  url: string | undefined;
+  url?: string | undefined;
+  /**
+   * Options of `pg.Client` for those connections, such as `ssl` or a `password` function. They
+   * override `url`, or stand in for it.
+   */
+  connection?: object;
   /** The `pg` module that the application's queries go through, or each copy of it. */
   driver: PostgresDriver | readonly PostgresDriver[];
   /**
@@ -23,7 +28,8 @@ export interface PostgresOptions {
 
 /** `PostgresOptions`: checked, complete, and in milliseconds. */
 export interface PostgresSettings {
-  readonly url: string;
+  readonly url: string | undefined;
+  readonly connection: object | undefined;
   readonly drivers: readonly PostgresDriver[];
   readonly maxLag: number;
 }
@@ -36,13 +42,23 @@ const drivers: parse.Parser<PostgresDriver[]> = (value, place) => {
   throw parse.invalid(place, "the pg module (import pg from 'pg'), or a list of its copies", value);
 };
 
-const given = parse.options(
-  // A process learns how far the fleet has followed a few times a second.
-  { url: parse.text, driver: drivers, maxLag: parse.duration({ min: 1_000 }) },
-  ['url', 'driver'],
-);
+const connection: parse.Parser<object> = (value, place) => {
+  if (isObject(value) && !Array.isArray(value)) return value;
+  // A string may be a URL with a password, so it is not shown.
+  throw parse.misconfigured(place, 'must be an object with options of pg.Client.');
+};
+
+// A process learns how far the fleet has followed a few times a second.
+const schema = {
+  url: parse.text,
+  connection,
+  driver: drivers,
+  maxLag: parse.duration({ min: 1_000 }),
+};
 
 export const postgres: parse.Parser<PostgresSettings> = (value, place) => {
-  const { url, driver, maxLag = 5_000 } = given(value, place);
-  return { url: url as string, drivers: driver as PostgresDriver[], maxLag };
+  const hasConnection = isObject(value) && value.connection !== undefined;
+  const given = parse.options(schema, hasConnection ? ['driver'] : ['url', 'driver'])(value, place);
+  const { url, connection, driver, maxLag = 5_000 } = given;
+  return { url, connection, drivers: driver as PostgresDriver[], maxLag };
 };

@@ -1,20 +1,20 @@
 import type { Database } from './database.js';
+import type { Use } from './fingerprint.js';
 import { HiddenRows } from './hidden-rows.js';
 import type { KeyKind } from './names.js';
-import { SCHEMA_VERSION } from './schema.js';
+import type { Outbox } from './outbox.js';
 import { type Statement, statementOf } from './statement.js';
 
 /** What a table's trigger notes, as `cache_guard.layout` decided when the table was watched. */
 interface Layout {
-  readonly version: number;
   readonly source: string;
   readonly keys: readonly (readonly [string, KeyKind])[];
-  readonly apart: readonly string[];
-  readonly main: readonly string[];
+  readonly small: readonly string[];
+  readonly large: readonly string[];
 }
 
 /** A table whose every change is noted. */
-export interface Table extends Omit<Layout, 'keys' | 'version'> {
+export interface Table extends Omit<Layout, 'keys'> {
   readonly columns: readonly string[];
   readonly primaryKey: readonly string[];
   /** The columns by whose values rows are named. */
@@ -24,6 +24,7 @@ export interface Table extends Omit<Layout, 'keys' | 'version'> {
 
 interface Description {
   server: string;
+  uses: Use[];
   tables: {
     schema: string;
     name: string;
@@ -46,40 +47,8 @@ export const SERVER = `pg_catalog.concat(pg_catalog.current_database(), ' ',
 /** Lower ids are PostgreSQL's own objects. */
 const USERS = 16384;
 
-const OUR_TRIGGERS = `SELECT t.*, t.xmin AS written FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
-  WHERE p.oid >= ${USERS} AND pronamespace = to_regnamespace('cache_guard')`;
-
-/**
- * Changes with whatever can change a query's meaning without a write. A row's `xmin` also shows a
- * change that was undone, such as a trigger that was disabled for a while.
- */
-export const FINGERPRINT = `(
-  WITH ours AS (${OUR_TRIGGERS}),
-  lasting AS NOT MATERIALIZED (SELECT * FROM pg_class WHERE oid >= ${USERS} AND relpersistence <> 't'),
-  read AS (SELECT oid, relname FROM lasting WHERE relkind = 'v' OR oid IN (SELECT tgrelid FROM ours)),
-  facts(fact) AS (
-    SELECT concat('t', oid, ' ', written) FROM ours
-    UNION ALL SELECT concat('c', (oid, relname, relnamespace, relrowsecurity, relowner, relacl, reloptions))
-      FROM lasting WHERE relname IN (SELECT relname FROM read)
-    UNION ALL SELECT concat('a', attrelid, ' ', attnum, ' ', xmin) FROM pg_attribute
-      WHERE attnum > 0 AND attrelid = ANY (ARRAY(SELECT oid FROM read
-        UNION ALL SELECT oid FROM lasting WHERE relkind = 'c'))
-    UNION ALL SELECT concat('i', inhrelid, ' ', xmin) FROM pg_inherits
-      WHERE inhparent IN (SELECT oid FROM read)
-    -- By these the planner leaves a table out of a plan.
-    UNION ALL SELECT DISTINCT concat('u', indrelid, ' ', indkey) FROM pg_index
-      WHERE indisunique AND indisvalid AND indrelid IN (SELECT oid FROM read)
-    UNION ALL SELECT concat('h', oid) FROM pg_constraint
-      WHERE contype = 'c' AND conrelid IN (SELECT oid FROM read)
-    UNION ALL SELECT concat('r', oid, ' ', xmin) FROM pg_rewrite
-      WHERE oid >= ${USERS} AND ev_class IN (SELECT oid FROM read)
-    UNION ALL SELECT concat('p', oid, ' ', xmin) FROM pg_proc WHERE oid >= ${USERS}
-      AND pronamespace::regnamespace::text !~ '^(pg_temp|cache_guard$)'
-    UNION ALL SELECT concat('o', oid, ' ', xmin) FROM pg_operator WHERE oid >= ${USERS}
-    UNION ALL SELECT concat('k', oid, ' ', xmin) FROM pg_cast WHERE oid >= ${USERS}
-    UNION ALL SELECT concat('e', oid, ' ', xmin) FROM pg_enum
-    UNION ALL SELECT concat('n', oid, ' ', nspname) FROM pg_namespace WHERE nspname NOT LIKE 'pg_%temp_%')
-  SELECT sum(hashtextextended(fact, 0))::text FROM facts)`;
+const READ = `SELECT c.oid, relname, nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+  WHERE c.oid >= ${USERS} AND relkind IN ('r', 'p', 'v') AND relpersistence <> 't' AND nspname <> 'cache_guard'`;
 
 /** PostgreSQL's stable functions that read the clock, the session or other tables. */
 const READS_MORE =
@@ -88,7 +57,7 @@ const READS_MORE =
 
 // An extension's stable function in C is taken to read its arguments alone, unless it gives rows.
 const DESCRIPTION = `
-  WITH ours AS (${OUR_TRIGGERS} AND tgenabled = 'A'),
+  WITH read AS (${READ}),
   unknown AS (
     SELECT p.oid, proname FROM pg_proc p JOIN pg_language l ON l.oid = prolang
     WHERE provolatile = 'v' OR (provolatile = 's' AND CASE WHEN p.oid < ${USERS}
@@ -98,7 +67,7 @@ const DESCRIPTION = `
     'server', ${SERVER},
     'tables', ARRAY(
       SELECT json_build_object('schema', nspname, 'name', relname, 'hasRowSecurity', relrowsecurity,
-        'layout', convert_from(trigger.args, getdatabaseencoding())::json,
+        'layout', layout,
         'primaryKey', ARRAY(SELECT attname FROM pg_index JOIN pg_attribute
           ON attrelid = indrelid AND attnum = ANY (indkey) WHERE indrelid = c.oid AND indisprimary),
         'columns', ARRAY(
@@ -107,10 +76,13 @@ const DESCRIPTION = `
             WHEN atttypid IN (25, 1043) AND collisdeterministic THEN 'text' END)
           FROM pg_attribute LEFT JOIN pg_collation o ON o.oid = attcollation
           WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped))
-      FROM ours t JOIN pg_class c ON c.oid = tgrelid JOIN pg_namespace n ON n.oid = relnamespace,
-        LATERAL (SELECT substr(tgargs, 1, length(tgargs) - 1) AS args) trigger
-      -- 29 is AFTER INSERT OR UPDATE OR DELETE FOR EACH ROW, and 32 is AFTER TRUNCATE.
-      WHERE tgtype = 29 AND (tgrelid, tgfoid) IN (SELECT tgrelid, tgfoid FROM ours WHERE tgtype = 32)),
+      FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, cache_guard.watched(c.oid) layout
+      WHERE c.oid IN (SELECT oid FROM read) AND layout ->> 'fault' IS NULL),
+    'uses', ARRAY(SELECT json_build_object('kind', kind, 'schema', schema, 'name', name,
+        'fingerprint', cache_guard.fingerprint(kind, schema, name))
+      FROM (SELECT 'relation', nspname::text, relname::text FROM read UNION SELECT 'namesakes', '', relname FROM read
+        UNION SELECT 'routine', '', proname FROM pg_proc
+          WHERE oid >= ${USERS} AND pronamespace <> 'cache_guard'::regnamespace) used(kind, schema, name)),
     'materialized', ARRAY(SELECT json_build_array(schemaname, matviewname) FROM pg_matviews),
     'views', ARRAY(SELECT json_build_array(relname, pg_get_viewdef(oid)) FROM pg_class
       WHERE relkind = 'v' AND oid >= ${USERS} AND relpersistence <> 't'),
@@ -141,8 +113,10 @@ export class Catalog {
   private readonly materialized: ReadonlySet<string>;
   private readonly views = new Map<string, string[]>();
 
-  static async read(database: Database): Promise<Catalog> {
-    return new Catalog(await database.json<Description>(DESCRIPTION));
+  static async read(database: Database, outbox: Outbox): Promise<Catalog> {
+    const description = await database.json<Description>(DESCRIPTION);
+    await outbox.use(description.uses);
+    return new Catalog(description);
   }
 
   private constructor(description: Description) {
@@ -154,7 +128,6 @@ export class Catalog {
       if (definition) this.views.set(name, [...(this.views.get(name) ?? []), definition]);
     }
     for (const { schema, name, layout, columns, ...rest } of description.tables) {
-      if (layout.version !== SCHEMA_VERSION) continue;
       const kinds = new Map(columns);
       // A column's type may have changed since the trigger was made.
       const keys = new Map(layout.keys.filter(([column, kind]) => kinds.get(column) === kind));

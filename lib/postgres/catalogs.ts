@@ -2,12 +2,13 @@ import type { Sources } from '../validity/sources.js';
 import type { ValidityFace } from '../validity/validity.interface.js';
 import { Catalog } from './catalog.js';
 import type { Database } from './database.js';
-import { DATABASE } from './names.js';
+import { CATALOG } from './names.js';
+import type { Outbox } from './outbox.js';
 
 const KEEP_STAMP_FOR = 3_600_000;
 
 /**
- * Keeps the catalog current. Each change of schema evicts `DATABASE`. So a catalog that was read
+ * Keeps the catalog current. Each change of schema evicts `CATALOG`. So a catalog that was read
  * under that name's present stamp is either right, or the load's entry is yet to be evicted.
  */
 export class Catalogs {
@@ -17,10 +18,11 @@ export class Catalogs {
   constructor(
     private readonly validity: ValidityFace,
     private readonly database: Database,
+    readonly outbox: Outbox,
   ) {}
 
   async forLoad(sources: Sources): Promise<Catalog> {
-    const stamp = await this.validity.stampOf(DATABASE, KEEP_STAMP_FOR);
+    const stamp = await this.validity.stampOf(CATALOG, KEEP_STAMP_FOR);
     // The catalog may then be out of date, so the result must not last.
     if (stamp === undefined) sources.degrade();
     const { latest } = this;
@@ -31,7 +33,7 @@ export class Catalogs {
   }
 
   private read(stamp: string | undefined): Promise<Catalog> {
-    const catalog = Catalog.read(this.database);
+    const catalog = Catalog.read(this.database, this.outbox);
     this.latest = { stamp, catalog };
     catalog.then(
       () => (this.failure = undefined),

@@ -4,28 +4,28 @@ import type { PostgresSettings } from '../options/postgres.js';
 import { describe } from '../telemetry/quiet-logger.js';
 import { plainQuery, type Result } from './driver.js';
 
-interface Address {
-  readonly host: string;
-  readonly port: number;
-  readonly database: string;
+type Config = Record<string, unknown>;
+
+interface Driver {
+  Client: new (config: object) => { connectionParameters: Config };
+  Pool: new (config: object) => {
+    on(event: 'error', listener: () => void): void;
+    query(config: object): Promise<Result | Result[]>;
+    end(): Promise<void>;
+  };
 }
 
-interface Pool {
-  on(event: 'error', listener: () => void): void;
-  query(config: object): Promise<Result[]>;
-  end(): Promise<void>;
-}
+/** Behind PgBouncer a setting lasts for one transaction, so each one is told. */
+const READ_COMMITTED = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED';
 
-// Behind PgBouncer a setting lasts for one transaction. Were the transaction serializable, as a
-// database's default may say, reading the outbox could make the application's writes fail.
-const PREAMBLE =
-  'SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = pg_catalog; ' +
-  'SET LOCAL jit = off; SET LOCAL statement_timeout = ';
-
-function idOf(readUrl: () => Address): string {
+/** `pg` would let a URL override the options beside it, even with the password that it lacks. */
+function configOf(driver: Driver, { url, connection = {} }: PostgresSettings): Config {
+  const { connectionString = url, password, ...given } = connection as Config;
   try {
-    const { host, port, database } = readUrl();
-    return createHash('sha256').update(`${host} ${port} ${database}`).digest('hex').slice(0, 16);
+    const parsed = new driver.Client({ connectionString }).connectionParameters;
+    const config = connectionString ? { ...parsed, password: parsed.password } : {};
+    const defined = Object.entries({ ...given, password }).filter(([, it]) => it !== undefined);
+    return { ...config, ...Object.fromEntries(defined) };
   } catch (error) {
     throw new CacheConfigError(
       `pg cannot use \`postgres.url\` (${describe(error)}). Write it as ` +
@@ -36,25 +36,37 @@ function idOf(readUrl: () => Address): string {
 
 /** The library's own connections. */
 export class Database {
-  /** Stands for the host, the port and the name in `url`. */
+  /** Stands for the host, the port and the database's name. */
   readonly id: string;
-  private readonly pool: Pool;
-  private readonly preamble: string;
+  /** How many statements they have sent. */
+  statements = 0;
+  private readonly pool: InstanceType<Driver['Pool']>;
+  private readonly timeout: number;
+  private callPreamble: string[] = [];
 
-  constructor({ url, drivers, maxLag }: PostgresSettings) {
-    const driver = drivers[0] as unknown as {
-      Client: new (config: object) => Address;
-      Pool: new (config: object) => Pool;
-    };
-    this.id = idOf(() => new driver.Client({ connectionString: url }));
-    const timeout = Math.min(Math.max(maxLag, 2_000), 5_000);
-    this.preamble = `${PREAMBLE}${timeout};`;
+  /** `aside` runs work outside the caller's load, transaction and trace. */
+  constructor(
+    settings: PostgresSettings,
+    readonly aside: <T>(work: () => T) => T,
+  ) {
+    const driver = settings.drivers[0] as unknown as Driver;
+    const config = configOf(driver, settings);
+    const { host, port, database } = new driver.Client(config).connectionParameters;
+    this.id = createHash('sha256')
+      .update([host, port, database].join(' '))
+      .digest('hex')
+      .slice(0, 16);
+    this.timeout = Math.min(Math.max(settings.maxLag, 2_000), 5_000);
     this.pool = new driver.Pool({
-      connectionString: url,
+      ...config,
       fallback_application_name: 'nestjs-cache-guard',
+      min: 0,
       max: 2,
-      connectionTimeoutMillis: timeout,
-      query_timeout: timeout,
+      idleTimeoutMillis: 5_000,
+      // The host's name may move to a new primary, while the old one goes on answering.
+      maxLifetimeSeconds: (0.7 * Math.min(settings.maxLag, 3_600_000)) / 1_000,
+      connectionTimeoutMillis: this.timeout,
+      query_timeout: this.timeout,
       Client: class extends driver.Client {
         query(...args: unknown[]): unknown {
           return plainQuery(this).apply(this, args);
@@ -65,14 +77,39 @@ export class Database {
     this.pool.on('error', () => {});
   }
 
-  /** Runs statements in one transaction. The last gives one JSON value, or nothing. */
-  async json<T>(sql: string): Promise<T> {
-    const types = { getTypeParser: () => String };
-    const results = await this.pool.query({ text: this.preamble + sql, types, rowMode: 'array' });
-    return JSON.parse((results.at(-1)?.rows[0]?.[0] as string | null) || 'null') as T;
+  /** Runs a query that gives one JSON value, or nothing. It waits for no lock for long. */
+  json<T>(sql: string): Promise<T> {
+    const settings = {
+      search_path: 'pg_catalog',
+      jit: 'off',
+      lock_timeout: 100,
+      statement_timeout: this.timeout,
+    };
+    const calls = Object.entries(settings).map(
+      ([name, to]) => `pg_catalog.set_config('${name}', '${to}', true)`,
+    );
+    return this.send([READ_COMMITTED, `SELECT ${calls.join()}`, sql]);
+  }
+
+  /** Calls a function of `cache_guard`, which gives null if the role's default transaction does not suit it. */
+  async call<T>(call: string): Promise<T> {
+    const sql = `SELECT cache_guard.${call}`;
+    const reply = await this.send<T | null>([...this.callPreamble, sql]);
+    return reply ?? this.send([...(this.callPreamble = [`${READ_COMMITTED}, READ WRITE`]), sql]);
   }
 
   close(): Promise<void> {
     return this.pool.end();
+  }
+
+  private async send<T>(statements: string[]): Promise<T> {
+    this.statements += statements.length;
+    const config = {
+      text: statements.join('; '),
+      types: { getTypeParser: () => String },
+      rowMode: 'array',
+    };
+    const results = [await this.aside(() => this.pool.query(config))].flat();
+    return JSON.parse((results.at(-1)?.rows[0]?.[0] as string | null) || 'null') as T;
   }
 }

@@ -1,5 +1,5 @@
 import type { Table } from './catalog.js';
-import { ANY_ROW, MAIN, rowsName, rowsWith, tableName } from './names.js';
+import { ANY_ROW, MAIN, ROWS, rowsName, rowsWith, tableName } from './names.js';
 import type { Reading, Scan } from './plan.js';
 import { identifier } from './sql-text.js';
 
@@ -80,18 +80,19 @@ function typeOf(table: Table, { column }: Selection): string {
 }
 
 function namesOf(table: Table, selection: Selection | undefined, uses: Reading['uses']): string[] {
-  const { source, keys, apart, main, columns } = table;
+  const { source, keys, small: apart, large, columns } = table;
+  const main = [...large, ...keys.keys()];
   const kind = selection && keys.get(selection.column);
   const rows = kind
     ? selection.values.map((it) => rowsWith(selection.column, kind, it))
     : [ANY_ROW];
-  const parts = [MAIN, ...apart.filter(uses)];
+  const parts = [ROWS, MAIN, ...apart.filter(uses)];
   // The trigger does not compare a column that was added after the table was watched.
   const usesNew = columns.some((it) => uses(it) && !main.includes(it) && !apart.includes(it));
   const isByColumn =
     !usesNew &&
-    parts.length <= Math.min(apart.length, MAX_COLUMNS_APART + 1) &&
-    (parts.length === 1 || parts.length * rows.length <= MAX_NAMES_BY_COLUMN);
+    parts.length <= Math.min(apart.length + 1, MAX_COLUMNS_APART + 2) &&
+    (parts.length === 2 || parts.length * rows.length <= MAX_NAMES_BY_COLUMN);
   const each = isByColumn ? parts : [undefined];
   return [
     tableName(source),

@@ -1,152 +1,192 @@
-import type { Cancel, Runtime } from '../runtime/runtime.js';
 import { CacheUnavailableError } from '../errors.js';
 import { isObject } from '../runtime/objects.js';
-import type { Store } from '../store/store.interface.js';
+import type { Cancel } from '../runtime/runtime.js';
+import type { PostgresStats } from '../telemetry/meter.js';
 import { describe } from '../telemetry/quiet-logger.js';
-import type { Telemetry } from '../telemetry/telemetry.js';
-import type { ValidityFace } from '../validity/validity.interface.js';
-import { FINGERPRINT } from './catalog.js';
 import type { Database } from './database.js';
-import { DATABASE, namesOf, type TableChanges } from './names.js';
-import { LATEST, parseProgress, type Progress } from './progress.js';
+import type { Use } from './fingerprint.js';
+import { ALL_SOURCES, DEFINITIONS, ROOT, tableName } from './names.js';
+import { LATEST, parseProgress, type Progress, progressRecord } from './progress.js';
 import { SCHEMA_VERSION } from './schema.js';
 import { literal } from './sql-text.js';
+import { ANNOUNCE_AFTER, Evictions, type Note, type Parts, Writes } from './writes.js';
 
-const POLL_EVERY = 100;
-const CHECK_SCHEMA_EVERY = 400;
-const TAKE_OVER_AFTER = 500;
+const POLL_EVERY = 200;
+const COMPARE_EVERY = 500;
+const TAKE_OVER_AFTER = 600;
 const ONE_TAKEOVER_EVERY = 250;
-const NOTE_EVICTED_AFTER = 25;
+const REST_AFTER = 20_000;
 const KEEP_PROGRESS_FOR = 86_400_000;
+const MOST_POSITIONS = 100;
+/** Entries that were stored under schema 1 have this source where others have `ALL_SOURCES`. */
+const SCHEMA_1 = 'database';
 
-interface Changes {
-  readonly version: number;
-  readonly era: string;
-  readonly snapshot: string;
-  readonly isComplete: boolean | null;
-  readonly tables: readonly TableChanges[];
-}
+type Poll = Pick<Progress, 'era' | 'snapshot' | 'wal' | 'mark'> & {
+  version: number;
+  notes: Note[];
+};
 
-interface Parts {
-  readonly database: Database;
-  readonly store: Store;
-  readonly validity: ValidityFace;
-  readonly runtime: Runtime;
-  readonly telemetry: Telemetry;
-}
-
+const MIGRATE = 'Run the SQL of `cache-guard sql` in a migration, also after an upgrade.';
 const FIXES: Record<string, string | undefined> = {
-  '3F000': 'Run the SQL of `cache-guard sql` in a migration.',
-  '42883': 'Run the SQL of `cache-guard sql` in a migration.',
-  '42P01': 'Run the SQL of `cache-guard sql` in a migration.',
+  '3F000': MIGRATE,
+  '42883': MIGRATE,
+  '42P01': MIGRATE,
   '42501': "Run `GRANT USAGE ON SCHEMA cache_guard TO` the application's role.",
+  '55P03': 'Another transaction has locked a table of cache_guard.',
 };
 
 /**
  * Evicts what the outbox lists. A step evicts first and then moves the fleet's cursor, so any
  * process may take one at any time. The last to do so goes on as the leader, to save the others
- * the work.
+ * the work. A process that no call needs takes no steps, so an idle fleet sends nothing.
  */
 export class Outbox {
-  /** On the fleet's clock. All that was committed before this time has been evicted. */
-  private followedUntil = -Infinity;
+  readonly evictions: Evictions;
+  private state: 'new' | 'awake' | 'resting' | 'waking' | 'closed' = 'new';
+  private progress: Progress | undefined;
+  private owed: string[] = [];
+  /** The primary's positions, each with the last time that it was seen there. The oldest is first. */
+  private positions: { wal: bigint; at: number }[] = [];
   private readonly record: string;
   private latestRecord = '';
   private readonly process: string;
-  private fleet: string | undefined;
-  private evicted: string[] = [];
   private steps: Promise<void> = Promise.resolve();
   private catchingUp: Promise<void> | undefined;
-  private schemaCheckedAt = -Infinity;
   private cancel: Cancel | undefined;
-  private isOpen = false;
-  private isClosed = false;
+  private isWanted = true;
+  private wantedAt = 0;
+  private readonly createdAt: number;
+  private wasBehind: boolean | undefined;
 
-  constructor(private readonly parts: Parts) {
+  constructor(
+    private readonly database: Database,
+    private readonly maxLag: number,
+    private readonly parts: Parts,
+  ) {
+    this.evictions = new Evictions(parts);
+    this.createdAt = parts.runtime.now();
     this.process = parts.runtime.randomId();
-    this.record = `${LATEST}:${parts.database.id}`;
+    this.record = `${LATEST}:${SCHEMA_VERSION}:${database.id}`;
   }
 
-  /** The age of the oldest write that may not be evicted yet. */
-  get lag(): number {
-    return this.ageOf(this.followedUntil);
+  get isBehind(): boolean {
+    return this.state !== 'awake' || !this.progress || this.ageOf(this.progress.at) > this.maxLag;
   }
 
+  stats(): PostgresStats {
+    const { progress, state, database, parts } = this;
+    const resting = progress !== undefined && (state === 'resting' || state === 'waking');
+    const lag = progress ? this.ageOf(progress.at) : parts.runtime.now() - this.createdAt;
+    const following = resting || !this.isBehind;
+    return {
+      lag: resting ? 0 : Math.round(lag),
+      following,
+      resting,
+      statements: database.statements,
+    };
+  }
+
+  /** Whether an entry may have missed an eviction. */
+  objectsTo(entry: { readonly names: ReadonlySet<string> }): boolean {
+    if (this.isBehind) return entry.names.has(ROOT) || entry.names.has(tableName(SCHEMA_1));
+    return this.owed.length > 0 && this.owed.some((name) => entry.names.has(name));
+  }
+
+  /** Catches up, and then follows until no call has wanted that for a while. */
   async open(): Promise<void> {
-    this.isOpen = true;
+    this.state = 'waking';
     await this.catchUp();
-    this.schedule();
+    if (this.state === 'waking') this.state = 'awake';
+    this.database.aside(() => this.schedule());
+  }
+
+  want(): void {
+    this.isWanted = true;
+    if (this.state === 'resting') void this.open();
   }
 
   async close(): Promise<void> {
-    this.isClosed = true;
+    this.state = 'closed';
     this.cancel?.();
     await this.steps;
   }
 
-  /** Evicts all that has been committed by now, changes of schema too. Never rejects. */
+  /** Evicts all that has been committed by now, changes of definitions too. Never rejects. */
   catchUp(): Promise<void> {
     // An ORM may run its migrations first. `open` then catches up with them all.
-    if (!this.isOpen) return this.steps;
+    if (this.state === 'new') return this.steps;
     return (this.catchingUp ??= this.enqueue(() => {
       this.catchingUp = undefined;
       return this.step(true);
     }));
   }
 
-  /** Spares the entries that were loaded since a writer's own eviction from a second one. */
-  noteEvicted(marks: Iterable<string>): void {
-    const { runtime, database } = this.parts;
-    if (this.evicted.length === 0) {
-      runtime.after(NOTE_EVICTED_AFTER, () => {
-        const list = this.evicted.splice(0).map(literal).join();
-        if (!this.fleet || this.isClosed) return;
-        const sql = `SELECT cache_guard.note_evicted(${literal(this.fleet)}, ARRAY[${list}])`;
-        database.json(sql).catch(() => {});
-      });
-    }
-    for (const mark of marks) this.evicted.push(mark);
+  /** From now on, a change to any of these definitions evicts `CATALOG`, and then its `evicts`. */
+  async use(uses: readonly Use[]): Promise<void> {
+    const rows = uses.map((it) => ({
+      ...it,
+      schema: it.schema ?? '',
+      name: it.name ?? '',
+      evicts: it.evicts ?? ALL_SOURCES,
+    }));
+    if (rows.length > 0) await this.database.call(`use(${literal(JSON.stringify(rows))})`);
+  }
+
+  /** Tells writers that the table's rows are worth naming one by one. */
+  noteReader(source: string): void {
+    this.database.aside(() => this.evictions.noteReader(source));
+  }
+
+  /** The last time, on the fleet's clock, at which the primary is known not to have passed `lsn`. */
+  primaryWasAt(lsn: bigint): number | undefined {
+    return this.positions.findLast(({ wal }) => wal <= lsn)?.at;
+  }
+
+  private get isIdle(): boolean {
+    const now = this.parts.runtime.now();
+    if (this.isWanted) [this.isWanted, this.wantedAt] = [false, now];
+    return now - this.wantedAt > REST_AFTER;
   }
 
   private schedule(): void {
-    if (this.isClosed) return;
+    if (this.state === 'closed') return;
+    const isBehind = this.isBehind;
+    if (this.wasBehind === !isBehind) this.tell(isBehind ? 'behind' : 'following');
+    if (this.wasBehind !== undefined || !isBehind) this.wasBehind = isBehind;
     this.cancel = this.parts.runtime.after(POLL_EVERY, () => {
-      void this.enqueue(() => this.step(false)).then(() => this.schedule());
+      const { isIdle } = this;
+      void this.enqueue(() => this.step(false)).then(() => {
+        if (isIdle && this.isIdle && this.state === 'awake') this.state = 'resting';
+        else this.schedule();
+      });
     });
   }
 
   private enqueue(step: () => Promise<void>): Promise<void> {
-    const run = (): Promise<void> | undefined => (this.isClosed ? undefined : step());
-    return (this.steps = this.steps.then(run).catch((error) => this.report(error)));
+    const run = (): Promise<void> | undefined => (this.state === 'closed' ? undefined : step());
+    return (this.steps = this.database.aside(() =>
+      this.steps.then(run).catch((error) => this.report(error)),
+    ));
   }
 
   private async step(isUrgent: boolean): Promise<void> {
     const { store } = this.parts;
-    const from = await store.record(this.record);
+    const from = await progressRecord(store, this.record);
     const last = this.learn(from);
-    const isLed = last && this.isLed(last);
+    const isLed = last && !last.isResting && this.ageOf(last.at) < TAKE_OVER_AFTER;
     if (!isUrgent && !(isLed ? last.leader === this.process : await this.mayTakeOver())) return;
     const to = JSON.stringify(await this.advance(last, isUrgent));
-    const [progress, latest] = await Promise.all([
-      store.record(this.record, { from, to, keepFor: KEEP_PROGRESS_FOR }),
-      store.record(LATEST, {
-        from: this.latestRecord,
-        to: this.record,
-        keepFor: KEEP_PROGRESS_FOR,
-      }),
-    ]);
-    this.learn(progress);
-    this.latestRecord = latest;
-  }
-
-  private isLed({ next }: Progress): boolean {
-    return this.ageOf(next.at) < TAKE_OVER_AFTER;
+    const keepFor = KEEP_PROGRESS_FOR;
+    const latest = store.record(LATEST, { from: this.latestRecord, to: this.record, keepFor });
+    // Only the command line reads it, and its shard may be dead.
+    latest.then((record) => (this.latestRecord = record)).catch(() => {});
+    this.learn(await progressRecord(store, this.record, { from, to, keepFor }));
   }
 
   /** A slow database must not be polled by every process at once. */
   private async mayTakeOver(): Promise<boolean> {
     const turn = { from: '', to: this.parts.runtime.randomId(), keepFor: ONE_TAKEOVER_EVERY };
-    return (await this.parts.store.record(`${this.record}:turn`, turn)) === turn.to;
+    return (await progressRecord(this.parts.store, `${this.record}:turn`, turn)) === turn.to;
   }
 
   /** After a failover the fleet's clock may be behind. A time in its future is no recent one. */
@@ -156,52 +196,83 @@ export class Outbox {
 
   private learn(record: string): Progress | undefined {
     const progress = parseProgress(record);
-    this.fleet = progress?.fleet;
-    if (progress) this.followedUntil = progress.done.at;
-    return progress;
+    if (!progress) return undefined;
+    const wal = BigInt(progress.wal);
+    const earlier =
+      progress.era === this.progress?.era ? this.positions.filter((it) => it.wal < wal) : [];
+    this.positions = [...earlier.slice(-MOST_POSITIONS), { wal, at: progress.at }];
+    this.owed = progress.owed.map(tableName);
+    this.evictions.isByRow = true;
+    return (this.progress = progress);
   }
 
   private async advance(last: Progress | undefined, isUrgent: boolean): Promise<Progress> {
-    const { store, database, validity, runtime } = this.parts;
+    const { store, runtime } = this.parts;
     const at = store.now();
-    const fleet = last?.fleet ?? runtime.randomId();
-    // The leader stays one step behind, which gives writers the time to note their own evictions.
-    const upTo = last && !isUrgent && this.isLed(last) ? last.next : undefined;
-    const checksSchema = !upTo || this.ageOf(this.schemaCheckedAt) >= CHECK_SCHEMA_EVERY;
-    const snapshots = [last?.done, upTo].map((it) => (it ? literal(it.snapshot) : 'NULL')).join();
-    const [changes, fingerprint] = await database.json<[Changes | null, string | null]>(
-      `${checksSchema ? "SELECT cache_guard.prune('20 seconds');" : ''} SELECT json_build_array(` +
-        `cache_guard.changes(${literal(fleet)}, ${snapshots}), ${checksSchema ? FINGERPRINT : 'NULL'})`,
+    const [turn, lastTurn] = [at, last?.at ?? 0].map((it) => Math.floor(it / COMPARE_EVERY));
+    const compare = isUrgent ? -1 : turn === lastTurn ? 'NULL' : turn;
+    const since = last ? literal(last.snapshot) : 'NULL';
+    const { version, notes, ...position } = await this.database.call<Poll>(
+      `poll(${since}, ${compare})`,
     );
-    if (changes?.version !== SCHEMA_VERSION) {
-      if (changes)
-        throw new Error(
-          `Its schema cache_guard has version ${changes.version}, and this release needs ${SCHEMA_VERSION}.`,
-        );
-      // A crash has emptied the tables, and the next pruning starts them anew.
-      if (!checksSchema) return this.advance(last, true);
-      throw new Error('The table cache_guard.state is empty, and cannot be written.');
+    if (version !== SCHEMA_VERSION) {
+      throw new Error(
+        `Its schema cache_guard has version ${version}, and this release needs ${SCHEMA_VERSION}.`,
+      );
     }
-    const schema = fingerprint ?? last?.schema ?? '';
-    const isContinuous = last?.era === changes.era && changes.isComplete && last.schema === schema;
-    const names = isContinuous ? [...namesOf(changes.tables)] : [DATABASE];
-    if (names.length > 0) await validity.evict(names);
-    if (checksSchema) this.schemaCheckedAt = at;
-    const next = { snapshot: changes.snapshot, at };
-    const done = (isContinuous && upTo) || next;
-    return { fleet, leader: this.process, era: changes.era, schema, done, next };
+    const isContinuous = last?.era === position.era;
+    const isOwed = ([mark]: Note): boolean =>
+      isContinuous && mark !== last.mark && !this.evictions.done.has(mark);
+    // A second eviction would cost the entries that were loaded since the writer's own.
+    if (!isUrgent && notes.some(isOwed))
+      await new Promise<void>((go) => runtime.after(2 * ANNOUNCE_AFTER, go));
+
+    const writes = new Writes();
+    for (const source of isContinuous ? last.owed : [DEFINITIONS, ALL_SOURCES, SCHEMA_1])
+      writes.add(['', source, null]);
+    for (const note of notes) if (isOwed(note)) writes.add(note);
+    const owed = await this.evict(writes.tables);
+    if (isContinuous ? notes.some((it) => it[1] === ALL_SOURCES && isOwed(it)) : this.progress) {
+      this.tell(
+        'reset',
+        isContinuous
+          ? 'a definition has changed that any entry may rely on'
+          : last
+            ? 'the database was restarted, restored or replaced'
+            : 'Redis lost the record of what was followed',
+      );
+    }
+    return { ...position, leader: this.process, at, owed, isResting: this.isIdle };
+  }
+
+  /** Definitions go first, or a load could take new stamps for an entry that it built on old ones. */
+  private async evict(tables: Writes['tables']): Promise<string[]> {
+    const first = new Map(tables.delete(DEFINITIONS) ? [[DEFINITIONS, null]] : []);
+    const [missed, owed] = [await this.evictions.evict(first), await this.evictions.evict(tables)];
+    return missed.length > 0 ? [...missed, ...tables.keys()] : owed;
+  }
+
+  private tell(state: 'behind' | 'following' | 'reset', reason?: string): void {
+    const { telemetry } = this.parts;
+    const messages = {
+      behind:
+        'PostgreSQL has not been followed for `maxLag`, so entries that depend on it are not served.',
+      following: 'PostgreSQL is followed again.',
+      reset: `Every entry that depends on PostgreSQL was evicted: ${reason}.`,
+    };
+    telemetry.warn(`postgres ${state} ${reason}`, () => messages[state]);
+    telemetry.emit({ type: 'postgres', state, ...(reason && { reason }) });
   }
 
   private report(error: unknown): void {
     // An outage of Redis has a log line of its own.
-    if (error instanceof CacheUnavailableError || this.isClosed) return;
+    if (error instanceof CacheUnavailableError || this.state === 'closed') return;
     const code = String(isObject(error) && error.code);
-    this.parts.telemetry.warn(`postgres ${code}`, () =>
-      [
-        `PostgreSQL cannot be followed: ${describe(error).replace(/\.?$/, '.')}`,
-        'After `maxLag`, entries that depend on it are not served.',
-        FIXES[code] ?? 'Check `postgres.url`, which must lead to the primary.',
-      ].join(' '),
+    const fix = FIXES[code] ?? 'Check `postgres.url`, which must lead to the primary.';
+    const what = `PostgreSQL cannot be followed: ${describe(error).replace(/\.?$/, '.')}`;
+    this.parts.telemetry.warn(
+      `postgres ${code}`,
+      () => `${what} After \`maxLag\`, entries that depend on it are not served. ${fix}`,
     );
   }
 }

@@ -1,62 +1,57 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Policy } from '../options/policy.js';
 import type { PostgresSettings } from '../options/postgres.js';
-import type { Runtime } from '../runtime/runtime.js';
-import type { Store } from '../store/store.interface.js';
-import type { Telemetry } from '../telemetry/telemetry.js';
+import type { OpenTelemetry } from '../telemetry/open-telemetry.js';
 import type { Sources } from '../validity/sources.js';
-import type { Follower, ValidityFace } from '../validity/validity.interface.js';
+import type { Follower } from '../validity/validity.interface.js';
 import { Catalogs } from './catalogs.js';
 import { Database } from './database.js';
 import { loadedDrivers } from './driver.js';
 import { FollowedLoad } from './followed-load.js';
-import { DATABASE } from './names.js';
+import { ROOT } from './names.js';
 import { Outbox } from './outbox.js';
-import { OwnWrites } from './own-writes.js';
 import { loadParser } from './parser.js';
-import { Queries } from './queries.js';
+import { Queries, type WriteListener } from './queries.js';
 import { Reads } from './reads.js';
+import type { Parts } from './writes.js';
 
 const LONGEST_CATCH_UP = 1_000;
 /** Calls that run uncached in one transaction for this long are logged. */
 const LONG_TRANSACTION = 10_000;
 
-interface Parts {
-  readonly validity: ValidityFace;
-  readonly store: Store;
-  readonly runtime: Runtime;
-  readonly telemetry: Telemetry;
-}
-
 /**
  * Ties entries to the rows that their loads read. `Reads` names what a query read. Triggers name
- * what a write changed, for `OwnWrites` to evict at once and for `Outbox` to evict soon after.
+ * what a write changed, for `Evictions` to evict at once and for `Outbox` to evict soon after.
  */
 export class PostgresFollower implements Follower {
   private readonly database: Database;
   private readonly outbox: Outbox;
-  private readonly writes: OwnWrites;
+  private readonly writes: WriteListener;
   private readonly reads: Reads;
   private readonly queries = Queries.ofProcess;
   private readonly loads = new WeakMap<Sources, FollowedLoad>();
-  private readonly createdAt: number;
   private catchingUp: Promise<void> | undefined;
   private lastCatchUp = -Infinity;
   private closing: Promise<void> | undefined;
 
   constructor(
     private readonly settings: PostgresSettings,
-    private readonly parts: Parts,
+    private readonly parts: Parts & { readonly otel: OpenTelemetry },
   ) {
-    const { validity, runtime, telemetry } = parts;
-    const database = (this.database = new Database(settings));
-    this.outbox = new Outbox({ ...parts, database });
-    this.writes = new OwnWrites(validity, this.outbox, telemetry, runtime);
-    this.reads = new Reads(new Catalogs(validity, database), runtime);
+    const { validity, runtime, telemetry, otel } = parts;
+    const atBoot = AsyncLocalStorage.snapshot();
+    const aside = <T>(work: () => T): T => atBoot(() => otel.untraced(work));
+    const database = (this.database = new Database(settings, aside));
+    const outbox = (this.outbox = new Outbox(database, settings.maxLag, parts));
+    this.writes = {
+      committed: (writes, isWhole) => outbox.evictions.committed(writes, isWhole),
+      catchUp: () => outbox.catchUp(),
+    };
+    this.reads = new Reads(new Catalogs(validity, database, outbox), runtime);
     for (const driver of settings.drivers) this.queries.watch(driver);
     this.queries.listeners.add(this.writes);
-    this.createdAt = runtime.now();
     validity.follow(this);
-    telemetry.postgres = () => ({ lag: this.lag, following: !this.isBehind });
+    telemetry.postgres = () => outbox.stats();
   }
 
   /** The database may be down, or its migration may be yet to run. */
@@ -71,10 +66,11 @@ export class PostgresFollower implements Follower {
   }
 
   requiredName(policy: Policy): string | undefined {
-    return policy.postgres ? DATABASE : undefined;
+    return policy.postgres ? ROOT : undefined;
   }
 
-  reasonToBypass(): 'transaction' | undefined {
+  reasonToBypass(policy: Policy): 'transaction' | undefined {
+    if (policy.postgres) this.outbox.want();
     const [transaction] = this.queries.turns.transactions ?? [];
     if (!transaction) return undefined;
     const now = this.parts.runtime.now();
@@ -97,16 +93,18 @@ export class PostgresFollower implements Follower {
   }
 
   objectsTo(entry: { readonly names: ReadonlySet<string> }): boolean {
-    return this.isBehind && entry.names.has(DATABASE);
+    return this.outbox.objectsTo(entry);
   }
 
   /**
-   * A process that was busy for `maxLag` is behind only because it has not looked, and must not load
-   * all its keys for that. In a real outage, calls wait for this only once in each `maxLag`.
+   * A process that rested, or was busy for `maxLag`, is behind only because it has not looked, and
+   * must not load all its keys for that. In a real outage, calls wait for this only now and then.
    */
   catchUp(): Promise<void> | undefined {
     const { runtime } = this.parts;
-    if (!this.isBehind || runtime.now() - this.lastCatchUp < this.settings.maxLag) return undefined;
+    const pause = Math.min(this.settings.maxLag, 10_000);
+    if (!this.outbox.isBehind || runtime.now() - this.lastCatchUp < pause) return undefined;
+    this.outbox.want();
     return (this.catchingUp ??= new Promise<void>((resolve) => {
       const cancel = runtime.after(LONGEST_CATCH_UP, resolve);
       void this.outbox.catchUp().then(resolve).finally(cancel);
@@ -133,14 +131,5 @@ export class PostgresFollower implements Follower {
 
   aside<T>(work: () => Promise<T>): Promise<T> {
     return this.queries.turns.aside(work);
-  }
-
-  private get isBehind(): boolean {
-    return this.outbox.lag > this.settings.maxLag;
-  }
-
-  private get lag(): number {
-    const { lag } = this.outbox;
-    return Math.round(lag === Infinity ? this.parts.runtime.now() - this.createdAt : lag);
   }
 }

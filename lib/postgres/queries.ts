@@ -3,8 +3,9 @@ import { isObject } from '../runtime/objects.js';
 import { type Client, intercept, type Interceptor, type Method, type Result } from './driver.js';
 import type { FollowedLoad } from './followed-load.js';
 import { looksLikeRead } from './reads.js';
-import { Session, type SessionListener, type Transaction, type Writes } from './session.js';
+import { Session, type SessionListener, type Transaction } from './session.js';
 import { Turns } from './turns.js';
+import type { Writes } from './writes.js';
 
 type Config = Record<string, unknown>;
 type Callback = (error: unknown, result?: Result | Result[]) => void;

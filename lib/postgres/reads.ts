@@ -4,7 +4,7 @@ import { type Catalog, SERVER } from './catalog.js';
 import type { Catalogs } from './catalogs.js';
 import { dependenciesOf } from './dependencies.js';
 import { ask, type Client, type Result } from './driver.js';
-import { DATABASE } from './names.js';
+import { ROOT } from './names.js';
 import { loadParser } from './parser.js';
 import { type PlanNode, readPlan } from './plan.js';
 import { CAUSES, queryRefusal, REASONS, refusal, Unfollowable } from './refusals.js';
@@ -116,6 +116,7 @@ export class Reads {
     if (!reading || (reading.scans.length === 0 && !/\bfrom\b/i.test(text))) return [];
     // Each entry of a batch depends on the rows of all.
     const room = sources.subject.size > 1 ? MAX_ROWS_OF_BATCH : MAX_ROWS - sources.names.size;
-    return [DATABASE, ...(await dependenciesOf(reading, lookUp, room))];
+    for (const { table } of reading.scans) this.catalogs.outbox.noteReader(table.source);
+    return [ROOT, ...(await dependenciesOf(reading, lookUp, room))];
   }
 }

@@ -1,28 +1,5 @@
 import type { EventEmitter } from 'node:events';
-import { namesOf } from './names.js';
-import { NOTICE_CODE } from './schema.js';
-
-/** What the triggers have told a connection of its own writes. */
-export class Writes {
-  /** The transactions, as the outbox knows them. */
-  readonly marks = new Set<string>();
-  private readonly tables = new Map<string, Set<string> | null>();
-  private named: Set<string> | undefined;
-
-  add(mark: string, source: string, change: string | null): void {
-    this.marks.add(mark);
-    const known = this.tables.get(source);
-    this.tables.set(
-      source,
-      change === null || known === null ? null : (known ?? new Set()).add(change),
-    );
-    this.named = undefined;
-  }
-
-  get names(): ReadonlySet<string> {
-    return (this.named ??= namesOf(this.tables));
-  }
-}
+import { noteIn, Writes } from './writes.js';
 
 /** Hears of what a connection commits. Its promises never reject. */
 export interface SessionListener {
@@ -45,9 +22,9 @@ export class Transaction {
 }
 
 /** The fields that are read of the server's messages. Each kind has some of them. */
-type Message = Record<'code' | 'message' | 'text' | 'status', string>;
+type Message = Record<'code' | 'message' | 'detail' | 'text' | 'status', string>;
 
-const CHANGES_SCHEMA = /^(ALTER|CREATE|DROP|GRANT|REVOKE)\b/;
+const CHANGES_SCHEMA = /^(ALTER|CREATE|DO|DROP|GRANT|REVOKE|TRUNCATE)\b/;
 
 /** One connection of the application, followed through the server's messages. */
 export class Session {
@@ -75,7 +52,7 @@ export class Session {
     // Older releases of pg do not tell the status.
     this.hasJoinedLate = status !== 'I';
     const handlers = Object.entries<(message: Message) => void>({
-      notice: ({ code, message }) => code === NOTICE_CODE && this.noticed(message),
+      notice: (message) => this.noticed(message),
       commandComplete: ({ text }) => this.completed(text),
       errorMessage: () => this.failed(),
       readyForQuery: (message) => {
@@ -97,16 +74,9 @@ export class Session {
     this.listener.countTransactions(1);
   }
 
-  private noticed(message: string): void {
-    let note: Parameters<Writes['add']>;
-    try {
-      note = JSON.parse(message) as typeof note;
-      namesOf([[note[1], note[2] === null ? null : [note[2]]]]);
-    } catch {
-      // Some other function uses the same code.
-      return;
-    }
-    (this.writes ??= new Writes()).add(...note);
+  private noticed(notice: Message): void {
+    const note = noteIn(notice);
+    if (note) (this.writes ??= new Writes()).add(note);
   }
 
   private completed(command: string): void {

@@ -88,7 +88,7 @@ it('misses no query of a load that runs while the application closes', async () 
   await held.reached;
   // A slow poll makes the closing last.
   const blocker = await connect(app.url);
-  await blocker.query('BEGIN; LOCK cache_guard.evicted');
+  await blocker.query('BEGIN; LOCK cache_guard.state');
   await until(async () => (await app.outside('SELECT 1 FROM pg_locks WHERE NOT granted')) !== '');
   const closing = app.close();
   await app.outside('SELECT');
@@ -105,7 +105,7 @@ describe('an outage', () => {
     const app = await start(BLOG, { maxLag: 1_000 });
     await cached(app);
     const blocker = await connect(app.url);
-    await blocker.query('BEGIN; LOCK cache_guard.evicted');
+    await blocker.query('BEGIN; LOCK cache_guard.state');
     await app.outside(retitle('Behind'));
     await until(() => !app.cache.stats().postgres?.following);
     expect([await app.title(), await app.isHit(TITLE)]).toEqual(['Behind', false]);
@@ -141,7 +141,7 @@ describe('an outage', () => {
     const app = await startReader(servers.redis.url, url, { namespace });
     await cached(app);
     const blocker = await connect(url);
-    await blocker.query('BEGIN; LOCK cache_guard.evicted');
+    await blocker.query('BEGIN; LOCK cache_guard.state');
     await outside(retitle('Crashed'));
     await server.kill();
     await server.restart();

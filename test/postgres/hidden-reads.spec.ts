@@ -84,7 +84,7 @@ it('keeps loads apart that only wait for a connection or a slot', async () => {
   await Promise.all([times(12, load), times(30, () => app.pool.query('SELECT now()'))]);
   for (let id = 0; id < 12; id++) {
     const { dependsOn } = await app.cache.inspect(`k${id}`);
-    expect(dependsOn?.sort()).toEqual(['pg database', 'pg public.post', `pg public.post id=${id}`]);
+    expect(dependsOn?.sort()).toEqual(['pg all', 'pg public.post', `pg public.post id=${id}`]);
   }
 });
 

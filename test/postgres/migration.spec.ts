@@ -8,15 +8,15 @@ import { rejection, until } from '../support/async.js';
 import { BLOG, createDatabase, retitle, startReader, TITLE, useServers } from './support.js';
 
 const { servers, start } = useServers();
-const VERSION_1 = readFileSync(
-  new URL('../fixtures/postgres-schema-1.sql', import.meta.url),
+const VERSION_2 = readFileSync(
+  new URL('../fixtures/postgres-schema-2.sql', import.meta.url),
   'utf8',
 );
 const TRIGGERS = `SELECT count(*) FROM pg_trigger WHERE tgname LIKE 'cache_guard%'`;
 
 describe('the migration', () => {
-  it("is still version 1, which users' migrations hold", () => {
-    expect(postgresMigration()).toBe(VERSION_1);
+  it("is still version 2, which users' migrations hold", () => {
+    expect(postgresMigration()).toBe(VERSION_2);
   });
 
   it('runs twice without a superuser, lets any role write, and has a way back', async () => {
@@ -24,7 +24,7 @@ describe('the migration', () => {
     await outside('CREATE ROLE owner LOGIN; CREATE ROLE app LOGIN');
     await outside(`ALTER DATABASE ${name} OWNER TO owner`);
     const asOwner = (sql: string) => servers.postgres.psql(name, sql, 'owner');
-    await asOwner(`${BLOG} GRANT ALL ON post TO app; ${VERSION_1} ${postgresMigration('post')}`);
+    await asOwner(`${BLOG} GRANT ALL ON post TO app; ${VERSION_2} ${postgresMigration('post')}`);
     expect(await outside(TRIGGERS)).toBe('6');
 
     const app = await startReader(servers.redis.url, servers.postgres.urlOf(name, 'app'));
@@ -92,7 +92,7 @@ describe('the migration', () => {
     expect(await app.isHit(text)).toBe(true);
     await app.pool.query('INSERT INTO log VALUES (2, 5)');
     expect(await app.read(text)).toEqual([{ id: 2 }]);
-    expect(await app.outside(TRIGGERS)).toBe('6');
+    expect(await app.outside(TRIGGERS)).toBe('4');
   });
 
   it('may run after the application has started', async () => {
@@ -166,7 +166,12 @@ describe('a change of schema by another client', () => {
 it('shows the lag and what an entry depends on', async () => {
   const app = await start(BLOG, { namespace: 'shown' });
   await app.load('k', async () => (await app.pool.query(TITLE)).rows);
-  const postgres = { following: true, lag: expect.any(Number) };
+  const postgres = {
+    following: true,
+    resting: false,
+    lag: expect.any(Number),
+    statements: expect.any(Number),
+  };
   const health = await app.module.get(CacheGuardHealthIndicator).check();
   expect(health).toEqual({ cache: { status: 'up', mode: 'healthy', postgres } });
   const cli = (...args: string[]) => run([...args, '--namespace', 'shown'], servers.redis.url);

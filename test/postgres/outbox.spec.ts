@@ -17,7 +17,7 @@ const { servers, start } = useServers();
 const ROWS = 'SELECT count(*) FROM cache_guard.outbox';
 const HALF_A_MINUTE = `UPDATE cache_guard.state SET due_since = now() - interval '31 seconds';`;
 const busy = (rows: number) => `INSERT INTO cache_guard.outbox
-  SELECT pg_current_xact_id(), 'mark', 'public.author', '[[],["id=1"]]' FROM generate_series(1, ${rows});`;
+  SELECT pg_current_xact_id(), 'mark', 'public.author', '[["id=1"],[],[]]' FROM generate_series(1, ${rows});`;
 
 describe('the outbox', () => {
   it('gives a long transaction its turn after later ones, and after pruning', async () => {
@@ -58,17 +58,18 @@ describe('the outbox', () => {
     );
   });
 
-  it('takes 501 rows at most for a table in a transaction', async () => {
+  it('takes 101 rows at most for a table in a transaction', async () => {
     const { outside } = await createDatabase(servers.postgres);
     await outside('INSERT INTO author SELECT generate_series(3, 20000)');
-    expect(await outside(ROWS)).toBe('501');
+    expect(await outside(ROWS)).toBe('101');
   });
 
   it('gives a writer only a small part to prune', async () => {
     const { outside } = await createDatabase(servers.postgres);
-    await outside(`${busy(5_000)} SELECT cache_guard.prune('0'); ${HALF_A_MINUTE}`);
-    await outside('INSERT INTO author SELECT generate_series(3, 253)');
-    expect(await outside(ROWS)).toBe(String(5_000 + 251 - 1_000));
+    await outside(`${busy(5_000)} SELECT cache_guard.poll(NULL, NULL); ${HALF_A_MINUTE}`);
+    await outside('UPDATE author SET karma = karma + 1 WHERE id = 1;'.repeat(251));
+    expect(Number(await outside(ROWS))).toBeGreaterThan(3_000);
+    expect(Number(await outside(ROWS))).toBeLessThan(5_000);
   });
 
   it('names whole tables in a backlog that would take long to sort', async () => {
@@ -118,7 +119,7 @@ describe('the cursor', () => {
     const namespace = uniqueNamespace();
     const apps = await times(8, () => startReader(servers.redis.url, url, { namespace }));
     const blocker = await connect(url);
-    await blocker.query('BEGIN; LOCK cache_guard.evicted');
+    await blocker.query('BEGIN; LOCK cache_guard.state');
     await until(() => apps[0]!.cache.stats().postgres!.lag > 1_000);
     const [waiting, seconds] = (
       await outside(`SELECT count(*), extract(epoch FROM now() - min(query_start))

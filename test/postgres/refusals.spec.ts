@@ -43,7 +43,6 @@ describe('a load that cannot be followed', () => {
 
   it.each([
     ['SELECT * FROM late', 'cache-guard sql public.late'],
-    ['SELECT * FROM part', 'cache-guard sql public.part_1'],
     ['SELECT * FROM frozen', 'materialized view public.frozen'],
     ['SELECT * FROM remote', 'foreign table'],
     ['SELECT * FROM secret', 'row-level security'],

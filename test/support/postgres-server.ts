@@ -25,11 +25,11 @@ const SETTINGS = [
 export class PostgresServer {
   port = 0;
   private readonly binary = realpathSync(postgresBinary());
-  private readonly directory = mkdtempSync(join(tmpdir(), 'cache-guard-postgres-'));
+  readonly directory = mkdtempSync(join(tmpdir(), 'cache-guard-postgres-'));
   private readonly spawnOptions;
   private child: ChildProcess | undefined;
 
-  private constructor() {
+  private constructor(private readonly settings: string[]) {
     const owner = account();
     if (owner) chownSync(this.directory, owner.uid, owner.gid);
     this.spawnOptions = { ...owner, cwd: this.directory, env: { LC_ALL: 'C' } };
@@ -39,15 +39,46 @@ export class PostgresServer {
     });
   }
 
-  static async start() {
-    const server = new PostgresServer();
-    await server.createFiles();
+  static async start(settings: string[] = []) {
+    const server = new PostgresServer(settings);
+    const flags = ['--username=postgres', '--auth=trust', '--encoding=UTF8', '--no-sync'];
+    await server.tool('initdb', ...flags, server.directory);
+    return server.listen();
+  }
+
+  /** A streaming standby, with all that this server has now. See `delayReplay` and `promote`. */
+  async startStandby(applyDelay = 0) {
+    const standby = new PostgresServer([]);
+    const flags = ['--write-recovery-conf', '--checkpoint=fast', '--no-sync', '--no-manifest'];
+    await standby.tool('pg_basebackup', ...flags, '-d', this.url, '-D', standby.directory);
+    await standby.listen();
+    if (applyDelay > 0) await standby.delayReplay(applyDelay);
+    return standby;
+  }
+
+  /** On a standby: applies each commit this many milliseconds after the primary made it. */
+  delayReplay(delay: number) {
+    const set = `ALTER SYSTEM SET recovery_min_apply_delay = ${delay}`;
+    return this.psql('postgres', `${set}; SELECT pg_reload_conf()`);
+  }
+
+  promote() {
+    return this.psql('postgres', 'SELECT pg_promote()');
+  }
+
+  /** Runs one of PostgreSQL's programs, such as pg_dump, and gives its output. */
+  async tool(name: string, ...args: string[]) {
+    const path = join(dirname(this.binary), name);
+    return (await promisify(execFile)(path, args, this.spawnOptions)).stdout;
+  }
+
+  private async listen() {
     // Another process may take a free port before the server binds it.
     for (let attempt = 1; ; attempt++) {
-      server.port = await freePort();
+      this.port = await freePort();
       try {
-        await server.restart();
-        return server;
+        await this.restart();
+        return this;
       } catch (error) {
         if (attempt === 5 || !/already in use/.test(String(error))) throw error;
       }
@@ -80,14 +111,17 @@ export class PostgresServer {
 
   /** Starts it again on the same port, after `kill`. What was committed is there. */
   async restart() {
-    const settings = [...SETTINGS, `port=${this.port}`].flatMap((setting) => ['-c', setting]);
+    const settings = [...SETTINGS, ...this.settings, `port=${this.port}`].flatMap((setting) => [
+      '-c',
+      setting,
+    ]);
     const args = ['-D', this.directory, ...settings];
     const child = (this.child = spawn(this.binary, args, this.spawnOptions));
     let log = '';
     await new Promise<void>((resolve, reject) => {
       child.stderr.on('data', (chunk) => {
         log = (log + String(chunk)).slice(-4_000);
-        if (log.includes('ready to accept connections')) resolve();
+        if (/ready to accept (read.only )?connections/.test(log)) resolve();
       });
       child.on('error', reject).on('close', () => reject(new Error(`PostgreSQL exited:\n${log}`)));
     });
@@ -99,11 +133,5 @@ export class PostgresServer {
     if (!child?.pid || child.exitCode !== null || child.signalCode !== null) return;
     child.kill('SIGQUIT');
     await once(child, 'exit');
-  }
-
-  private async createFiles() {
-    const flags = ['--username=postgres', '--auth=trust', '--encoding=UTF8', '--no-sync'];
-    const initdb = join(dirname(this.binary), 'initdb');
-    await promisify(execFile)(initdb, [...flags, this.directory], this.spawnOptions);
   }
 }

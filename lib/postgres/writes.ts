@@ -1,0 +1,162 @@
+import { LRUCache } from 'lru-cache';
+import { Batcher } from '../runtime/batcher.js';
+import type { Runtime } from '../runtime/runtime.js';
+import { readAll, type Store } from '../store/store.interface.js';
+import type { Telemetry } from '../telemetry/telemetry.js';
+import { inSets } from '../validity/invalidator.js';
+import type { ValidityFace } from '../validity/validity.interface.js';
+import { namesOf, rowsName, tableName } from './names.js';
+import { MOST_ROWS, NOTICE_CODE } from './schema.js';
+
+/** A changed row, or with no `change` a whole table. `mark` stands for its transaction. */
+export type Note = readonly [mark: string, source: string, change: string | null];
+
+/** Writers tell the fleet what they have evicted, this often at most. */
+export const ANNOUNCE_AFTER = 20;
+const KEEP_READER_FOR = 86_400_000;
+const [EVICTED, READER] = ['pg evicted', 'pg reader'];
+
+/** What a trigger's notice says, or nothing if it is some other notice. */
+export function noteIn(
+  notice: Partial<Record<'code' | 'message' | 'detail', string>>,
+): Note | undefined {
+  if (notice.code !== NOTICE_CODE) return undefined;
+  try {
+    const [mark, source] = JSON.parse(notice.message!) as unknown[];
+    if (typeof mark === 'string' && typeof source === 'string')
+      return [mark, source, notice.detail || null];
+  } catch {
+    // Some other function uses the same code.
+  }
+  return undefined;
+}
+
+/** What the triggers have noted of some transactions. */
+export class Writes {
+  readonly marks = new Set<string>();
+  /** The changes to each source's rows, or `null` for the whole table. */
+  readonly tables = new Map<string, Set<string> | null>();
+
+  add([mark, source, change]: Note): this {
+    this.marks.add(mark);
+    const known = this.tables.get(source);
+    const isWhole = change === null || known === null || (known?.size ?? 0) > MOST_ROWS;
+    this.tables.set(source, isWhole ? null : (known ?? new Set()).add(change));
+    return this;
+  }
+}
+
+export interface Parts {
+  readonly validity: ValidityFace;
+  readonly store: Store;
+  readonly runtime: Runtime;
+  readonly telemetry: Telemetry;
+}
+
+/** Evicts what writes have changed. A table's own name is always enough, and the cheapest. */
+export class Evictions {
+  /** The transactions whose writers have evicted already. Forgetting one costs a second eviction. */
+  readonly done = new LRUCache<string, true>({ max: 10_000 });
+  /** Until the outbox is first followed, entries may have been named by another version's rules. */
+  isByRow = false;
+  private readonly hasReaders = new LRUCache<string, boolean>({ max: 10_000, ttl: 10_000 });
+  private readonly noted = new LRUCache<string, true>({ max: 10_000, ttl: 30_000 });
+  private recent = { since: 0, rows: new Map<string, number>() };
+  private unannounced: string[] = [];
+  /** Writers that commit together share one eviction. Each learns whether it worked. */
+  private readonly own: Batcher<Writes, boolean>;
+
+  constructor(private readonly parts: Parts) {
+    this.own = new Batcher(parts.runtime, (all) => this.evictOwn(all));
+    parts.store.notices$.subscribe(({ type, name, text = '' }) => {
+      if (type === 'cleared' || type === 'gap') this.noted.clear();
+      if (type !== 'message') return;
+      if (name === READER) this.hasReaders.set(text, true);
+      if (name === EVICTED) for (const mark of text.split(' ')) this.done.set(mark, true);
+    });
+  }
+
+  /** Evicts what this process has committed. `isWhole`: the leader need not do so again. */
+  async committed(writes: Writes, isWhole: boolean): Promise<void> {
+    if (!(await this.own.add(writes)) || !isWhole) return;
+    const { runtime, store } = this.parts;
+    const announce = (): void => void store.announce(EVICTED, this.unannounced.splice(0).join(' '));
+    if (this.unannounced.length === 0) runtime.after(ANNOUNCE_AFTER, announce);
+    for (const mark of writes.marks) this.unannounced.push(mark);
+  }
+
+  /** Marks a table as read. Its own stamp cannot tell, as each eviction of the table deletes it. */
+  noteReader(source: string): void {
+    if (this.noted.has(source)) return;
+    this.noted.set(source, true);
+    this.hasReaders.set(source, true);
+    const stamped = this.parts.validity.stampOf(rowsName(source, 'readers'), KEEP_READER_FOR);
+    void stamped.then(() => this.parts.store.announce(READER, source));
+  }
+
+  /** Resolves to the sources of which Redis may have missed something. Never rejects. */
+  async evict(tables: Writes['tables']): Promise<string[]> {
+    if (tables.size === 0) return [];
+    const { store, telemetry } = this.parts;
+    const unknown = [...tables.keys()].filter((it) => tables.get(it) && !this.hasReaders.has(it));
+    const stamps = await readAll(
+      store,
+      [],
+      unknown.map((it) => rowsName(it, 'readers')),
+    );
+    unknown.forEach((it, i) =>
+      this.hasReaders.set(
+        it,
+        stamps[i] !== null || this.hasReaders.get(it) === true || this.noted.has(it),
+      ),
+    );
+
+    const named = Array.from(tables, ([source, changes]) => ({
+      source,
+      names: this.namesFor(source, changes),
+    }));
+    const missed = new Set<string>();
+    await inSets(
+      named.flatMap(({ names }) => names),
+      async (set) => {
+        for (const name of await store.evictOnce(set)) missed.add(name);
+      },
+    );
+    const owed = named
+      .filter(({ names }) => names.some((it) => missed.has(it)))
+      .map((it) => it.source);
+    const written = [...tables.keys()].filter((it) => it.includes('.') && !owed.includes(it));
+    if (written.length > 0)
+      telemetry.evicted({ operation: 'postgres', keys: [], tags: [], tables: written });
+    return owed;
+  }
+
+  private namesFor(source: string, changes: ReadonlySet<string> | null): string[] {
+    const now = this.parts.runtime.now();
+    if (now - this.recent.since > 1_000) this.recent = { since: now, rows: new Map() };
+    const rows = (this.recent.rows.get(source) ?? 0) + (changes?.size ?? 0);
+    this.recent.rows.set(source, rows);
+    try {
+      if (changes && this.isByRow && rows <= MOST_ROWS && this.hasReaders.get(source) !== false)
+        return namesOf(source, changes);
+    } catch {
+      // The change was noted by another version's trigger.
+    }
+    return [tableName(source)];
+  }
+
+  private async evictOwn(all: Writes[]): Promise<boolean[]> {
+    const merged = new Writes();
+    for (const { tables } of all) {
+      for (const [source, changes] of tables)
+        for (const change of changes ?? [null]) merged.add(['', source, change]);
+    }
+    const owed = await this.evict(merged.tables);
+    // The store queues these, so that this process reads no old entry when Redis is back.
+    if (owed.length > 0)
+      await this.parts.validity
+        .evict(owed.map(tableName))
+        .catch((error) => this.parts.telemetry.error('evict', error));
+    return all.map(() => owed.length === 0);
+  }
+}
