@@ -6,6 +6,8 @@ import { extraProperty, hidesState, isMikroEntity } from './hidden-state.js';
 import { type Kind, kindOf, MAX_DEPTH, OBJECT } from './kinds.js';
 
 const LONGEST_ARGUMENTS = 128;
+/** A key may end with this text, and that much of a digest of the order of some fields. */
+const [ORDER, ORDER_LENGTH] = [' in order ', 16];
 const REMEMBERED_KEYS = 4_096;
 /** With more ids in use than fit, to remember each new one would cost more than it saves. */
 const MISSES_BEFORE_RESET = 8 * REMEMBERED_KEYS;
@@ -59,6 +61,15 @@ function defaultKey(prefix: string, args: readonly unknown[]): string {
   }
   // A template would keep its parts, and an argument may be a slice of a large string.
   return [`${prefix}(`, text.length > LONGEST_ARGUMENTS ? digest(text) : text, ')'].join('');
+}
+
+/**
+ * `{ price: 1, name: 1 }` may be a sort order, and `{ page: 1, shop: 1 }` looks the same. So each
+ * order of such fields has its own key, and to evict this one, which they all begin with, removes all.
+ */
+export function keyInAnyOrder(key: string): string {
+  const at = key.length - ORDER_LENGTH - ORDER.length;
+  return at > 0 && key.startsWith(ORDER, at) ? key.slice(0, at) : key;
 }
 
 /** One argument as a default key spells it. */
