@@ -35,7 +35,7 @@ export type { PostgresDriver, PostgresOptions } from './options/postgres.js';
 export { postgresMigration, type PostgresMigrationOptions } from './postgres/migration.js';
 export type { CacheEvent } from './telemetry/telemetry.js';
 export { type CacheGuardHealth, CacheGuardHealthIndicator } from './nest/cache-guard.health.js';
-export type { CacheStats, MethodStats, PostgresStats } from './telemetry/meter.js';
+export type { CacheStats, MethodReport, MethodStats, PostgresStats } from './telemetry/meter.js';
 export { evictAfter, type EvictAfterNames } from './validity/evict-after.js';
 export { cacheTag } from './validity/sources.js';
 export { type CacheGuardStub, createCacheGuardStub, type StubRecord } from './nest/stub.js';

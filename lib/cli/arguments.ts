@@ -12,6 +12,7 @@ export const HELP = `Look at and evict what nestjs-cache-guard holds in Redis.
 Usage: cache-guard <command> [options]
 
 Commands:
+  report               Ask the running processes what each method saves, and what evicts it
   keys [prefix]        List the keys that start with this text, in all scopes or in one
   inspect <key>...     Show an entry's state, age, size and tags, but never its value
   evict <key>...       Remove entries, and overrule their loads in flight
@@ -34,6 +35,7 @@ Options:
   --json               Print one JSON object a line
   --yes                Do not ask before clear
   --timeout <time>     How long Redis may stay silent. Default: 5s
+  --wait <time>        How long report waits for one more answer. Default: 1s
   --ca <file>          Trust this certificate authority (PEM)
   --cert <file>        The client's certificate (PEM), with
   --cert-key <file>    its private key
@@ -54,6 +56,7 @@ const OPTIONS = {
   'key-prefix': TEXT,
   scope: TEXT,
   timeout: TEXT,
+  wait: TEXT,
   ca: TEXT,
   cert: TEXT,
   'cert-key': TEXT,
@@ -66,6 +69,7 @@ const OPTIONS = {
 
 const SOME_KEYS = { least: 1, most: Infinity, takes: 'one key or more', hasScope: true };
 const COMMANDS = {
+  report: { least: 0, most: 0, takes: 'no arguments', hasScope: false },
   keys: { least: 0, most: 1, takes: 'one prefix at most', hasScope: true },
   inspect: SOME_KEYS,
   evict: SOME_KEYS,
@@ -76,6 +80,8 @@ const COMMANDS = {
   lag: { least: 0, most: 0, takes: 'no arguments', hasScope: false },
   sql: { least: 0, most: Infinity, takes: 'tables', hasScope: false },
 };
+
+const patience = parse.duration({ min: 100 });
 
 type Given = ReturnType<typeof parseArgs<{ options: typeof OPTIONS; allowPositionals: true }>>;
 
@@ -89,6 +95,8 @@ export interface Invocation {
   readonly scope: string | undefined;
   readonly json: boolean;
   readonly yes: boolean;
+  /** How long `report` waits for one more answer, in milliseconds. */
+  readonly wait: number;
 }
 
 /** The one command that needs no server. */
@@ -122,6 +130,7 @@ export function parseInvocation(
   if (scope !== undefined && !hasScope) {
     throw usage(`${command} acts on all scopes, so it takes no --scope.`);
   }
+  if (values.wait !== undefined && command !== 'report') throw usage('Only report takes --wait.');
   if (command === 'sql') {
     if (names.some((text) => text.includes('://')))
       throw usage('sql takes tables, and needs no URL.');
@@ -139,6 +148,7 @@ export function parseInvocation(
     scope,
     json,
     yes,
+    wait: checked(patience, values.wait ?? '1s', '--wait'),
   };
 }
 
@@ -174,7 +184,7 @@ function serverOf(values: Given['values'], env: NodeJS.ProcessEnv): Server {
   return {
     ...{ host, port, path, family, db, username, password },
     keyPrefix: values['key-prefix'] ?? options.keyPrefix,
-    connectTimeout: checked(parse.duration({ min: 100 }), values.timeout ?? '5s', '--timeout'),
+    connectTimeout: checked(patience, values.timeout ?? '5s', '--timeout'),
     tls: options.tls ? { ca, cert, key } : undefined,
     name: values.sentinel,
     sentinelPassword: env.REDIS_SENTINEL_PASSWORD,

@@ -5,6 +5,7 @@ import type { RedisStore } from '../store/redis/redis.store.js';
 import { EvictionSet } from '../validity/eviction-set.js';
 import { inSets } from '../validity/invalidator.js';
 import type { Invocation } from './arguments.js';
+import { report } from './report.js';
 import {
   argumentIn,
   EXIT,
@@ -39,6 +40,10 @@ export class Commands {
     private readonly given: Invocation,
   ) {
     this.scope = given.scope ?? null;
+  }
+
+  report(): Promise<void> {
+    return report(this.store, this.given);
   }
 
   async keys(): Promise<void> {
@@ -79,7 +84,7 @@ export class Commands {
       const inspection = { ...stored, tags: stored.tags?.map(tagOf) };
       rows.push([{ ...name, ...inspection }, formatName(name), ...formatInspection(inspection)]);
     }
-    await this.report(shown, rows);
+    await this.conclude(shown, rows);
   }
 
   evict(): Promise<void> {
@@ -98,7 +103,7 @@ export class Commands {
       const outcome = found ? 'Evicted the tag' : 'No live entry had the tag';
       return [{ tag, found }, `${outcome} ${quoted(tag)}`];
     });
-    await this.report(shown, rows);
+    await this.conclude(shown, rows);
   }
 
   async 'evict-calls'(): Promise<void> {
@@ -116,7 +121,7 @@ export class Commands {
     await this.store.evict(names);
     const calls = `${quoted(method)}(${[...texts.map(quoted), '...'].join(', ')})`;
     const line = `${found ? 'Evicted' : 'No entry for'} ${calls}`;
-    await this.report([{ found }], [[{ method, args, scope, found }, line]]);
+    await this.conclude([{ found }], [[{ method, args, scope, found }, line]]);
   }
 
   async clear(): Promise<void> {
@@ -149,7 +154,7 @@ export class Commands {
       { ...name, found },
       `${found ? done : 'No entry for'} ${formatName(name)}`,
     ]);
-    await this.report(shown, rows);
+    await this.conclude(shown, rows);
   }
 
   /** All that the arguments may mean. Of each are shown the meanings that exist, or else the first. */
@@ -169,7 +174,7 @@ export class Commands {
   }
 
   /** With a mistyped name or namespace every command would succeed, and do nothing. */
-  private async report(matches: Pick<Match, 'found'>[], rows: Row[]): Promise<void> {
+  private async conclude(matches: Pick<Match, 'found'>[], rows: Row[]): Promise<void> {
     const missed = matches.filter(({ found }) => !found).length;
     // The command itself has worked, even where SCAN is not allowed.
     if (missed === matches.length && (await this.store.listing.isEmpty().catch(() => false))) {

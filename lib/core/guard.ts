@@ -54,6 +54,7 @@ export class Guard {
   ): Promise<unknown> {
     const scope = this.scopeOf(target, self, args, givenScope);
     if (scope === undefined) return this.runUncached(target, self, args);
+    target.meter.batches++;
     const calls = this.callsOf(target, self, args, scope);
     const answer = (call: Call): Promise<unknown> => this.reads.answer(call);
     return resultOf(target, calls, await this.validity.aside(() => answerEach(calls, answer)));

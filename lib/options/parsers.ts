@@ -29,6 +29,7 @@ export type Complete<S extends Schema, Given = never> = {
 };
 
 const CENTURY = ms('100y');
+const GIVEN = Symbol('given');
 
 export function misconfigured({ owner, option }: Place, problem: string): CacheConfigError {
   return new CacheConfigError(`${owner}: ${option ? `\`${option}\`` : 'the options'} ${problem}`);
@@ -169,8 +170,17 @@ export function dynamic<T>(parse: Parser<T>): Parser<Dynamic<T>> {
     if (typeof value !== 'function') return parse(value, place);
     // No warnings: what is computed, such as the time until a token expires, may well be small.
     const result = { owner: place.owner, option: `${place.option}()` };
-    return (self, args) => parse(Reflect.apply(value, self, args), result);
+    const compute = (self: unknown, args: readonly unknown[]): T =>
+      parse(Reflect.apply(value, self, args), result);
+    compute[GIVEN] = value;
+    return compute;
   };
+}
+
+/** The source text of a class or a function, also of one that `dynamic` has wrapped. */
+export function sourceOf(code: unknown): string {
+  if (typeof code !== 'function') return '';
+  return Function.prototype.toString.call(Reflect.get(code, GIVEN) ?? code);
 }
 
 /** A function, whose result is checked each time it is called. */

@@ -57,6 +57,37 @@ export interface CacheStats extends MethodStats {
   postgres?: PostgresStats;
   /** By `'Class.method'`. All calls of `getOrLoad` count under that name. */
   methods: Record<string, MethodStats>;
+  /** What `cache-guard report` shows, for this process: each method's savings, the worst first. */
+  report: MethodReport[];
+}
+
+/** How often something happened. `text` holds no key, argument or query parameter. */
+export interface ReportCount {
+  text: string;
+  count: number;
+}
+
+/** What caching one method has saved, and what keeps it from saving more. */
+export interface MethodReport {
+  /** `'ProductService.findOne'`, or `'getOrLoad'`. */
+  method: string;
+  /** With those that ran uncached. A batch counts each id. */
+  calls: number;
+  /** The share of `calls` that got a cached value at once, fresh or stale: 0 to 1. */
+  hitRate: number;
+  /** Runs of the method without the cache, less those with it. Background loads count against it. */
+  loadsSpared: number;
+  /**
+   * An estimate of the statements that PostgreSQL was spared, less those that the cache added.
+   * Only for a method that has had a load under the module's `postgres`.
+   */
+  statementsSpared?: number;
+  /** The misses that followed an eviction, by what was evicted. The five most frequent. */
+  evictedBy: ReportCount[];
+  /** Tables in which a write to any row evicts its entries, with what would narrow that. */
+  wholeTables: { table: string; advice?: string }[];
+  /** Why results were not stored, each with its remedy. The five most frequent. */
+  notStored: ReportCount[];
 }
 
 /** One method's counts. A call holds it, so counting needs no lookup. */
@@ -64,8 +95,14 @@ export interface Meter {
   readonly method: string;
   readonly counts: MethodStats;
   readonly costs: Costs;
-  /** Misses that found an entry whose names were evicted. */
-  evicted: number;
+  /** Calls of a batch method, whose `counts` are of ids. */
+  batches: number;
+  /** Calls that ran uncached, and so are neither hits nor misses. */
+  bypassed: number;
+  /** Calls that are among both the `misses` and the `staleHits`. */
+  staleAfterMiss: number;
+  readonly evictedBy: Map<string, number>;
+  readonly notStored: Map<string, number>;
 }
 
 /** What a method's loads ask of PostgreSQL. What follows the database writes it. */
@@ -84,7 +121,15 @@ export interface Costs {
 
 export function newMeter(method: string): Meter {
   const costs = { statements: 0, nested: 0, followedLoads: 0, added: 0, wholeTables: new Map() };
-  return { method, counts: zeroCounts(), costs, evicted: 0 };
+  const calls = { batches: 0, bypassed: 0, staleAfterMiss: 0 };
+  return {
+    method,
+    counts: zeroCounts(),
+    costs,
+    ...calls,
+    evictedBy: new Map(),
+    notStored: new Map(),
+  };
 }
 
 /** A call, as far as telemetry needs to know it. */

@@ -1,10 +1,22 @@
 import { Injectable } from '@nestjs/common';
+import { performance } from 'node:perf_hooks';
 import { Subject as Emitter } from 'rxjs';
 import { CacheConfigError } from '../errors.js';
-import type { StoreObserver } from '../store/store.interface.js';
+import type { Store, StoreObserver } from '../store/store.interface.js';
 import { COUNTER_NAMES, newMeter, zeroCounts } from './meter.js';
 import type { CacheStats, Meter, PostgresStats, Subject } from './meter.js';
 import { describe, QuietLogger } from './quiet-logger.js';
+import {
+  type Answer,
+  assess,
+  countText,
+  findingsOf,
+  REPORT_TOPIC,
+  reportOf,
+  type Tally,
+  tallyOf,
+} from './report.js';
+import { evictionText, type Miss, OWN_KEY, refusalText } from './without-values.js';
 
 /** Says which call an event is about. */
 interface OfCall {
@@ -141,6 +153,8 @@ const MISMATCH =
   'A write may have forgotten its eviction, or the result depends on more than its key.';
 
 const BYPASS = {
+  bypass: '`bypass` or `aroundTransaction` said so.',
+  transaction: 'it was called in a transaction. Call it outside, if a cached value will do.',
   session:
     'it has read another database than `postgres.url`. Give the module a `scope` for each ' +
     'database, or the method `postgres: false`.',
@@ -149,6 +163,15 @@ const BYPASS = {
     'two loads in other processes left it nothing, or Redis is away and the quorum lock is busy.',
 };
 
+const OVERTAKEN = 'An eviction came while the load ran. Evict less broadly, or load faster.';
+const THREW = 'The method threw, and no error is stored but a NotFoundException.';
+
+const MANY_RUNS = 1_000;
+const NEXT_TO_NOTHING = 0.01;
+const MAX_EVICTED = 2_000;
+/** Later, another process may have loaded the entry, and its `ttl` may have ended. */
+const JUST_NOW = 10_000;
+
 /** Turns what happens into counts, events and log lines. No event is built unless someone listens. */
 @Injectable()
 export class Telemetry {
@@ -156,6 +179,9 @@ export class Telemetry {
   private readonly logger = new QuietLogger();
   private readonly meters = new Map<string, Meter>();
   private readonly outsideCalls = { errors: 0, evictions: 0 };
+  private readonly useless = new Set<Meter>();
+  /** When each entry was last evicted. A miss cannot tell one that was deleted from a new one. */
+  private readonly evictedAt = new Map<string, number>();
   private degraded = false;
 
   /** Set by what follows PostgreSQL. */
@@ -175,6 +201,7 @@ export class Telemetry {
       degraded: this.degraded,
       ...(this.postgres && { postgres: this.postgres() }),
       methods: {},
+      report: reportOf(this.tallies()),
     };
     for (const { method, counts } of this.meters.values()) {
       stats.methods[method] = { ...counts };
@@ -183,19 +210,38 @@ export class Telemetry {
     return stats;
   }
 
+  /** Answers `cache-guard report`, and hears which keys the fleet evicts. */
+  listen(store: Store): void {
+    store.notices$.subscribe(({ type, name, text }) => {
+      if (type === 'evicted') {
+        if (this.evictedAt.size === MAX_EVICTED) this.evictedAt.clear();
+        this.evictedAt.set(name, performance.now());
+      } else if (type === 'message' && name === REPORT_TOPIC) {
+        const answer: Answer = {
+          methods: this.tallies(),
+          statements: this.postgres?.().statements,
+        };
+        void store.announce(`${REPORT_TOPIC} ${text}`, JSON.stringify(answer));
+      }
+    });
+  }
+
   hit(call: Subject, source: EventOf<'hit'>['source']): void {
     call.meter.counts.hits++;
     if (source === 'memory') call.meter.counts.memoryHits++;
     if (this.emitter.observed) this.emitter.next({ type: 'hit', ...about(call), source });
   }
 
-  record(type: keyof typeof COUNTER_OF | 'renew', call: Subject): void {
+  record(type: keyof typeof COUNTER_OF | 'renew', call: Subject & { readonly id: string }): void {
     if (type !== 'renew') call.meter.counts[COUNTER_OF[type]]++;
+    if (type === 'fenced') this.notStored(call.meter, OVERTAKEN);
+    if (type === 'miss' && this.wasJustEvicted(call.id)) countText(call.meter.evictedBy, OWN_KEY);
     if (this.emitter.observed) this.emitter.next({ type, ...about(call) });
   }
 
   loadBegan(call: Subject): void {
     call.meter.counts.loads++;
+    this.checkSavings(call.meter);
   }
 
   loadEnded(
@@ -237,11 +283,14 @@ export class Telemetry {
   }
 
   /** A failure that the caller will not see. */
-  masked(call: Subject, by: 'stale' | 'fallback', error: unknown): void {
+  masked(call: Miss, by: 'stale' | 'fallback', error: unknown): void {
     const { method, counts } = call.meter;
     const answer = by === 'stale' ? 'an expired value' : 'its fallback';
     this.warn(`${by} ${method}`, () => `${method} failed and gave ${answer}: ${describe(error)}`);
-    if (by === 'stale') return this.record('stale', call);
+    if (by === 'stale') {
+      call.meter.staleAfterMiss++;
+      return this.record('stale', call);
+    }
     counts.fallbacks++;
     if (this.emitter.observed) this.emitter.next({ type: 'fallback', ...about(call), error });
   }
@@ -251,9 +300,16 @@ export class Telemetry {
     this.warn(`unheard ${method}`, () => `${message}: ${describe(error)}`);
   }
 
-  bypassed({ method }: Meter, reason: EventOf<'bypass'>['reason']): void {
+  bypassed(meter: Meter, reason: EventOf<'bypass'>['reason']): void {
+    const { method } = meter;
     if (reason !== 'bypass' && reason !== 'transaction')
       this.warn(`${reason} ${method}`, () => `${method} ran uncached: ${BYPASS[reason]}`);
+    this.notStored(meter, `It ran uncached: ${BYPASS[reason]}`);
+    // A call that starves has been counted as a miss, and its run as a load.
+    if (reason !== 'starving') {
+      meter.bypassed++;
+      this.checkSavings(meter);
+    }
     if (this.emitter.observed) this.emitter.next({ type: 'bypass', method, reason });
   }
 
@@ -263,9 +319,14 @@ export class Telemetry {
   }
 
   /** A miss found its entry, and the stamp of `name` was gone. */
-  // eslint-disable-next-line @typescript-eslint/no-unused-vars -- only the misses are counted
-  evictedBy({ meter }: Subject, name: string): void {
-    meter.evicted++;
+  evictedBy(call: Miss, name: string): void {
+    this.evictedAt.delete(call.id);
+    countText(call.meter.evictedBy, evictionText(call, name));
+  }
+
+  /** For the report: a reason and its remedy, which must hold no key or value. */
+  notStored(meter: Meter, reason: string): void {
+    countText(meter.notStored, reason);
   }
 
   emit(event: CacheEvent): void {
@@ -276,6 +337,9 @@ export class Telemetry {
     const call = source && 'meter' in source ? source : undefined;
     const meter = call?.meter ?? (source as Meter | undefined);
     (meter?.counts ?? this.outsideCalls).errors++;
+
+    if (meter && phase === 'encode') this.notStored(meter, refusalText(error));
+    if (meter && phase === 'load') this.notStored(meter, THREW);
 
     const consequence = CONSEQUENCE[phase];
     if (consequence) {
@@ -318,8 +382,38 @@ export class Telemetry {
   close(): void {
     this.emitter.complete();
   }
+
+  private tallies(): Tally[] {
+    return [...this.meters.values()].filter(isOfMethod).map(tallyOf);
+  }
+
+  private wasJustEvicted(id: string): boolean {
+    const at = this.evictedAt.get(id);
+    return at !== undefined && this.evictedAt.delete(id) && performance.now() - at < JUST_NOW;
+  }
+
+  /** Follows each run of a method, and so costs a hit nothing. */
+  private checkSavings(meter: Meter): void {
+    const runs = meter.counts.loads + meter.bypassed;
+    if (runs % MANY_RUNS !== 0 || this.useless.has(meter) || !isOfMethod(meter)) return;
+    const { row, saved } = assess([tallyOf(meter)]);
+    if (saved >= NEXT_TO_NOTHING) return;
+    this.useless.add(meter);
+    const lines = [
+      `${row.method} has saved next to nothing in ${row.calls} calls.`,
+      ...row.evictedBy.slice(0, 1).map(({ text }) => `It is evicted most by: ${text}.`),
+      ...findingsOf(row),
+      'See `npx cache-guard report`, or stop caching it.',
+    ];
+    this.logger.always('warn', () => lines.join(' '));
+  }
 }
 
 function about({ key, scope, meter }: Subject): Omit<EventOf<'miss'>, 'type'> {
   return { key, scope, method: meter.method };
+}
+
+/** The builds of `knownIds` have a meter too, and are not meant to be hit. */
+function isOfMethod({ method }: Meter): boolean {
+  return !method.endsWith('.knownIds');
 }

@@ -35,7 +35,9 @@ export const CORE_PROVIDERS: Provider[] = [
     inject: [Settings, Runtime, Telemetry],
     useFactory: (settings: Settings, runtime: Runtime, telemetry: Telemetry) => {
       const observer = telemetry.observerOf(MAIN_SERVER);
-      return createStore(settings.redis, settings, { runtime, observer, subscribe: true });
+      const store = createStore(settings.redis, settings, { runtime, observer, subscribe: true });
+      telemetry.listen(store);
+      return store;
     },
   },
   {
