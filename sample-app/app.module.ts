@@ -8,7 +8,7 @@ import { FilterWarmUp } from './live/filter-warm-up.js';
 import { LiveController } from './live/live.controller.js';
 import { QueryMeter } from './live/query-meter.js';
 import { RunController } from './live/run.controller.js';
-import { Outages } from './live/trouble.js';
+import { Servers } from './live/servers.js';
 import { Turns } from './live/turns.js';
 import { Volleys } from './live/volleys.js';
 import { ProductController } from './products/product.controller.js';
@@ -23,10 +23,10 @@ import { type AppSettings, SETTINGS } from './settings.js';
     Drain,
     Events,
     FilterWarmUp,
-    Outages,
     ProductRepository,
     ProductService,
     QueryMeter,
+    Servers,
     Turns,
     Volleys,
   ],

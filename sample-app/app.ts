@@ -12,7 +12,7 @@ export async function createApp(
   settings: AppSettings,
   options: NestApplicationOptions = {},
 ): Promise<NestExpressApplication> {
-  await setUpDatabase(settings.DATABASE_URL);
+  await setUpDatabase(settings.DATABASE_URL, settings.DATABASE_TIMEOUT_MS);
   const app = await NestFactory.create<NestExpressApplication>(AppModule.register(settings), {
     abortOnError: false,
     // A shutdown takes no new requests, and does not wait for a browser's spare connections.

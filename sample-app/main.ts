@@ -1,7 +1,7 @@
 import { Logger } from '@nestjs/common';
 import { randomUUID } from 'node:crypto';
 import { createApp } from './app.js';
-import { waitForDatabase } from './database/reachability.js';
+import { waitForDatabase } from './database/set-up.js';
 import { startTemporaryPostgres } from './servers/temporary-postgres.js';
 import { type AppSettings, readSettings, type Settings } from './settings.js';
 
@@ -20,7 +20,7 @@ try {
 async function withDatabase(given: Settings): Promise<AppSettings> {
   const { DATABASE_URL, CACHE_NAMESPACE } = given;
   if (DATABASE_URL) {
-    await waitForDatabase(DATABASE_URL);
+    await waitForDatabase(DATABASE_URL, given.DATABASE_TIMEOUT_MS);
     return { ...given, DATABASE_URL };
   }
   const { url } = await startTemporaryPostgres();

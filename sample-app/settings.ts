@@ -8,6 +8,8 @@ const schema = z.object({
   PORT: whole(0, 65_535).default(3000),
   /** Without it, the app starts a PostgreSQL that ends with it. */
   DATABASE_URL: z.url({ protocol: /^postgres(ql)?$/, error: 'Give a postgres:// URL' }).optional(),
+  /** How long a query may wait for a lock, and a check of the server for its answer. */
+  DATABASE_TIMEOUT_MS: whole(1, 60_000).default(2_000),
   /** Added to every query, since a table this small answers too fast to need a cache. */
   QUERY_LATENCY_MS: whole(0, 1_000).default(50),
   REDIS_URL: z.string().default('in-process'),
@@ -19,6 +21,8 @@ const schema = z.object({
     .default(10),
   /** Without Redis each process counts alone, so three of them still keep to that limit. */
   MAX_LOADS_IN_OUTAGE: whole(1, 10_000).default(3),
+  /** The deadline of one press of Fire. */
+  RUN_TIMEOUT_MS: whole(1, 600_000).default(30_000),
 });
 
 export type Settings = z.infer<typeof schema>;

@@ -4,7 +4,7 @@ import { CacheGuardService } from 'nestjs-cache-guard';
 import { createApp } from '../app.js';
 import { Database } from '../database/database.js';
 import type { CachedMethod } from '../live/scenarios.js';
-import { Outages } from '../live/trouble.js';
+import { Servers } from '../live/servers.js';
 import { ProductService } from '../products/product.service.js';
 import type { AppSettings } from '../settings.js';
 
@@ -25,10 +25,11 @@ const commands = {
     app = await createApp(settings, { logger: ['warn', 'error'] });
     cache = app.get(CacheGuardService);
     await app.listen(0, '127.0.0.1');
-    app.get(Database).activity$.subscribe((change) => {
-      activity.push({ at: process.hrtime.bigint(), change });
+    app.get(Database).started$.subscribe((ended) => {
+      activity.push({ at: process.hrtime.bigint(), change: 1 });
+      void ended.then(() => activity.push({ at: process.hrtime.bigint(), change: -1 }));
     });
-    if ((await app.get(Outages).find()) !== 'redis') return app.getUrl();
+    if ((await app.get(Servers).check())?.kind !== 'redis') return app.getUrl();
     throw new Error('Redis does not answer. Check REDIS_URL, or unset it.');
   },
   expire: (method: CachedMethod, id: number): Promise<void> =>

@@ -2,7 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Crowd } from '../live/crowd.js';
 import { Outsider } from '../live/outsider.js';
 import { CHANGED_ID, CHANGED_ROW } from '../live/scenarios.js';
-import { priceIn, type Staleness, stalenessOf, type Visit } from '../live/visits.js';
+import { type Staleness, stalenessOf, type Visit } from '../live/visits.js';
+import type { AppSettings } from '../settings.js';
 import type { Fleet } from './fleet.js';
 
 const ASK_EVERY_MS = 10;
@@ -17,8 +18,8 @@ export interface Served extends Staleness {
 }
 
 /** Another program changes a cached price, while every process is asked for it again and again. */
-export async function changedRow(fleet: Fleet, databaseUrl: string): Promise<Served[]> {
-  const outsider = await Outsider.start(databaseUrl);
+export async function changedRow(fleet: Fleet, settings: AppSettings): Promise<Served[]> {
+  const outsider = await Outsider.start(settings);
   const crowd = new Crowd();
   const ask = (): Promise<Visit[][]> =>
     Promise.all(
@@ -33,9 +34,7 @@ export async function changedRow(fleet: Fleet, databaseUrl: string): Promise<Ser
     const rounds: Visit[][][] = [];
     for (let ms = 0, isSeen = false; !isSeen || ms < WATCH_MS.least; await sleep(ASK_EVERY_MS)) {
       rounds.push(await ask());
-      isSeen = rounds
-        .at(-1)!
-        .some((visits) => visits.every((it) => price(it) === change.priceCents));
+      isSeen = rounds.at(-1)!.some((visits) => visits.every((it) => price(it) === change.to));
       ms = performance.now() - change.at;
       if (ms > WATCH_MS.most) throw new Error('The new price was never served.');
     }
@@ -50,6 +49,6 @@ export async function changedRow(fleet: Fleet, databaseUrl: string): Promise<Ser
 }
 
 function price(visit: Visit): number {
-  if (visit.outcome === 'answered') return priceIn(visit.body);
+  if (visit.outcome === 'answered') return stalenessOf([visit]).price!;
   throw new Error(`A request for product ${CHANGED_ID} was not answered: ${JSON.stringify(visit)}`);
 }

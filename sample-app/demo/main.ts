@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { parseArgs } from 'node:util';
-import { POOL_SIZE } from '../database/database.js';
+import { POOL_SIZE } from '../database/connection.js';
 import { AVALANCHE, CART, FLOOD, LOOKUP, STAMPEDE } from '../live/scenarios.js';
 import { startTemporaryPostgres } from '../servers/temporary-postgres.js';
 import { type AppSettings, readSettings } from '../settings.js';
@@ -11,27 +11,31 @@ import { findRedis } from './redis.js';
 import { avalanche, flood, outage, stampede } from './runs.js';
 import { LEGEND, printHeading, printPrices, printResult } from './table.js';
 
-const MAX_REQUESTS = STAMPEDE.requests.max;
+/** Their pools must fit in the 100 connections that PostgreSQL allows by default. */
+const MAX_PROCESSES = 4;
+
+interface Arguments {
+  requests: number;
+  processes: number;
+}
 
 stopChildrenOnExit();
 try {
-  await demo(readRequests());
+  await demo(readArguments());
 } catch (error) {
   await exit(1, error instanceof Error ? error.message : error);
 }
 
-async function demo(requests: number): Promise<void> {
+async function demo({ requests, processes }: Arguments): Promise<void> {
   const given = readSettings(process.env);
   const { DATABASE_URL, QUERY_LATENCY_MS, MAX_CONCURRENT_LOADS } = given;
   if (MAX_CONCURRENT_LOADS === 'off') {
     throw new Error('The demo compares a limit with none: give MAX_CONCURRENT_LOADS a number.');
   }
   const redis = await findRedis();
-  console.log(
-    redis
-      ? `Fleet:    3 app processes on ${redis.origin}`
-      : 'Fleet:    1 app process with the in-process store',
-  );
+  const size = redis ? processes : 1;
+  const store = redis ? `on ${redis.origin}` : 'with the in-process store';
+  console.log(`Fleet:    ${size} app ${size === 1 ? 'process' : 'processes'} ${store}`);
   console.log(
     `Database: ${DATABASE_URL ? 'the one at DATABASE_URL' : 'a PostgreSQL started for this run'}`,
   );
@@ -40,7 +44,7 @@ async function demo(requests: number): Promise<void> {
   );
 
   const [fleet, database] = await Promise.all([
-    Fleet.fork(redis ? 3 : 1),
+    Fleet.fork(size),
     DATABASE_URL ? { url: DATABASE_URL, stop: undefined } : startTemporaryPostgres(),
   ]);
   const settings = {
@@ -53,8 +57,8 @@ async function demo(requests: number): Promise<void> {
 
   await showFailures(fleet, settings, requests);
   printPrices(
-    'Changed row: another program adds a cent to a cached price, and no code evicts it',
-    await changedRow(fleet, database.url),
+    'Changed row: another program adds a dollar to a cached price, and no code evicts it',
+    await changedRow(fleet, settings),
   );
   if (redis?.kill) await showOutage(fleet, settings, requests, redis.kill);
   else await fleet.cache('clear');
@@ -100,9 +104,20 @@ async function showOutage(
   printResult(`new: maxLoadsInOutage: ${MAX_LOADS_IN_OUTAGE}`, unseen);
 }
 
-function readRequests(): number {
-  const { values } = parseArgs({ options: { requests: { type: 'string', default: '1000' } } });
-  const requests = Number(values.requests);
-  if (Number.isInteger(requests) && requests >= 1 && requests <= MAX_REQUESTS) return requests;
-  throw new Error(`--requests takes a whole number from 1 to ${MAX_REQUESTS}.`);
+function readArguments(): Arguments {
+  const { values } = parseArgs({
+    options: {
+      requests: { type: 'string', default: '1000' },
+      processes: { type: 'string', default: '3' },
+    },
+  });
+  const whole = (name: keyof Arguments, max: number): number => {
+    const value = Number(values[name]);
+    if (Number.isInteger(value) && value >= 1 && value <= max) return value;
+    throw new Error(`--${name} takes a whole number from 1 to ${max}.`);
+  };
+  return {
+    requests: whole('requests', STAMPEDE.requests.max),
+    processes: whole('processes', MAX_PROCESSES),
+  };
 }

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Crowd } from '../live/crowd.js';
 import { AVALANCHE, FLOOD, LOOKUP, type Route } from '../live/scenarios.js';
 import { summarize, type Summary } from '../live/visits.js';
-import { HOT_PRODUCTS } from '../products/product.service.js';
+import { HOT_PRODUCTS } from '../products/product.js';
 import type { Fleet } from './fleet.js';
 
 const REFRESH_LIMIT_MS = 30_000;

@@ -3,7 +3,7 @@ import type { Visit } from './visits.js';
 
 /** Fewer than the 128 connections that macOS lets wait for a listener. */
 const CONNECT_BATCH = 100;
-/** A visitor gives up after this long, so that a run ends even if the database hangs. */
+/** A visitor gives up after this long, so that the demo ends even if the database hangs. */
 const TIMEOUT_MS = 30_000;
 
 /** Visitors, each with a connection of its own: no request queues on their side. */
@@ -34,6 +34,7 @@ export class Crowd {
 
   /** `expected` is the status of a right answer. */
   visit(url: string, expected = 200): Promise<Visit> {
+    if (this.hasLeft) return Promise.resolve({ outcome: 'failed', reason: 'the crowd has left' });
     return this.send(this.ready.shift() ?? this.newVisitor(), url, expected);
   }
 
@@ -71,6 +72,8 @@ export class Crowd {
 
 function unanswered({ statusCode }: IncomingMessage, body: string): Visit {
   const code = /"code":"(\w+)"/.exec(body)?.[1];
+  const message = /"message":"([^"]+)"/.exec(body)?.[1];
+  if (statusCode === 404 && message) return { outcome: 'missing', reason: message };
   if (statusCode === 503 && code === 'CACHE_LOAD_REFUSED') return { outcome: 'refused' };
   return { outcome: 'failed', reason: code ?? `HTTP ${statusCode}` };
 }

@@ -26,14 +26,18 @@ export class Events {
   /** Does the slow part beforehand, so that the event is on time. `signal` ends what it starts. */
   async prepare(
     { kind }: ScenarioEvent,
-    { method }: Route,
+    routes: readonly Route[],
     id: number,
     signal: AbortSignal,
   ): Promise<Trigger> {
     if (kind === 'expiry') {
-      return async () => method && this.cache.of(ProductService, method).expire(id);
+      return async () => {
+        for (const { method } of routes) {
+          if (method) await this.cache.of(ProductService, method).expire(id);
+        }
+      };
     }
-    const outsider = await Outsider.start(this.settings.DATABASE_URL, signal);
+    const outsider = await Outsider.start(this.settings, signal);
     return () => outsider.raisePrice(id);
   }
 }

@@ -1,10 +1,12 @@
 import { Controller, Get, Inject, Param, Redirect } from '@nestjs/common';
 import { CacheGuardService, type CacheStats } from 'nestjs-cache-guard';
-import { Database, POOL_SIZE } from '../database/database.js';
+import { POOL_SIZE } from '../database/connection.js';
+import { Database } from '../database/database.js';
 import { notFound } from '../products/product.controller.js';
 import { type Product, productId } from '../products/product.js';
 import { ProductRepository } from '../products/product.repository.js';
 import { ProductService } from '../products/product.service.js';
+import { VisitorLeft } from '../products/visitor-left.js';
 import { SETTINGS, type Settings } from '../settings.js';
 import { type Scenario, SCENARIOS } from './scenarios.js';
 
@@ -24,8 +26,11 @@ export class LiveController {
   livePage(): void {}
 
   @Get('unguarded/:id')
-  async unguarded(@Param('id', { schema: productId }) id: number): Promise<Product> {
-    return (await this.repository.find(id)) ?? notFound(id);
+  async unguarded(
+    @Param('id', { schema: productId }) id: number,
+    @VisitorLeft() signal: AbortSignal,
+  ): Promise<Product> {
+    return (await this.repository.find(id, signal)) ?? notFound(id);
   }
 
   @Get('ttl-only/:id')
@@ -40,12 +45,19 @@ export class LiveController {
 
   /** What the page is built from. */
   @Get('scenarios')
-  scenarios(): { scenarios: readonly Scenario[]; setUp: string } {
-    const { QUERY_LATENCY_MS, MAX_CONCURRENT_LOADS } = this.settings;
-    const database = `${POOL_SIZE} database connections, ${QUERY_LATENCY_MS} ms added to each query`;
+  scenarios(): readonly Scenario[] {
+    return SCENARIOS;
+  }
+
+  /** The settings that a run's figures depend on. */
+  @Get('set-up')
+  setUp(): object {
+    const { QUERY_LATENCY_MS, MAX_CONCURRENT_LOADS, REDIS_URL } = this.settings;
     return {
-      scenarios: SCENARIOS,
-      setUp: `${database}, maxConcurrentLoads: ${MAX_CONCURRENT_LOADS}`,
+      store: REDIS_URL === 'in-process' ? 'the app’s memory' : 'Redis',
+      connections: POOL_SIZE,
+      latencyMs: QUERY_LATENCY_MS,
+      maxConcurrentLoads: MAX_CONCURRENT_LOADS,
     };
   }
 }

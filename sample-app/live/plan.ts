@@ -4,7 +4,7 @@ import { type Scenario, SCENARIOS, type Variant } from './scenarios.js';
 /** What one run fires. */
 export interface Plan {
   scenario: Scenario;
-  /** Each gets the same crowd, one after the other. */
+  /** Each gets the same crowd. */
   variants: readonly Variant[];
   requests: number;
   /** The browser tab that asks for it. */

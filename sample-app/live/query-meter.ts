@@ -39,10 +39,14 @@ export class QueryCount {
 @Injectable()
 export class QueryMeter {
   private readonly context = new AsyncLocalStorage<QueryCount>();
-  private current: QueryCount | undefined;
+  private readonly counts = new Map<unknown, QueryCount>();
 
   constructor(database: Database) {
-    database.activity$.subscribe((change) => this.context.getStore()?.record(change));
+    database.started$.subscribe((ended) => {
+      const count = this.context.getStore();
+      count?.record(1);
+      void ended.then(() => count?.record(-1));
+    });
   }
 
   readonly middleware = (
@@ -50,17 +54,18 @@ export class QueryMeter {
     _response: unknown,
     next: () => void,
   ): void => {
-    if (this.current && headers[HEADER] === this.current.id) this.context.run(this.current, next);
+    const count = this.counts.get(headers[HEADER]);
+    if (count) this.context.run(count, next);
     else next();
   };
 
   start(count: QueryCount): void {
-    this.current = count;
+    this.counts.set(count.id, count);
   }
 
-  stop(): void {
-    this.current = undefined;
+  stop(count: QueryCount): void {
+    this.counts.delete(count.id);
     // On Node 20 an enabled storage slows every promise in the process.
-    this.context.disable();
+    if (this.counts.size === 0) this.context.disable();
   }
 }

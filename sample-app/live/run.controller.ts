@@ -1,12 +1,15 @@
-import { Body, ConflictException, Controller, Get, Post, Res } from '@nestjs/common';
+import { Body, ConflictException, Controller, Get, Inject, Post, Res } from '@nestjs/common';
 import type { ServerResponse } from 'node:http';
 import { isIPv6 } from 'node:net';
+import { type Settings, SETTINGS } from '../settings.js';
 import { Events } from './events.js';
 import { type Plan, plan } from './plan.js';
 import { type Report, Run } from './run.js';
-import { type Outage, Outages } from './trouble.js';
+import { Servers } from './servers.js';
+import type { Trouble } from './trouble.js';
 import { Turns } from './turns.js';
 import { Volleys } from './volleys.js';
+import { Watch } from './watch.js';
 
 const HEARTBEAT_MS = 500;
 
@@ -17,13 +20,16 @@ export class RunController {
     private readonly turns: Turns,
     private readonly volleys: Volleys,
     private readonly events: Events,
-    private readonly outages: Outages,
+    private readonly servers: Servers,
+    @Inject(SETTINGS) private readonly settings: Settings,
   ) {}
 
   /** What would keep a run from starting now. */
   @Get('status')
-  async status(): Promise<{ trouble: Outage | 'busy' | null }> {
-    return { trouble: this.turns.isTaken ? 'busy' : ((await this.outages.find()) ?? null) };
+  async status(): Promise<{ trouble: Trouble['kind'] | 'busy' | null; detail?: string }> {
+    if (this.turns.isTaken) return { trouble: 'busy' };
+    const trouble = await this.servers.check();
+    return { trouble: trouble?.kind ?? null, detail: trouble?.message };
   }
 
   /** What a visitor asks for to open its connection. */
@@ -40,16 +46,15 @@ export class RunController {
     response.writeHead(200, { 'Content-Type': 'application/x-ndjson' }).flushHeaders();
     // Empty lines let the page tell a run that is slow to start from an app that is frozen.
     const heartbeat = setInterval(() => response.write('\n'), HEARTBEAT_MS);
-    const report = (line: Report): void => void response.write(`${JSON.stringify(line)}\n`);
-    const audience = { origin: ownOrigin(response), report, signal: turn.signal };
-    const { volleys, events, outages } = this;
-    try {
-      await new Run(body, audience, { volleys, events, outages }).perform();
-    } finally {
-      clearInterval(heartbeat);
-      turn.abort();
-      response.end();
-    }
+    const write = (line: Report): void => void response.write(`${JSON.stringify(line)}\n`);
+    const report = (line: Report): void => void (turn.signal.aborted || write(line));
+    const watch = new Watch(this.servers, turn);
+    const { volleys, events } = this;
+    const run = new Run(body, { origin: ownOrigin(response), report }, { volleys, events, watch });
+    const trouble = await watch.over(() => run.perform(), this.settings.RUN_TIMEOUT_MS);
+    if (trouble) write({ trouble: trouble.kind, detail: trouble.message });
+    clearInterval(heartbeat);
+    response.end();
   }
 }
 

@@ -1,6 +1,5 @@
 import { randomInt } from 'node:crypto';
-import { SEEDED_PRODUCTS } from '../database/set-up.js';
-import { HOT_PRODUCTS } from '../products/product.service.js';
+import { HOT_PRODUCTS, SEEDED_PRODUCTS } from '../products/product.js';
 
 /** The methods of `ProductService` that have an entry for each id. */
 export type CachedMethod = 'findOne' | 'findOnSale' | 'findByTtl';
@@ -35,6 +34,8 @@ export interface Scenario {
   requests: { default: number; max: number };
   /** The requests are sent at an even rate over this time. */
   arrivalMs: number;
+  /** The variants get their crowds at the same time, and so meet one event. Otherwise, in turn. */
+  together?: boolean;
   /** With one, the product is cached before the run. */
   event?: ScenarioEvent;
   /** The id that each request asks for. */
@@ -66,10 +67,10 @@ export const STAMPEDE: Scenario = {
   name: 'stampede',
   title: 'Stampede',
   summary: 'One hot entry expires',
-  description: 'A crowd asks for one product for three seconds. One second in, its entry expires.',
+  description: 'A crowd asks for one product for two seconds. One second in, its entry expires.',
   headline: 'queries',
-  requests: { default: 1_500, max: 3_000 },
-  arrivalMs: 3_000,
+  requests: { default: 1_000, max: 3_000 },
+  arrivalMs: 2_000,
   event: { kind: 'expiry', label: 'entry expires', atMs: 1_000 },
   ids: (requests) => Array<number>(requests).fill(HOT_PRODUCTS[0]),
   status: 200,
@@ -141,26 +142,28 @@ export const CHANGED_ROW: Scenario = {
   title: 'Changed row',
   summary: 'A write behind the app’s back',
   description:
-    'A crowd asks for one cached product for three seconds. One second in, another program changes its price in PostgreSQL.',
+    'A crowd asks two caches for one product. One second in, another program changes its price in PostgreSQL.',
   headline: 'stale',
-  requests: { default: 600, max: 3_000 },
+  requests: { default: 300, max: 1_500 },
   arrivalMs: 3_000,
+  together: true,
   event: { kind: 'change', label: 'row changes', atMs: 1_000 },
   ids: (requests) => Array<number>(requests).fill(CHANGED_ID),
   status: 200,
   variants: [
     {
       name: 'ttl only',
-      description: 'Nothing tells the cache, so the old price is served for five minutes.',
+      description:
+        'An ordinary cache. Nothing tells it of the write, so it waits for its five-minute ttl.',
       path: (id) => `/ttl-only/${id}`,
       method: 'findByTtl',
     },
     {
-      name: 'postgres',
-      description: 'The cache follows the database, and loads the row again. No code evicts it.',
+      name: 'followed',
+      description: 'This cache follows PostgreSQL. It knows which row it read, and loads it again.',
       ...LOOKUP,
     },
   ],
 };
 
-export const SCENARIOS: readonly Scenario[] = [STAMPEDE, AVALANCHE, FLOOD, CHANGED_ROW];
+export const SCENARIOS: readonly Scenario[] = [CHANGED_ROW, STAMPEDE, AVALANCHE, FLOOD];

@@ -1,35 +1,20 @@
-import { Injectable } from '@nestjs/common';
-import { CacheGuardHealthIndicator, CacheGuardService } from 'nestjs-cache-guard';
-import { Database } from '../database/database.js';
+import { Outage } from '../database/connection.js';
 
-/** A server that does not answer. */
-export type Outage = 'redis' | 'database';
+const LOCK_NOT_AVAILABLE = '55P03';
 
-/** Ends a run whose figures would say nothing about the guards. */
+/** Why a run was dropped. The page has words for each `kind`, and puts the message in them. */
 export class Trouble extends Error {
-  constructor(readonly kind: Outage | 'pause') {
-    super(kind);
+  constructor(
+    readonly kind: 'database' | 'redis' | 'locked' | 'missing' | 'late' | 'pause' | 'error',
+    detail = '',
+  ) {
+    super(detail);
   }
 }
 
-/** Tells which of the app's servers is away. */
-@Injectable()
-export class Outages {
-  constructor(
-    private readonly database: Database,
-    private readonly cache: CacheGuardService,
-    private readonly health: CacheGuardHealthIndicator,
-  ) {}
-
-  /** The one that the app's traffic has met. */
-  known(): Outage | undefined {
-    if (!this.database.isUp) return 'database';
-    return this.cache.stats().degraded ? 'redis' : undefined;
-  }
-
-  /** Asks both servers. */
-  async find(): Promise<Outage | undefined> {
-    await Promise.all([this.database.probe(), this.health.check()]);
-    return this.known();
-  }
+export function troubleOf(error: unknown): Trouble {
+  if (error instanceof Trouble) return error;
+  if (error instanceof Outage) return new Trouble('database', error.message);
+  const { code, message } = error as NodeJS.ErrnoException;
+  return new Trouble(code === LOCK_NOT_AVAILABLE ? 'locked' : 'error', message);
 }

@@ -1,10 +1,10 @@
-import type { Product } from '../products/product.js';
-
 /** How one request ended. `ms` runs from sending it to the last byte of the response. */
 export type Visit =
   | { outcome: 'answered'; sentAt: number; ms: number; body: string }
   /** The cache turned it away on purpose, to spare the database. */
   | { outcome: 'refused' }
+  /** `missing` is a 404 for a product that should exist. */
+  | { outcome: 'missing'; reason: string }
   | { outcome: 'failed'; reason: string };
 
 export interface Summary {
@@ -34,33 +34,46 @@ export function reasonsOf(visits: readonly Visit[]): string[] {
   return [...new Set(visits.flatMap((visit) => (visit.outcome === 'failed' ? visit.reason : [])))];
 }
 
-/** A new price, and the `performance.now()` of its commit. */
+/** A write of a new price, in cents. */
 export interface PriceChange {
+  from: number;
+  to: number;
+  /** What it put in the row's `updated_at`. */
+  updatedAt: string;
+  /** The `performance.now()` of its commit. */
   at: number;
-  priceCents: number;
 }
 
 export interface Staleness {
-  /** Requests that were sent after the commit, and got the old price. */
+  /** The price in the answer to the latest request, in cents. */
+  price: number | null;
+  /** Whether that answer has the write. `null` until a request sent after the commit is answered. */
+  isFresh: boolean | null;
+  /** Requests that were sent after the commit, and got the row as it was before. */
   stale: number;
-  /** Milliseconds from the commit to the first answer after which all had the new price. */
+  /** Milliseconds from the commit to the first answer after which none was old. */
   freshAfter: number | null;
 }
 
+/** An answer is old by the row's date, not its price: someone may have changed the price again. */
 export function stalenessOf(visits: readonly Visit[], change?: PriceChange): Staleness {
-  if (!change) return { stale: 0, freshAfter: null };
-  const answers = visits
+  const all = visits
     .filter((visit) => visit.outcome === 'answered')
-    .filter(({ sentAt }) => sentAt >= change.at)
     .sort((a, b) => a.sentAt - b.sentAt);
-  const isStale = ({ body }: { body: string }): boolean => priceIn(body) !== change.priceCents;
-  const fresh = answers[answers.findLastIndex(isStale) + 1];
+  const last = all.at(-1);
+  const price = (last && productIn(last).priceCents) ?? null;
+  const answers = all.filter(({ sentAt }) => change && sentAt >= change.at);
+  if (!change || answers.length === 0) return { price, isFresh: null, stale: 0, freshAfter: null };
+  const areOld = answers.map((answer) => productIn(answer).updatedAt < change.updatedAt);
+  const fresh = answers[areOld.lastIndexOf(true) + 1];
   return {
-    stale: answers.filter(isStale).length,
+    price,
+    isFresh: Boolean(fresh),
+    stale: areOld.filter(Boolean).length,
     freshAfter: fresh ? fresh.sentAt + fresh.ms - change.at : null,
   };
 }
 
-export function priceIn(body: string): number {
-  return (JSON.parse(body) as Product).priceCents;
+function productIn({ body }: { body: string }): { priceCents?: number; updatedAt: string } {
+  return JSON.parse(body) as { priceCents?: number; updatedAt: string };
 }

@@ -1,47 +1,32 @@
-import { Injectable, type OnModuleDestroy } from '@nestjs/common';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { Injectable } from '@nestjs/common';
 import { QueryMeter } from './query-meter.js';
+import type { Scenario, Variant } from './scenarios.js';
 import { Volley } from './volley.js';
 
-const POLL_MS = 10;
-
 /**
- * Keeps a volley until it has drained. That can be long after its run was stopped: its queries
- * still wait for the database, and would hold up those of the next run.
+ * Remembers volleys until their queries have ended. That can be after their run was stopped, and
+ * those queries would hold up the next run's.
  */
 @Injectable()
-export class Volleys implements OnModuleDestroy {
-  private current: Volley | undefined;
+export class Volleys {
+  private recent: Volley[] = [];
 
   constructor(private readonly meter: QueryMeter) {}
 
-  get isDrained(): boolean {
-    return !this.current;
+  get areDrained(): boolean {
+    this.recent = this.recent.filter(({ queries }) => queries.open > 0);
+    return this.recent.length === 0;
   }
 
-  /** Gives `work` a new volley, whose queries are counted. The last one must have drained. */
-  async use(
-    urls: string[],
-    status: number,
-    work: (volley: Volley) => Promise<void>,
-  ): Promise<void> {
-    const volley = (this.current = new Volley(urls, status));
+  /** A new volley. Its queries are counted, and its crowd stays, until `signal` aborts. */
+  add(variant: Variant, urls: string[], scenario: Scenario, signal: AbortSignal): Volley {
+    const volley = new Volley(variant, urls, scenario);
+    this.recent.push(volley);
     this.meter.start(volley.queries);
-    try {
-      await work(volley);
-    } finally {
-      void this.drain(volley);
-    }
-  }
-
-  onModuleDestroy(): void {
-    this.current?.crowd.leave();
-  }
-
-  private async drain(volley: Volley): Promise<void> {
-    while (!volley.isDrained) await sleep(POLL_MS);
-    volley.crowd.leave();
-    this.meter.stop();
-    this.current = undefined;
+    signal.addEventListener('abort', () => {
+      volley.crowd.leave();
+      this.meter.stop(volley.queries);
+    });
+    return volley;
   }
 }

@@ -1,7 +1,6 @@
 import { Injectable } from '@nestjs/common';
 import { Database } from '../database/database.js';
-import { TABLE } from '../database/set-up.js';
-import type { Category, NewProduct, Product } from './product.js';
+import { type Category, type NewProduct, type Product, TABLE } from './product.js';
 
 const COLUMNS = 'id, name, category, price_cents AS "priceCents", updated_at AS "updatedAt"';
 
@@ -10,9 +9,9 @@ const COLUMNS = 'id, name, category, price_cents AS "priceCents", updated_at AS 
 export class ProductRepository {
   constructor(private readonly database: Database) {}
 
-  async find(id: number): Promise<Product | null> {
+  async find(id: number, signal?: AbortSignal): Promise<Product | null> {
     const sql = `SELECT ${COLUMNS} FROM ${TABLE} WHERE id = $1`;
-    const [product] = await this.database.query<Product>(sql, [id]);
+    const [product] = await this.database.query<Product>(sql, [id], signal);
     return product ?? null;
   }
 

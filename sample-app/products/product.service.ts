@@ -1,9 +1,7 @@
 import { Injectable, type OnApplicationBootstrap } from '@nestjs/common';
 import { HotCache, HotCacheMany } from 'nestjs-cache-guard';
-import type { Category, NewProduct, Product } from './product.js';
+import { type Category, HOT_PRODUCTS, type NewProduct, type Product } from './product.js';
 import { ProductRepository } from './product.repository.js';
-
-export const HOT_PRODUCTS = [1, 2, 3] as const;
 
 /** What keeps the database alive on a bad day. */
 const GUARDS = {

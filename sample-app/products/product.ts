@@ -1,5 +1,13 @@
 import { z } from 'zod';
 
+export const SEEDED_PRODUCTS = 500;
+
+/** The only table that the app touches, named so that it meets none of yours. */
+export const TABLE = 'cache_guard_sample_products';
+
+/** Cached at boot. */
+export const HOT_PRODUCTS = [1, 2, 3] as const;
+
 export interface Product {
   id: number;
   name: string;

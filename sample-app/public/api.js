@@ -27,7 +27,7 @@ export async function* fetchRun({ name, variants }, requests, signal) {
     rest = lines.pop();
     for (const line of lines.filter(Boolean)) {
       last = JSON.parse(line);
-      if (last.trouble) throw new Trouble(last.trouble);
+      if (last.trouble) throw new Trouble(last.trouble, last.detail);
       yield last;
     }
   }
@@ -51,7 +51,7 @@ async function* request(path, options = {}) {
 
   const response = await heard(fetch(path, { ...options, signal }));
   if (response.status === 409) throw new Trouble('busy');
-  if (!response.ok) throw new Trouble('error', `It answered HTTP ${response.status}.`);
+  if (!response.ok) throw new Trouble('error', `it answered HTTP ${response.status}`);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let chunk = await heard(reader.read()); !chunk.done; chunk = await heard(reader.read())) {
     yield chunk.value;

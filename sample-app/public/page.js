@@ -4,6 +4,7 @@ import { buildControls, showFiring } from './controls.js';
 import { find, setText } from './dom.js';
 import { isInTrouble, showNotice, showTrouble } from './notice.js';
 import { showResults, showScenario } from './results.js';
+import { refreshSetUp, setUp, watchSetUp } from './set-up.js';
 import * as words from './words.js';
 
 /** Each scenario's last complete run. A run has a list of `samples` for each variant. */
@@ -17,12 +18,18 @@ const say = (status) => setText(find('#status'), status);
 await load();
 
 async function load() {
-  const page = await fetchJson('/scenarios').catch((trouble) => showTrouble(trouble, load));
-  if (!page) return;
-  find('#set-up').textContent = `${page.setUp}. Only the queries of a run’s own requests count.`;
+  const scenarios = await fetchJson('/scenarios').catch((trouble) => showTrouble(trouble, load));
+  if (!scenarios) return;
+  await watchSetUp(forgetResults);
   find('#results').hidden = false;
-  buildControls(page.scenarios, { select, fire, stop: () => firing?.stop.abort() });
+  buildControls(scenarios, { select, fire, stop: () => firing?.stop.abort() });
   new ResizeObserver(render).observe(find('#charts'));
+}
+
+/** They were measured under other settings than the footer now gives. */
+function forgetResults() {
+  complete.clear();
+  select(selected);
 }
 
 function select(scenario) {
@@ -42,7 +49,7 @@ function render() {
 
 function conclude(run) {
   say(words.describeResults(run));
-  showNotice(words.describeFailures(run));
+  showNotice(words.describeFailures(run, setUp));
 }
 
 /** A run's results replace the last ones only if every variant reaches its end. */
@@ -52,6 +59,7 @@ async function fire(requests) {
   showNotice();
   say(words.describeProgress(run, 'starting', 0));
   render();
+  void refreshSetUp();
   try {
     for await (const line of fetchRun(run.scenario, requests, run.stop.signal)) follow(run, line);
     complete.set(run.scenario, run);
@@ -75,7 +83,8 @@ function follow(run, line) {
   say(words.describeProgress(run, line.phase, index));
   if (line.phase !== 'running') return;
   (run.samples[index] ??= []).push(line);
-  const share = (line.answered + line.refused + line.failed) / run.requests;
-  find('progress').value = (index + share) / variants.length;
+  const totals = run.samples.map((samples) => samples.at(-1));
+  const ended = totals.reduce((sum, it) => sum + it.answered + it.refused + it.failed, 0);
+  find('progress').value = ended / run.requests / variants.length;
   render();
 }

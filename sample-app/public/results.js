@@ -1,5 +1,6 @@
 import { drawChart, linearAxis, logAxis, swatch } from './chart.js';
 import { count, find, html, svg } from './dom.js';
+import { showStory } from './story.js';
 import { nameOf } from './words.js';
 
 const NONE = '–';
@@ -65,6 +66,8 @@ export function showScenario(scenario) {
   find('#legend').replaceChildren(
     ...variants.map(({ name }, line) => html('li', { 'data-line': line }, swatch(line), name)),
   );
+  // The story describes its variants itself.
+  find('#variants').hidden = scenario.headline === 'stale';
   find('#variants').replaceChildren(
     ...variants.map(({ name, description }, line) =>
       html('div', { 'data-line': line }, html('dt', {}, name), ' ', html('dd', {}, description)),
@@ -76,6 +79,7 @@ export function showScenario(scenario) {
 export function showResults(scenario, run) {
   const results = run?.samples ?? [];
   find('#results-title').textContent = run ? nameOf(run) : scenario.title;
+  showStory(scenario, results);
   showTable(scenario, results);
   for (const { id, valueOf, axisFor = linearAxis } of chartsOf(scenario)) {
     drawChart(find(`#${id}`), scenario, results, valueOf, axisFor);

@@ -66,7 +66,7 @@ it('a run that the app cuts short replaces nothing', async () => {
   expect(site.app.output()).not.toMatch(/error/i);
 });
 
-it('with the app gone, the notice stays through other scenarios until it is back', async () => {
+it('with the app gone, the notice stays through other scenarios until it is back with new settings', async () => {
   const status = await tab.run('Stampede');
   expect(status).toMatch(/not started, because the app could not be reached/);
 
@@ -75,7 +75,19 @@ it('with the app gone, the notice stays through other scenarios until it is back
 
   expect(await tab.status()).toBe(status);
   expect(await tab.notice()).toMatch(/cannot be reached. Check that “npm start” is still running/);
-  await serve('sample-app/dist/main.js', { DATABASE_URL, PORT: new URL(site.app.origin).port });
-  await tab.says(/You can fire again now/);
-  expect(await tab.notice()).toBe('');
+  const PORT = new URL(site.app.origin).port;
+  await serve('sample-app/dist/main.js', {
+    DATABASE_URL,
+    PORT,
+    QUERY_LATENCY_MS: '1000',
+    RUN_TIMEOUT_MS: '500',
+  });
+  await tab.page.getByRole('alert').getByText(/./).waitFor({ state: 'detached' });
+  await tab.footer().getByText('1,000 ms added to each query').waitFor();
+  await tab.select('Unknown ids');
+  expect(await tab.row('queries')).toEqual(['–', '–']);
+  expect(await tab.run('Stampede')).toMatch(/because it took too long/);
+  expect(await tab.notice()).toMatch(
+    /within 0.5 s. Each query takes at least 1,000 ms.*QUERY_LATENCY_MS/,
+  );
 });

@@ -81,6 +81,7 @@ it('Fire right after Stop is not refused, though the app has not heard of the st
   await tab.page.evaluate(`{
     const send = fetch;
     window.fetch = (path, { signal, ...options }) => new Promise((resolve, reject) => {
+      if (path !== '/runs') return resolve(send(path));
       window.fetch = send;
       signal.onabort = reject;
       send(path, options).then((response) => (window.unread = response));

@@ -84,6 +84,15 @@ export class LivePage {
     return this.page.getByRole('alert').textContent();
   }
 
+  /** The heading of Changed row's story, and each cache's name, price and verdict. */
+  story() {
+    return this.page.locator('#story :is(h2, h3, p)').allTextContents();
+  }
+
+  footer() {
+    return this.page.getByRole('contentinfo');
+  }
+
   title() {
     return this.page.locator('#results-title').textContent();
   }

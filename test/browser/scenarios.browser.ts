@@ -9,6 +9,25 @@ beforeAll(async () => {
   tab = await site.open();
 });
 
+it('opens on Changed row, and tells its story on the first screen, wide and narrow', async () => {
+  await tab.page.getByRole('button', { name: 'Fire' }).click();
+
+  expect(await tab.ended()).toBe('Changed row, 300 requests: done.');
+  const [byTtl, followed] = await tab.numbers('stale');
+  expect(await tab.story()).toEqual([
+    'Another program changed the price from $16.99 to $17.99.',
+    ...['ttl only', '$16.99', `Never served the new price: ${byTtl} old answers.`],
+    ...['followed', '$17.99', expect.stringMatching(/^New price after [\d.]+ s, with no eviction/)],
+  ]);
+  expect(followed).toBeLessThan(byTtl!);
+  expect(await tab.numbers('queries')).toEqual([0, 1]);
+  for (const width of [375, 1200]) {
+    await tab.resize(width);
+    const { y, height } = (await tab.page.locator('.verdict').first().boundingBox())!;
+    expect(y + height).toBeLessThan(640);
+  }
+});
+
 it('an avalanche is 10 queries at once when guarded, and few in batches from the first run on', async () => {
   expect(await tab.run('Avalanche')).toMatch(/^Avalanche, 500 requests: done/);
   expect(await tab.numbers('answered')).toEqual([500, 500, 500]);
@@ -35,14 +54,6 @@ it('a stampede is one query under each guard', async () => {
   );
   expect(await tab.numbers('answered')).toEqual([300, 300, 300]);
   for (const time of await tab.row('p99')) expect(time).toMatch(/^[\d,.]+ ms$/);
-});
-
-it('a row that another program changes is read fresh, and stays old under a ttl alone', async () => {
-  expect(await tab.run('Changed row', 300)).toMatch(/done. Old prices served: ttl only/);
-  const [byTtl, followed] = await tab.numbers('stale');
-  expect(followed).toBeLessThan(byTtl!);
-  expect(await tab.row('freshAfter')).toEqual(['–', expect.stringMatching(/ ms$/)]);
-  expect(await tab.numbers('queries')).toEqual([0, 1]);
 });
 
 it('nothing came from elsewhere, and neither the page nor the app logged an error', () => {

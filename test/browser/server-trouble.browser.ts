@@ -1,4 +1,6 @@
 import { beforeAll, expect, it } from '@jest/globals';
+import { TABLE } from '../../sample-app/products/product.js';
+import { holdLocks } from '../sample-app/postgres-faults.js';
 import { PostgresServer } from '../support/postgres-server.js';
 import { RedisServer } from '../support/redis-server.js';
 import { type LivePage, startSite } from './live-page.js';
@@ -9,7 +11,7 @@ let tab: LivePage;
 
 beforeAll(async () => {
   [postgres, redis] = await Promise.all([PostgresServer.start(), RedisServer.start()]);
-  const servers = { DATABASE_URL: postgres.url, REDIS_URL: redis.url };
+  const servers = { DATABASE_URL: `${postgres.url}&lock_timeout=200`, REDIS_URL: redis.url };
   tab = await (await startSite({ ...servers, REDIS_TIMEOUT_MS: '2000' })).open();
 });
 
@@ -37,8 +39,19 @@ it('a PostgreSQL that stops during a run is named, until it is back', async () =
   await postgres.kill();
 
   expect(await tab.ended()).toMatch(/interrupted, because PostgreSQL did not answer/);
-  expect(await tab.notice()).toMatch(/^PostgreSQL does not answer/);
+  expect(await tab.notice()).toMatch(/^PostgreSQL at 127.0.0.1:\d+ does not answer/);
   expect(await tab.row('failed')).toEqual(['–', '–', '–']);
   await postgres.restart();
   await expectRecovery();
+});
+
+it('a row that is locked or deleted is named, with the remedy', async () => {
+  const release = await holdLocks(postgres, `SELECT FROM ${TABLE} WHERE id = 7 FOR UPDATE`);
+  expect(await tab.run('Changed row', 5)).toMatch(/interrupted, because a query waited too long/);
+  expect(await tab.notice()).toMatch(/^Another transaction holds a lock.*roll it back/);
+  await release();
+
+  await postgres.psql('postgres', `DELETE FROM ${TABLE} WHERE id = 7`);
+  expect(await tab.run('Changed row')).toMatch(/not started, because a product was deleted/);
+  expect(await tab.notice()).toMatch(/^There is no product 7\..*Restart the app/);
 });

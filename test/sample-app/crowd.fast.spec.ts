@@ -51,12 +51,15 @@ describe('a crowd', () => {
   });
 
   it('counts an old price only for a request sent after the commit, until the last of them', () => {
-    const visits = [1, 1, 2, 1, 2, 2].map((priceCents, index): Visit => {
-      const body = JSON.stringify({ priceCents });
+    const visits = [1, 1, 2, 1, 2, 3].map((year, index): Visit => {
+      const body = JSON.stringify({ priceCents: 10 * year, updatedAt: `200${year}` });
       return { outcome: 'answered', sentAt: index * 10, ms: 3, body };
     });
-    expect(stalenessOf(visits, { at: 5, priceCents: 2 })).toEqual({ stale: 2, freshAfter: 38 });
-    expect(stalenessOf(visits, { at: 5, priceCents: 3 })).toEqual({ stale: 5, freshAfter: null });
+    const after = (at: number, updatedAt: string) =>
+      stalenessOf(visits, { at, updatedAt, from: 10, to: 20 });
+    expect(after(5, '2002')).toEqual({ price: 30, isFresh: true, stale: 2, freshAfter: 38 });
+    expect(after(5, '2004')).toEqual({ price: 30, isFresh: false, stale: 5, freshAfter: null });
+    expect(after(99, '2004')).toEqual({ price: 30, isFresh: null, stale: 0, freshAfter: null });
   });
 
   it('takes percentiles by nearest rank, of the answered requests alone', () => {

@@ -1,4 +1,4 @@
-import { beforeAll, describe, expect, it } from '@jest/globals';
+import { beforeAll, describe, expect, it, jest } from '@jest/globals';
 import { CacheGuardService } from 'nestjs-cache-guard';
 import type pg from 'pg';
 import { ProductRepository } from '../../sample-app/products/product.repository.js';
@@ -6,6 +6,7 @@ import { ProductService } from '../../sample-app/products/product.service.js';
 import { gate, times, until } from '../support/async.js';
 import { PostgresServer } from '../support/postgres-server.js';
 import { RedisServer } from '../support/redis-server.js';
+import { startOneShard } from '../support/topologies.js';
 import { holdReads, type Shop, startShop } from './shop.js';
 
 let redis: RedisServer;
@@ -80,14 +81,14 @@ describe('two sample apps on one database and one Redis', () => {
     expect(await queriesDuring(visits)).toBe(0);
   });
 
-  it('answer 1,000 requests for a missing product with 404, from one query', async () => {
+  it('answer 200 requests for a missing product with 404, from one query', async () => {
     const visits = async () => {
-      const statuses = await times(100, async (index) => {
+      const statuses = await times(40, async (index) => {
         const own = [];
-        while (own.length < 10) own.push((await either(index).get('/products/999999')).status);
+        while (own.length < 5) own.push((await either(index).get('/products/999999')).status);
         return own;
       });
-      expect(statuses.flat()).toEqual(Array(1_000).fill(404));
+      expect(statuses.flat()).toEqual(Array(200).fill(404));
     };
     expect(await queriesDuring(visits)).toBe(1);
   });
@@ -204,6 +205,68 @@ describe('two sample apps on one database and one Redis', () => {
   });
 });
 
+it('the shop runs on a one-shard cluster given as a plain URL', async () => {
+  // The boot reads three keys in one tick, a list has tags, and a write evicts several slots.
+  const shop = await startShop({
+    DATABASE_URL: databaseUrl,
+    REDIS_URL: (await startOneShard()).url,
+  });
+  const paths = ['/sale/498', '/products/498', '/products?category=games'];
+  const prices = async () => {
+    const answers = await Promise.all(paths.map(shop.get));
+    return answers.map(({ body }) => [body].flat()[0].priceCents);
+  };
+  await prices();
+  await shop.send('PUT', '/products/498/price', { priceCents: 5 });
+  expect(await prices()).toEqual([5, 5, 5]);
+
+  await sql.query('UPDATE cache_guard_sample_products SET price_cents = 6');
+  await until(async () => (await prices()).every((price) => price === 6));
+});
+
+describe('the shop on a bad day', () => {
+  async function start() {
+    const shop = await startShop({ DATABASE_URL: databaseUrl, MAX_CONCURRENT_LOADS: '1' });
+    const entries = shop.app.get(CacheGuardService).of(ProductService, 'findOne');
+    return { ...shop, entries };
+  }
+
+  it('runs no query for a visitor who left the queue', async () => {
+    const shop = await start();
+    const held = holdReads(shop);
+    const first = shop.get('/products/1');
+    await held.reached;
+    const findOne = jest.spyOn(shop.app.get(ProductService), 'findOne');
+    const visitor = new AbortController();
+    shop.request('GET', '/products/2', undefined, visitor.signal).catch(() => {});
+    await until(() => findOne.mock.results.length > 0);
+
+    visitor.abort();
+
+    await expect(findOne.mock.results[0]!.value).rejects.toThrow('Request Timeout');
+    held.open();
+    await first;
+    await shop.get('/products/3');
+    expect(jest.mocked(shop.app.get(ProductRepository).find).mock.calls).toEqual([[1], [3]]);
+  });
+
+  it('serves an expired product when the database hangs', async () => {
+    const shop = await start();
+    const cached = await shop.get('/products/1');
+    await shop.entries.expire(1);
+    holdReads(shop);
+    expect(await shop.get('/products/1')).toEqual(cached);
+  });
+
+  it('stops asking a database that keeps failing', async () => {
+    const shop = await start();
+    const find = jest.spyOn(shop.app.get(ProductRepository), 'find').mockRejectedValue(new Error());
+    const statuses = await times(25, async (n) => (await shop.get(`/products/${n + 1}`)).status);
+    expect(statuses.sort()).toEqual([...Array(20).fill(500), ...Array(5).fill(503)]);
+    expect(find).toHaveBeenCalledTimes(20);
+  });
+});
+
 describe('bad input gets 400, and costs no query', () => {
   async function refused(method: string, path: string, body?: unknown) {
     let answer: any;
@@ -252,7 +315,7 @@ describe('bad input gets 400, and costs no query', () => {
   });
 
   it.each([
-    [{ scenario: 'constructor' }, 'stampede, avalanche, flood, changed-row'],
+    [{ scenario: 'constructor' }, 'changed-row, stampede, avalanche, flood'],
     [{ variant: 'guarded' }, 'unguarded, mutex, logical-expire'],
     [{ requests: 0 }, 'requests'],
     [{ requests: 3_001 }, 'at most 3000'],

@@ -7,14 +7,21 @@ import { compiled } from '../support/compiled.js';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 
+/** A busy machine must not pass for an outage. */
+export const PATIENT = {
+  DATABASE_TIMEOUT_MS: '20000',
+  REDIS_TIMEOUT_MS: '10000',
+  RUN_TIMEOUT_MS: '120000',
+};
+
 /** Whatever the developer's shell holds, a test reaches only the servers that it started. */
 const SETTINGS = {
+  ...PATIENT,
   HOST: '',
   PORT: '0',
   DATABASE_URL: '',
   QUERY_LATENCY_MS: '',
   REDIS_URL: '',
-  REDIS_TIMEOUT_MS: '10000',
   CACHE_NAMESPACE: '',
   MAX_CONCURRENT_LOADS: '',
   MAX_LOADS_IN_OUTAGE: '',

@@ -1,18 +1,22 @@
 import { beforeAll, describe, expect, it, jest } from '@jest/globals';
 import { Database } from '../../sample-app/database/database.js';
+import { TABLE } from '../../sample-app/products/product.js';
+import { CHANGED_ROW } from '../../sample-app/live/scenarios.js';
 import { ProductRepository } from '../../sample-app/products/product.repository.js';
 import { gate, times, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { PostgresServer } from '../support/postgres-server.js';
 import { RedisServer } from '../support/redis-server.js';
-import { holdReads, type Shop, startShop } from './shop.js';
+import { holdReads, shortenScenarios, type Shop, startShop } from './shop.js';
 
 describe("the live page's runs", () => {
+  let postgres: PostgresServer;
   let shop: Shop;
 
   beforeAll(async () => {
+    shortenScenarios();
     const redis = await RedisServer.start();
-    const postgres = await PostgresServer.start();
+    postgres = await PostgresServer.start();
     const servers = { DATABASE_URL: postgres.url, REDIS_URL: redis.url };
     shop = await startShop({ ...servers, MAX_CONCURRENT_LOADS: '2' });
   });
@@ -21,8 +25,7 @@ describe("the live page's runs", () => {
 
   /** A run's last sample. */
   async function fire(scenario: string, variant: string, requests: number) {
-    const response = await shop.request('POST', '/runs', { scenario, variant, requests });
-    return JSON.parse((await response.text()).trim().split('\n').at(-1)!);
+    return (await shop.fire({ scenario, variant, requests })).at(-1);
   }
 
   /** Holds the queries of a run's crowd until the gate opens. */
@@ -101,12 +104,59 @@ describe("the live page's runs", () => {
     await until(async () => (await fire('avalanche', 'unguarded', 1)).done);
   });
 
+  it('drop the queries that still wait for a connection when their client leaves', async () => {
+    const held = holdQueries();
+    const client = new AbortController();
+    const plan = { scenario: 'avalanche', variant: 'unguarded', requests: 5 };
+    const find = jest.spyOn(shop.app.get(ProductRepository), 'find');
+    onCleanUp(() => find.mockRestore());
+    await shop.request('POST', '/runs', plan, client.signal);
+    await until(() => held.arrivals === 5);
+
+    client.abort();
+
+    await until(() => find.mock.calls.slice(1).every(([, signal]) => signal!.aborted));
+    held.open();
+    const ends = await Promise.allSettled(find.mock.results.slice(1).map(({ value }) => value));
+    expect(ends.map(({ status }) => status)).toEqual(Array(5).fill('rejected'));
+  });
+
+  it('show one write to both caches, and take a still newer price as new', async () => {
+    const { priceCents } = (await shop.get('/unguarded/7')).body;
+    // Long enough for both writes to be seen.
+    const replaced = jest.replaceProperty(CHANGED_ROW, 'arrivalMs', 1_500);
+    onCleanUp(() => replaced.restore());
+    const sql = await postgres.client();
+    const undo = `UPDATE ${TABLE} SET price_cents = $1 WHERE id = 7 AND price_cents > $1`;
+
+    const run = shop.fire({ scenario: 'changed-row', requests: 30 });
+    await until(async () => (await sql.query(undo, [priceCents])).rowCount);
+
+    const both = { done: true, change: { from: priceCents, to: priceCents + 100 } };
+    const [byTtl, followed] = (await run).slice(-2);
+    expect(byTtl).toMatchObject({ ...both, isFresh: false, freshAfter: null });
+    expect(followed).toMatchObject({ ...both, isFresh: true, price: priceCents });
+    expect(byTtl.stale).toBeGreaterThan(followed.stale);
+    expect(followed.freshAfter).toBeGreaterThan(0);
+  });
+
+  it('do not time a new price with requests that are far apart', async () => {
+    const replaced = jest.replaceProperty(CHANGED_ROW, 'arrivalMs', 1_200);
+    onCleanUp(() => replaced.restore());
+    expect(await fire('changed-row', 'followed', 1)).toMatchObject({
+      isFresh: true,
+      freshAfter: null,
+    });
+  });
+
   it('wait for a breaker to close, and do not count its refusals against the guard', async () => {
     const find = jest.spyOn(shop.app.get(ProductRepository), 'find').mockRejectedValue(new Error());
     await times(20, (index) => shop.get(`/products/${index + 101}`));
     find.mockRestore();
     expect((await shop.get('/products/100')).body.code).toBe('CACHE_LOAD_REFUSED');
 
-    expect(await fire('avalanche', 'guarded', 5)).toMatchObject({ answered: 5, refused: 0 });
+    const lines = await shop.fire({ scenario: 'avalanche', variant: 'guarded', requests: 5 });
+    expect(lines).toContainEqual({ variant: 'guarded', phase: 'refusing' });
+    expect(lines.at(-1)).toMatchObject({ answered: 5, refused: 0 });
   });
 });
