@@ -1,165 +1,153 @@
+import { LRUCache } from 'lru-cache';
+import { isObject } from '../runtime/objects.js';
+import type { Runtime } from '../runtime/runtime.js';
 import type { Database } from './database.js';
+import {
+  type Descriptions,
+  type Path,
+  relationQuestion,
+  ROLES,
+  ROLES_QUESTION,
+  routinesQuestion,
+  settingQuestion,
+  type Shape,
+  SHAPES_QUESTION,
+} from './descriptions.js';
 import type { Use } from './fingerprint.js';
 import { HiddenRows } from './hidden-rows.js';
-import type { KeyKind } from './names.js';
 import type { Outbox } from './outbox.js';
-import { type Statement, statementOf } from './statement.js';
+import { Reading } from './reading.js';
 
-/** What a table's trigger notes, as `cache_guard.layout` decided when the table was watched. */
-interface Layout {
-  readonly source: string;
-  readonly keys: readonly (readonly [string, KeyKind])[];
-  readonly small: readonly string[];
-  readonly large: readonly string[];
+/** The estimates of the tables' sizes grow old. */
+const KEEP_FOR = 600_000;
+const MAX_ANSWERS = 50_000;
+const RETRY_AFTER = 500;
+const LOCK_NOT_AVAILABLE = '55P03';
+
+/** A question's SQL is long, so it is made only when it is asked. */
+type Questions = Map<string, () => string>;
+
+export interface CatalogParts {
+  readonly database: Database;
+  readonly outbox: Outbox;
+  readonly runtime: Runtime;
+  readonly store: { now(): number };
 }
 
-/** A table whose every change is noted. */
-export interface Table extends Omit<Layout, 'keys'> {
-  readonly columns: readonly string[];
-  readonly primaryKey: readonly string[];
-  /** The columns by whose values rows are named. */
-  readonly keys: ReadonlyMap<string, KeyKind>;
-  readonly hasRowSecurity: boolean;
-}
-
-interface Description {
-  server: string;
-  uses: Use[];
-  tables: {
-    schema: string;
-    name: string;
-    layout: Layout;
-    columns: [name: string, kind: KeyKind | null][];
-    primaryKey: string[];
-    hasRowSecurity: boolean;
-  }[];
-  materialized: [schema: string, name: string][];
-  views: [name: string, definition: string | null][];
-  functions: string[];
-  operators: string[];
-}
-
-/** Differs for a replica, for another database and after a restart. */
-export const SERVER = `pg_catalog.concat(pg_catalog.current_database(), ' ',
-  pg_catalog.pg_is_in_recovery(), ' ',
-  pg_catalog.encode(pg_catalog.timestamptz_send(pg_catalog.pg_postmaster_start_time()), 'hex'))`;
-
-/** Lower ids are PostgreSQL's own objects. */
-const USERS = 16384;
-
-const READ = `SELECT c.oid, relname, nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-  WHERE c.oid >= ${USERS} AND relkind IN ('r', 'p', 'v') AND relpersistence <> 't' AND nspname <> 'cache_guard'`;
-
-/** PostgreSQL's stable functions that read the clock, the session or other tables. */
-const READS_MORE =
-  '^(now|age|.*_timestamp|current_.*|.*_user|getpgusername|pg_.*|has_.*|txid_.*|mxid_age|' +
-  '.*_to_xml.*|inet_(client|server)_.*|to_reg.*|.*_description|row_security_active)$';
-
-// An extension's stable function in C is taken to read its arguments alone, unless it gives rows.
-const DESCRIPTION = `
-  WITH read AS (${READ}),
-  unknown AS (
-    SELECT p.oid, proname FROM pg_proc p JOIN pg_language l ON l.oid = prolang
-    WHERE provolatile = 'v' OR (provolatile = 's' AND CASE WHEN p.oid < ${USERS}
-      THEN proname ~ '${READS_MORE}' AND proname NOT IN ('to_timestamp', 'pg_typeof')
-      ELSE lanname NOT IN ('c', 'internal') OR proretset END))
-  SELECT json_build_object(
-    'server', ${SERVER},
-    'tables', ARRAY(
-      SELECT json_build_object('schema', nspname, 'name', relname, 'hasRowSecurity', relrowsecurity,
-        'layout', layout,
-        'primaryKey', ARRAY(SELECT attname FROM pg_index JOIN pg_attribute
-          ON attrelid = indrelid AND attnum = ANY (indkey) WHERE indrelid = c.oid AND indisprimary),
-        'columns', ARRAY(
-          SELECT json_build_array(attname, CASE WHEN atttypid IN (20, 21, 23) THEN 'integer'
-            WHEN atttypid = 2950 THEN 'uuid'
-            WHEN atttypid IN (25, 1043) AND collisdeterministic THEN 'text' END)
-          FROM pg_attribute LEFT JOIN pg_collation o ON o.oid = attcollation
-          WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped))
-      FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, cache_guard.watched(c.oid) layout
-      WHERE c.oid IN (SELECT oid FROM read) AND layout ->> 'fault' IS NULL),
-    'uses', ARRAY(SELECT json_build_object('kind', kind, 'schema', schema, 'name', name,
-        'fingerprint', cache_guard.fingerprint(kind, schema, name))
-      FROM (SELECT 'relation', nspname::text, relname::text FROM read UNION SELECT 'namesakes', '', relname FROM read
-        UNION SELECT 'routine', '', proname FROM pg_proc
-          WHERE oid >= ${USERS} AND pronamespace <> 'cache_guard'::regnamespace) used(kind, schema, name)),
-    'materialized', ARRAY(SELECT json_build_array(schemaname, matviewname) FROM pg_matviews),
-    'views', ARRAY(SELECT json_build_array(relname, pg_get_viewdef(oid)) FROM pg_class
-      WHERE relkind = 'v' AND oid >= ${USERS} AND relpersistence <> 't'),
-    'functions', ARRAY(SELECT proname FROM unknown UNION SELECT proname FROM pg_aggregate
-      JOIN pg_proc p ON p.oid = aggfnoid WHERE p.oid >= ${USERS}
-        AND ARRAY[aggtransfn, aggfinalfn]::oid[] && ARRAY(SELECT oid FROM unknown)),
-    'operators', ARRAY(
-      SELECT oprname FROM pg_operator WHERE oid >= ${USERS} AND oprcode IN (SELECT oid FROM unknown)
-      UNION SELECT unnest(ARRAY[typname::text, split_part(format_type(t.oid, NULL), ' ', 1)])
-      FROM pg_cast k JOIN pg_type t ON t.oid = casttarget
-      WHERE k.oid >= ${USERS} AND castfunc IN (SELECT oid FROM unknown)))`;
-
-const idOf = (schema: string, name: string): string => `${schema}\0${name}`;
-
-/** What is known of the database's schema, at one time. */
+/**
+ * What this process has learnt of the names that its queries use, under one stamp of `CATALOG`.
+ * The fleet watches all that an answer rests on, before a query relies on it. A change evicts
+ * `CATALOG` first and the entries next. So a load that finds the stamp standing either has right
+ * answers, or its entry is yet to be evicted.
+ */
 export class Catalog {
-  readonly server: string;
-  /** The functions that may read more than their arguments, by name. */
-  readonly functions: ReadonlySet<string>;
-  /** The operators, and the types of the casts, that call such a function. */
-  readonly operators: ReadonlySet<string>;
-  readonly hiddenRows: HiddenRows;
-  /** Of the watched tables and the views, without a schema. */
-  readonly relations: ReadonlySet<string>;
-  /** Those of the tables that have row-level security. */
-  readonly secured: ReadonlySet<string>;
-  private readonly watched = new Map<string, Table>();
-  private readonly materialized: ReadonlySet<string>;
-  private readonly views = new Map<string, string[]>();
+  /** When it last got an answer, on the fleet's clock. */
+  answeredAt = 0;
+  private readonly answers = new Map<string, unknown>();
+  private readonly asking = new Map<string, Promise<void>>();
+  private readonly readings = new LRUCache<string, Reading>({
+    maxSize: 10_000_000,
+    sizeCalculation: (_, key) => key.length + 2_000,
+  });
+  private shapes: HiddenRows | undefined;
+  private failure: { readonly error: unknown; triedAt: number } | undefined;
+  private readonly createdAt: number;
 
-  static async read(database: Database, outbox: Outbox): Promise<Catalog> {
-    const description = await database.json<Description>(DESCRIPTION);
-    await outbox.use(description.uses);
-    return new Catalog(description);
+  constructor(
+    readonly stamp: string | undefined,
+    private readonly parts: CatalogParts,
+  ) {
+    this.createdAt = parts.runtime.now();
   }
 
-  private constructor(description: Description) {
-    this.server = description.server;
-    this.functions = new Set(description.functions);
-    this.operators = new Set(description.operators);
-    this.materialized = new Set(description.materialized.map((view) => idOf(...view)));
-    for (const [name, definition] of description.views) {
-      if (definition) this.views.set(name, [...(this.views.get(name) ?? []), definition]);
+  get isOld(): boolean {
+    return this.parts.runtime.now() - this.createdAt > KEEP_FOR || this.answers.size > MAX_ANSWERS;
+  }
+
+  /** What a query reads. A view or a function leads to more names, so this may take a few rounds. */
+  async reading(text: string, path: Path): Promise<Reading> {
+    const key = `${JSON.stringify([path.role, path.text, path.temporary])}${text}`;
+    let reading = this.readings.get(key);
+    while (!reading) {
+      const [relations, routines]: [Questions, Questions] = [new Map(), new Map()];
+      const draft = new Reading(text, path, {
+        relation: this.finder('relation', relations, relationQuestion),
+        routines: this.finder('routines', routines, routinesQuestion),
+      } as Descriptions);
+      // Until a table is known, its columns look like functions.
+      const missing = relations.size > 0 ? relations : routines;
+      if (missing.size > 0) await this.ask(missing);
+      else this.readings.set(key, (reading = draft));
     }
-    for (const { schema, name, layout, columns, ...rest } of description.tables) {
-      const kinds = new Map(columns);
-      // A column's type may have changed since the trigger was made.
-      const keys = new Map(layout.keys.filter(([column, kind]) => kinds.get(column) === kind));
-      this.watched.set(idOf(schema, name), {
-        ...layout,
-        ...rest,
-        keys,
-        columns: [...kinds.keys()],
-      });
+    if (reading.needs.sources.has(ROLES)) await this.answer(ROLES_QUESTION);
+    return reading;
+  }
+
+  /** Whether one of these functions may have changed a setting of its caller's session. */
+  async mayChangeSettings(names: readonly string[]): Promise<boolean> {
+    const keys = names.map((name) => `setting ${name}`);
+    await this.ask(new Map(keys.map((key, at) => [key, () => settingQuestion(names[at]!)])));
+    return keys.some((key) => this.answers.get(key));
+  }
+
+  async hiddenRows(): Promise<HiddenRows> {
+    const tables = await this.answer<Shape[]>(SHAPES_QUESTION);
+    return (this.shapes ??= new HiddenRows(tables));
+  }
+
+  /** The `answer` of the JSON object that a query gives. */
+  async answer<T>(sql: string): Promise<T> {
+    if (!this.answers.has(sql)) await this.ask(new Map([[sql, () => sql]]));
+    return this.answers.get(sql) as T;
+  }
+
+  private finder(
+    kind: string,
+    missing: Questions,
+    question: (name: string, path: Path) => string,
+  ): (name: string, path: Path) => unknown {
+    return (name, path) => {
+      const key = JSON.stringify([kind, name, path.role, path.schemas]);
+      if (!this.answers.has(key)) missing.set(key, () => question(name, path));
+      return this.answers.get(key);
+    };
+  }
+
+  private async ask(questions: Questions): Promise<void> {
+    const open = [...questions].filter(([key]) => !this.answers.has(key));
+    if (open.length === 0) return;
+    const { failure, asking } = this;
+    const now = this.parts.runtime.now();
+    const unasked = open.filter(([key]) => !asking.has(key));
+    if (unasked.length > 0 && (!failure || now - failure.triedAt > RETRY_AFTER)) {
+      if (failure) failure.triedAt = now;
+      const reply = this.send(unasked).finally(() =>
+        unasked.forEach(([key]) => asking.delete(key)),
+      );
+      reply.catch(() => {});
+      for (const [key] of unasked) asking.set(key, reply);
     }
-    const { tables } = description;
-    this.relations = new Set([...tables.map(({ name }) => name), ...this.views.keys()]);
-    this.secured = new Set(tables.flatMap((it) => (it.hasRowSecurity ? it.name : [])));
-    this.hiddenRows = new HiddenRows(this.watched.values());
+    // A load holds one of the application's connections, so it does not wait for a second try.
+    if (failure) throw failure.error;
+    await Promise.all(open.map(([key]) => asking.get(key)!));
   }
 
-  table(schema: string, name: string): Table | undefined {
-    return this.watched.get(idOf(schema, name));
-  }
-
-  isMaterialized(schema: string, name: string): boolean {
-    return this.materialized.has(idOf(schema, name));
-  }
-
-  /** A query, followed by each view that it may use, at any depth. */
-  withViews(sql: string): Statement[] {
-    const texts = new Set([sql]);
-    for (const text of texts) {
-      for (const name of statementOf(text).relations) {
-        for (const definition of this.views.get(name) ?? []) texts.add(definition);
-      }
+  private async send(questions: readonly [string, () => string][]): Promise<void> {
+    const { database, outbox, runtime, store } = this.parts;
+    try {
+      const replies = await database.json<{ answer: unknown; uses?: Use[] }[]>(
+        `SELECT to_json(ARRAY[${questions.map(([, sql]) => `(${sql()})`).join()}])`,
+      );
+      const uses = replies.flatMap((reply) => reply.uses ?? []);
+      if (uses.length > 0) await outbox.use(uses);
+      questions.forEach(([key], at) => this.answers.set(key, replies[at]!.answer));
+      this.answeredAt = store.now();
+      this.failure = undefined;
+    } catch (error) {
+      // A migration has locked one view or table. The others can still be described.
+      const isLocked = isObject(error) && error.code === LOCK_NOT_AVAILABLE;
+      if (!isLocked) this.failure = { error, triedAt: runtime.now() };
+      throw error;
     }
-    return Array.from(texts, (text) => statementOf(text));
   }
 }

@@ -1,120 +1,135 @@
-import type { Node, TypeCast } from 'libpg-query';
+import type { A_Expr, Node, TypeName } from 'libpg-query';
 import type { KeyKind } from './names.js';
-import { parse, partsOf, remembering } from './parser.js';
+import { partsOf } from './parser.js';
+import type { Origin } from './scope.js';
+import { type Operand, operandOf, valueOf } from './statement.js';
 
-// Reads conditions as EXPLAIN VERBOSE prints them, each column with its table's alias. Any other
-// shape gives nothing, so the whole table is followed.
+// Finds the equalities that a condition implies. Any other shape gives nothing, so more rows are
+// followed than are needed.
 
-export interface Column {
-  readonly alias: string;
-  readonly name: string;
+/** A value, or with `isList` an array of them. */
+export interface Given {
+  readonly operand: Operand;
+  readonly isList?: boolean;
 }
 
 /** A column equals one of some values, or another column. */
 export type Equality =
-  | { readonly column: Column; readonly kind: KeyKind; readonly values: readonly string[] }
-  | { readonly column: Column; readonly other: Column };
+  | { readonly origin: Origin; readonly givens: readonly Given[] }
+  | { readonly origin: Origin; readonly other: Origin };
+
+/** The table's column that a node is, if it is one. */
+type Resolve = (node: Node) => Origin | undefined;
 
 const KINDS = new Map<string, KeyKind>([
-  ['pg_catalog.int2', 'integer'],
-  ['pg_catalog.int4', 'integer'],
-  ['pg_catalog.int8', 'integer'],
+  ['int2', 'integer'],
+  ['int4', 'integer'],
+  ['int8', 'integer'],
   ['uuid', 'uuid'],
   ['text', 'text'],
+  ['varchar', 'text'],
 ]);
 
-/** How a plan refers to a subquery, which is not SQL. A word takes its place. */
-const SUBPLAN = /(EXISTS|ARRAY|CTE)?\(((alternatives:|hashed|rescan|or) |(Sub|Init)Plan \w+ ?)+\)/g;
-const STAND_IN = 'a_subplan';
-
-/** The equalities that hold for every row that meets the condition. */
-export const equalitiesOf = remembering((condition): Equality[] => {
-  if (!condition.includes(' = ')) return [];
-  const sql = condition
-    .replace(SUBPLAN, `(${STAND_IN})`)
-    .replace(/\((ANY|ALL|ROWCOMPARE) \(/g, `(${STAND_IN}(`);
-  try {
-    const [select] = parse(`SELECT WHERE ${sql}`);
-    return select && 'SelectStmt' in select ? impliedBy(select.SelectStmt.whereClause!) : [];
-  } catch {
-    return [];
-  }
-});
-
-function impliedBy(node: Node): Equality[] {
-  if ('BoolExpr' in node) {
-    const { boolop, args = [] } = node.BoolExpr;
-    if (boolop === 'AND_EXPR') return args.flatMap(impliedBy);
-    return boolop === 'OR_EXPR' ? common(args.map(impliedBy)) : [];
-  }
-  if (!('A_Expr' in node)) return [];
-  const { kind, name, lexpr, rexpr } = node.A_Expr;
-  if (partsOf(name).join('.') !== '=' || !lexpr || !rexpr) return [];
-  if (kind === 'AEXPR_OP_ANY') return equality(lexpr, listOf(rexpr));
-  if (kind !== 'AEXPR_OP') return [];
-  return [...equality(lexpr, operandOf(rexpr)), ...equality(rexpr, operandOf(lexpr))];
+export function equalitiesOf(node: Node | undefined, resolve: Resolve): Equality[] {
+  if (node && 'A_Expr' in node) return comparison(node.A_Expr, resolve);
+  if (!node || !('BoolExpr' in node)) return [];
+  const { boolop, args = [] } = node.BoolExpr;
+  if (boolop === 'NOT_EXPR') return [];
+  const each = args.map((it) => equalitiesOf(it, resolve));
+  return boolop === 'AND_EXPR' ? each.flat() : common(each);
 }
 
-type Constant = { kind: KeyKind; values: string[] };
+export function linksBetween(origin?: Origin, other?: Origin): Equality[] {
+  const kind = origin?.column.kind;
+  if (!kind || kind !== other?.column.kind) return [];
+  return [
+    { origin, other },
+    { origin: other, other: origin },
+  ];
+}
 
-function equality(left: Node, right: Constant | { other: Column } | undefined): Equality[] {
-  const column = columnOf(left);
-  return column && right ? [{ column, ...right }] : [];
+export function isSame(a: Origin, b: Origin | undefined): boolean {
+  return a.scan === b?.scan && a.column === b.column;
+}
+
+function comparison({ kind, name, lexpr, rexpr }: A_Expr, resolve: Resolve): Equality[] {
+  if (partsOf(name).join('.') !== '=' || !lexpr || !rexpr) return [];
+  const [left, right] = [resolve(lexpr), resolve(rexpr)];
+  if (kind === 'AEXPR_IN' && 'List' in rexpr) return oneOf(left, rexpr.List.items ?? []);
+  if (kind === 'AEXPR_OP_ANY') return oneOf(left, [rexpr], true);
+  if (kind !== 'AEXPR_OP') return [];
+  return [...linksBetween(left, right), ...oneOf(left, [rexpr]), ...oneOf(right, [lexpr])];
+}
+
+function oneOf(origin: Origin | undefined, nodes: readonly Node[], isList = false): Equality[] {
+  const kind = origin?.column.kind;
+  if (!kind) return [];
+  const givens = nodes.flatMap((node) => givensOf(node, kind, isList));
+  return givens.every(({ operand }) => operand) ? [{ origin, givens }] : [];
+}
+
+function givensOf(node: Node, kind: KeyKind, isList: boolean): Given[] {
+  if ('TypeCast' in node && kindOf(node.TypeCast.typeName) === kind) {
+    return givensOf(node.TypeCast.arg!, kind, isList);
+  }
+  if ('A_ArrayExpr' in node && isList) {
+    return (node.A_ArrayExpr.elements ?? []).flatMap((it) => givensOf(it, kind, false));
+  }
+  return [{ operand: operandOf(node), isList }];
+}
+
+/** A cast to `varchar(3)` cuts its value. */
+function kindOf({ names, typmods }: TypeName = {}): KeyKind | undefined {
+  const name = partsOf(names).join('.');
+  return typmods ? undefined : KINDS.get(name.replace('pg_catalog.', ''));
 }
 
 /** The columns that every choice of an OR limits to some values. */
 function common([first = [], ...rest]: Equality[][]): Equality[] {
   return first.flatMap((own) => {
-    if (!('values' in own)) return [];
-    const values = [...own.values];
+    if (!('givens' in own)) return [];
+    const givens = [...own.givens];
     for (const choice of rest) {
-      const match = choice.find(
-        (it) => 'values' in it && it.kind === own.kind && isSame(it.column, own.column),
-      );
-      if (!match || !('values' in match)) return [];
-      for (const value of match.values) values.push(value);
+      const match = choice.find((it) => 'givens' in it && isSame(it.origin, own.origin));
+      if (!match || !('givens' in match)) return [];
+      for (const given of match.givens) givens.push(given);
     }
-    return [{ ...own, values }];
+    return [{ ...own, givens }];
   });
 }
 
-function isSame(a: Column, b: Column): boolean {
-  return a.alias === b.alias && a.name === b.name;
+/** The values as PostgreSQL prints them. Nothing if one of them has a spelling that is not known. */
+export function printed(
+  givens: readonly Given[],
+  kind: KeyKind,
+  values: readonly unknown[],
+): string[] | undefined {
+  const texts = new Set<string>();
+  for (const { operand, isList } of givens) {
+    const value = valueOf(operand, values);
+    for (const item of isList ? itemsOf(value) : [value]) {
+      if (item === null) continue;
+      const isPlain = ['string', 'number', 'bigint'].includes(typeof item);
+      const text = isPlain ? PRINT[kind](String(item)) : undefined;
+      if (text === undefined) return undefined;
+      texts.add(text);
+    }
+  }
+  return [...texts];
 }
 
-function operandOf(node: Node): Constant | { other: Column } | undefined {
-  const other = columnOf(node);
-  if (other) return { other };
-  if ('TypeCast' in node) return constantOf(node.TypeCast);
-  const integer = 'A_Const' in node && node.A_Const.ival;
-  return integer ? { kind: 'integer', values: [String(integer.ival ?? 0)] } : undefined;
+function itemsOf(list: unknown): unknown[] {
+  if (Array.isArray(list)) return list;
+  const isSimple = typeof list === 'string' && /^\{[\w,-]+\}$/.test(list);
+  return isSimple ? list.slice(1, -1).split(',') : [undefined];
 }
 
-/** `p.id`, or `(p.slug)::text` as a `varchar` is compared. */
-function columnOf(node: Node): Column | undefined {
-  const bare = 'TypeCast' in node && kindOf(node.TypeCast) === 'text' ? node.TypeCast.arg! : node;
-  const [alias, name, extra] = 'ColumnRef' in bare ? partsOf(bare.ColumnRef.fields) : [];
-  return alias && name && !extra ? { alias, name } : undefined;
-}
-
-function kindOf({ typeName }: TypeCast): KeyKind | undefined {
-  return KINDS.get(partsOf(typeName?.names).join('.'));
-}
-
-function constantOf(cast: TypeCast): Constant | undefined {
-  const kind = kindOf(cast);
-  const text = cast.arg && 'A_Const' in cast.arg ? cast.arg.A_Const.sval?.sval : undefined;
-  // How a backslash is printed depends on a setting of the session.
-  if (!kind || text === undefined || text.includes('\\') || text.includes(STAND_IN))
-    return undefined;
-  return { kind, values: [text] };
-}
-
-/** `'{1,2}'::integer[]`. */
-function listOf(node: Node): Constant | undefined {
-  const array = 'TypeCast' in node ? constantOf(node.TypeCast) : undefined;
-  if (!array?.values[0]?.startsWith('{')) return undefined;
-  const items = [...array.values[0].matchAll(/"([^"]*)"|[^{},"]+/g)];
-  const values = items.filter(([item]) => item !== 'NULL').map(([item, quoted]) => quoted ?? item);
-  return { kind: array.kind, values };
-}
+const PRINT: Record<KeyKind, (text: string) => string | undefined> = {
+  integer: (text) => (/^\s*[+-]?\d+\s*$/.test(text) ? String(BigInt(text)) : undefined),
+  uuid: (text) =>
+    /^(.{8})(.{4})(.{4})(.{4})(.{12})$/
+      .exec(text.replace(/[{}-]/g, '').toLowerCase())
+      ?.slice(1)
+      .join('-'),
+  text: (text) => text,
+};

@@ -11,6 +11,7 @@ export interface Client {
 
 export interface Result {
   readonly command: string | null;
+  readonly fields: readonly { readonly format: string }[];
   readonly rows: readonly (readonly unknown[])[];
 }
 
@@ -57,13 +58,11 @@ export function loadedDrivers(): PostgresDriver[] {
 /** The application's type parsers must not change what the library reads. */
 export const AS_TEXT = { types: { getTypeParser: () => String }, rowMode: 'array' };
 
-/** Runs a query of the library's own, unseen by interceptors, and gives its first column. */
-export function ask(client: Client, text: string, values?: unknown[]): Promise<(string | null)[]> {
+/** Runs a query of the library's own, unseen by interceptors, and gives its first row. */
+export function ask(client: Client, text: string): Promise<(string | null)[]> {
   return new Promise((resolve, reject) => {
-    // The extended protocol takes one statement only, so a plan can never run a second one.
-    const config = { text, values, ...AS_TEXT, queryMode: 'extended' };
-    plainQuery(client).call(client, config, (error: unknown, result: Result) =>
-      error ? reject(error) : resolve(result.rows.map(([value]) => value as string | null)),
+    plainQuery(client).call(client, { text, ...AS_TEXT }, (error: unknown, result: Result) =>
+      error ? reject(error) : resolve(result.rows[0] as (string | null)[]),
     );
   });
 }

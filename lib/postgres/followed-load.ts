@@ -1,33 +1,97 @@
+import type { Policy } from '../options/policy.js';
 import { isObject } from '../runtime/objects.js';
+import type { Moment } from '../runtime/runtime.js';
 import type { Sources } from '../validity/sources.js';
-import { isClient, type Result } from './driver.js';
-import type { Query } from './queries.js';
-import { looksLikeRead, type Reads } from './reads.js';
-import { CAUSES, queryRefusal, REASONS, refusal } from './refusals.js';
-import { ELSEWHERE, type Waiter } from './turns.js';
+import type { Catalog } from './catalog.js';
+import { Dependencies } from './dependencies.js';
+import { isClient } from './driver.js';
+import type { LoadOfQueries, Query, RawRow } from './query.js';
+import type { Reading } from './reading.js';
+import type { Reads } from './reads.js';
+import { CAUSES, queryRefusal, REASONS, refusal, Unfollowable } from './refusals.js';
+import { SessionCheck } from './session-check.js';
+import type { Effect } from './statement.js';
+import { ELSEWHERE } from './turns.js';
+
+/** Each name costs a hit one more stamp to read. Past these limits, tables are followed whole. */
+const MAX_ROWS = 200;
+const MAX_ROWS_OF_BATCH = 50;
+const MAX_NAMES_BY_ROW = 600;
+const MAX_WHOLE_TABLES = 20;
+/** How long a result lasts that depends on the time. */
+const CLOCK_TICK = 1_000;
+
+const isRead = ({ type }: Effect): boolean => type === 'read';
 
 /** One run of a followed method, and all that it has read. */
-export class FollowedLoad implements Waiter<Query> {
+export class FollowedLoad implements LoadOfQueries {
   /** A row from an identity map or a DataLoader is kept alive there. The rest may be freed. */
   private readonly objects: WeakRef<object>[] = [];
+  private readonly readings = new WeakMap<Query, Reading>();
+  private readonly nested: Policy[] = [];
+  private readonly catalog: Promise<Catalog>;
+  private firstQueryAt: Moment | undefined;
+  private describedAt = 0;
   private hasReadElsewhere = false;
+  private hasReadClock = false;
 
   constructor(
-    readonly sources: Sources,
+    private readonly sources: Sources,
     private readonly reads: Reads,
-  ) {}
-
-  sending({ text }: Query): void {
-    if (looksLikeRead(text)) this.reads.begin(this.sources);
+  ) {
+    this.catalog = reads.catalogFor(sources);
+    this.catalog.catch(() => {});
   }
 
-  ended(query: Query, result: Result | Result[] | undefined): Promise<void> {
-    const wasInTransaction = query.session.transaction !== undefined;
-    return this.reads.note({ ...query, result, wasInTransaction }, this.sources);
+  /**
+   * Finds what a query will read, before it runs. Were a view described afterwards, it could have
+   * been replaced in between, and no eviction would follow.
+   */
+  async prepare(query: Query): Promise<void> {
+    const { sources } = this;
+    this.firstQueryAt ??= this.reads.parts.runtime.moment();
+    sources.subject.meter.costs.statements++;
+    if (sources.isPrivate) return;
+    try {
+      await this.examine(query);
+    } catch (error) {
+      // What was not understood may depend on the session, so nobody else gets the result.
+      const cause = error instanceof Unfollowable ? error.message : CAUSES.unchecked(error);
+      sources.refuse(queryRefusal(query.text, cause), true);
+    }
+  }
+
+  failed({ text }: Query): void {
+    this.sources.refuse(queryRefusal(text, CAUSES.failed()));
+  }
+
+  succeeded(query: Query, rows: readonly RawRow[] | undefined): void {
+    const { sources } = this;
+    const reading = this.readings.get(query);
+    if (!reading || sources.refusal) return;
+
+    const { subject, names } = sources;
+    const { values, session } = query;
+    // Each entry of a batch depends on the rows of all.
+    const most = subject.size > 1 ? MAX_ROWS_OF_BATCH : MAX_ROWS;
+    const room = Math.min(most, MAX_NAMES_BY_ROW - names.size);
+    const dependencies = new Dependencies(reading, values, rows, room);
+    sources.add(dependencies.names);
+    const { wholeTables } = subject.meter.costs;
+    for (const [table, advice] of dependencies.wholeTables) {
+      if (wholeTables.size < MAX_WHOLE_TABLES && !wholeTables.get(table))
+        wholeTables.set(table, advice);
+    }
+    this.hasReadClock ||= reading.needs.readsClock(values);
+    if (session.place?.replayed !== undefined) this.readReplica(session.place.replayed);
   }
 
   streaming(text: string): void {
     this.sources.refuse(queryRefusal(text, CAUSES.cursor()), true);
+  }
+
+  calls(policy: Policy): void {
+    this.nested.push(policy);
   }
 
   awaited(value: unknown, cause?: Query | typeof ELSEWHERE): void {
@@ -37,22 +101,105 @@ export class FollowedLoad implements Waiter<Query> {
     const object: unknown = Array.isArray(value) ? value[0] : value;
     if (isObject(object)) this.objects.push(new WeakRef(object));
     if (cause === ELSEWHERE) this.hasReadElsewhere = true;
-    else if (cause && cause.load !== this) this.answeredBy(cause);
+    else if (cause && cause.load !== this && cause.effects.some(isRead)) this.answeredBy(cause);
   }
 
   async complete(result: unknown): Promise<void> {
     const { sources } = this;
-    if (sources.refusal || sources.subject.isTagged || sources.hasCalledCacheTag) return;
-    if (this.hasReadElsewhere) return sources.refuse(refusal(REASONS.elsewhere()));
-    const awaited = this.objects.flatMap((reference) => reference.deref() ?? []);
-    await this.reads
-      .checkForHiddenRows(sources, result, awaited)
-      .catch((error) => sources.refuse(refusal(REASONS.unchecked(error))));
+    this.countCosts();
+    try {
+      const catalog = await this.catalog;
+      if (this.hasReadClock) sources.expireBy(this.reads.parts.store.now() + CLOCK_TICK);
+      if (sources.refusal || sources.subject.isTagged || sources.hasCalledCacheTag) return;
+      if (this.hasReadElsewhere) sources.refuse(refusal(REASONS.elsewhere()));
+      else await this.checkForHiddenRows(result, catalog);
+    } catch (error) {
+      sources.refuse(refusal(REASONS.unchecked(error)));
+    }
   }
 
-  private answeredBy({ load, text, session }: Query): void {
-    if (!looksLikeRead(text)) return;
-    if (load) this.reads.share(load.sources, this.sources);
-    else this.sources.refuse(queryRefusal(text, CAUSES.outside()), !!session.transaction);
+  private async examine(query: Query): Promise<void> {
+    const { text, effects, session } = query;
+    const { transaction } = session;
+    if (transaction && transaction.owner !== this) throw new Unfollowable(CAUSES.transaction());
+    if (effects.some((it) => it.type === 'write' || (it.type === 'unknown' && !it.isHarmless))) {
+      throw new Unfollowable(text ? CAUSES.write() : CAUSES.cursor());
+    }
+    const shown = effects.flatMap((it) => (it.type === 'show' ? it.name : []));
+    const settings = shown.filter((name) => !name.startsWith('server_version'));
+    if (!effects.some((it) => isRead(it) || it.type === 'begin') && settings.length === 0) return;
+
+    const catalog = await this.catalog;
+    const check = await this.checkServer(query, catalog);
+    if (settings.length > 0) {
+      if (effects.length > 1) throw new Unfollowable(CAUSES.several());
+      return check.checkSettings({
+        settings: new Map([[settings[0]!.toLowerCase(), 'shows a setting']]),
+      });
+    }
+    if (!effects.some(isRead)) return;
+
+    const reading = await catalog.reading(text, await check.path());
+    const { refusal: cause, isPrivate } = reading.needs;
+    if (cause) this.sources.refuse(queryRefusal(text, cause), isPrivate);
+    if (!isPrivate) await check.checkSettings(reading.needs);
+    for (const { table } of reading.scans) this.reads.parts.outbox.noteReader(table.source);
+    this.describedAt = catalog.answeredAt;
+    this.readings.set(query, reading);
+  }
+
+  private async checkServer({ session }: Query, catalog: Catalog): Promise<SessionCheck> {
+    const { subject } = this.sources;
+    const check = new SessionCheck(session, subject, catalog, this.reads.parts.outbox);
+    await check.checkServer().finally(() => {
+      const isToldApart = subject.isScoped || subject.session !== undefined;
+      if (check.isOfAnotherDatabase && !isToldApart)
+        this.reads.ofSeveralDatabases.add(subject.policy);
+    });
+    return check;
+  }
+
+  /** The load counts as begun when the primary was where the replica had got to before the query. */
+  private readReplica(replayed: bigint): void {
+    const time = this.reads.parts.outbox.primaryWasAt(replayed);
+    // The replica may also lack a view that the primary has described.
+    if (time === undefined || time < this.describedAt) this.sources.degrade();
+    else this.sources.readAsOf(time);
+  }
+
+  /** A query of another load, or of none, has answered this one. */
+  private answeredBy({ load, text }: Query): void {
+    const { sources } = this;
+    if (!(load instanceof FollowedLoad))
+      return sources.refuse(queryRefusal(text, CAUSES.outside()), true);
+    sources.inherit(load.sources);
+    this.hasReadClock ||= load.hasReadClock;
+    // An eviction between that query and the start of this load would go unnoticed.
+    if (load.firstQueryAt! < sources.began) sources.degrade();
+  }
+
+  /** Refuses a result that was built from a row which no query of the load has read. */
+  private async checkForHiddenRows(result: unknown, catalog: Catalog): Promise<void> {
+    const { sources } = this;
+    const { args, hasDefaultKey } = sources.subject;
+    const hiddenRows = await catalog.hiddenRows();
+    const given = hiddenRows.inArguments(args);
+    // A default key holds all of a row that was given, so the method may use it.
+    if (given[0] && !hasDefaultKey) return sources.refuse(refusal(REASONS.rowAsArgument(given[0])));
+    const awaited = this.objects.flatMap((reference) => reference.deref() ?? []);
+    const unread = hiddenRows.unread(result, awaited, sources.names, given);
+    if (unread) sources.refuse(refusal(REASONS.unreadRow(unread)));
+  }
+
+  /** A hit of this method also spares what its nested calls would have sent. */
+  private countCosts(): void {
+    const { meters } = this.reads;
+    const { meter, policy } = this.sources.subject;
+    meters.set(policy, meter);
+    meter.costs.followedLoads++;
+    for (const inner of this.nested) {
+      const costs = meters.get(inner)?.costs;
+      if (costs) meter.costs.nested += (costs.statements + costs.nested) / costs.followedLoads;
+    }
   }
 }

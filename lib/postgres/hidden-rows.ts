@@ -1,14 +1,20 @@
 import { types } from 'node:util';
 import { type Fields, isObject, prototypeOf } from '../runtime/objects.js';
-import type { Table } from './catalog.js';
-import { MAIN, rowsName, rowsWith, tableName } from './names.js';
+import type { Shape } from './descriptions.js';
+import { rowsName, rowsWith, tableName } from './names.js';
 
 /** A table that an object has the primary key of, and at least one more column. */
 interface Likeness {
-  readonly table: Table;
+  readonly table: Shape;
   /** The object's property for each column of the primary key. */
   readonly key: readonly string[];
   readonly columns: number;
+}
+
+/** An object that looks like a row of a table, and where it is, as in `result.items[].author`. */
+export interface FoundRow {
+  readonly table: Shape;
+  readonly path: string;
 }
 
 /** So that `author_id`, `authorId` and `author` are one. */
@@ -26,50 +32,53 @@ const MAX_SHAPES = 1_000;
  * decides what it depends on.
  */
 export class HiddenRows {
-  private readonly tables: (readonly [Table, ReadonlySet<string>])[];
+  private readonly tables: (readonly [Shape, ReadonlySet<string>])[];
   private readonly shapes = new Map<string, Likeness[]>();
 
-  constructor(tables: Iterable<Table>) {
-    const distinct = new Map(Array.from(tables, (table) => [table.source, table]));
-    this.tables = [...distinct.values()].map((it) => [it, new Set(it.columns.map(plainName))]);
+  constructor(tables: readonly Shape[]) {
+    this.tables = tables.map((table) => [table, new Set(table.columns.map(plainName))]);
   }
 
-  /** The tables of the rows among the arguments. */
-  inArguments(args: readonly unknown[]): Table[] {
+  inArguments(args: readonly unknown[]): FoundRow[] {
     // A request or a connection leads to everything, so of an instance only a row inside counts.
-    const objects = objectsIn(args, (it) =>
-      isPlain(it) || types.isMap(it) || types.isSet(it) ? fieldsOf(it) : unwrap(it),
+    const objects = objectsIn(
+      args.map((value, index) => [`arguments[${index}]`, value]),
+      (it) => (isPlain(it) || types.isMap(it) || types.isSet(it) ? fieldsOf(it) : unwrap(it)),
     );
-    return [...objects].flatMap((object) => {
+    return [...objects].flatMap(([object, path]) => {
       const size = Object.keys(object).length;
       const isRow = ({ table, columns }: Likeness): boolean =>
         columns * 2 > Math.min(size, table.columns.length);
-      return this.likenessesOf(object).find(isRow)?.table ?? [];
+      const table = this.likenessesOf(object).find(isRow)?.table;
+      return table ? { table, path: path() } : [];
     });
   }
 
-  /** The table of a row that a load returned or awaited, and that none of its names stands for. */
+  /** A row that a load returned or awaited, and that none of its names stands for. */
   unread(
     result: unknown,
     awaited: readonly object[],
     names: ReadonlySet<string>,
-    except: readonly Table[],
-  ): Table | undefined {
-    const byKeyAlone = new Map<Table, boolean>();
+    except: readonly FoundRow[],
+  ): FoundRow | undefined {
+    const tests = new Map<Shape, (id: unknown) => boolean>();
     const wasRead = ({ table, key: [property] }: Likeness, row: object): boolean => {
-      if (except.includes(table)) return true;
-      if (!names.has(tableName(table.source))) return false;
-      if (!byKeyAlone.has(table)) byKeyAlone.set(table, isReadByKeyAlone(table, names));
-      const value = byKeyAlone.get(table) && fieldOf(row, property as string);
-      return !value || isNamed(table, value, names);
+      if (except.some((it) => it.table === table)) return true;
+      if (!tests.has(table)) tests.set(table, testOfIds(table, [...names]));
+      return tests.get(table)!(fieldOf(row, property as string));
     };
     // An entity that was queried may refer to one from the identity map, through a getter.
-    const related = (object: object): unknown[] =>
-      !isPlain(object) && this.rowOf(object) ? Object.values(object) : unwrap(object);
-    for (const object of [...objectsIn([result], fieldsOf), ...objectsIn(awaited, related)]) {
+    const related = (object: object): Named[] =>
+      !isPlain(object) && this.rowOf(object) ? Object.entries(object) : unwrap(object);
+    const ofAwaited = awaited.map((value): Named => ['awaited', value]);
+    const objects = [
+      ...objectsIn([['result', result]], fieldsOf),
+      ...objectsIn(ofAwaited, related),
+    ];
+    for (const [object, path] of objects) {
       const row = this.rowOf(object);
       const explains = (it: Likeness): boolean => it.columns >= row!.columns && wasRead(it, object);
-      if (row && !this.likenessesOf(object).some(explains)) return row.table;
+      if (row && !this.likenessesOf(object).some(explains)) return { ...row, path: path() };
     }
     return undefined;
   }
@@ -113,24 +122,25 @@ export class HiddenRows {
   }
 }
 
-function isReadByKeyAlone(
-  { source, primaryKey, keys }: Table,
-  names: ReadonlySet<string>,
-): boolean {
-  const [column = ''] = primaryKey;
-  if (primaryKey.length > 1 || !keys.has(column)) return false;
-  const [rows, byKey] = [rowsName(source, ''), rowsName(source, `${column}=`)];
-  return [...names].every((name) => !name.startsWith(rows) || name.startsWith(byKey));
-}
+/** Tells whether the row with an id is among those that the names stand for. */
+function testOfIds(table: Shape, names: readonly string[]): (id: unknown) => boolean {
+  const { name, primaryKey, kind } = table;
+  // Each tenant's schema has a table of this name.
+  const own = names.find((it) => it.startsWith(tableName('')) && it.endsWith(`.${name}`));
+  if (!own) return () => false;
+  const source = own.slice(tableName('').length);
+  const rows = names.filter((it) => it.startsWith(rowsName(source, '')));
+  const isByKeyAlone = rows.every((it) => it.startsWith(rowsName(source, `${primaryKey[0]}=`)));
+  if (!kind || primaryKey.length > 1 || !isByKeyAlone) return () => true;
 
-function isNamed(table: Table, value: unknown, names: ReadonlySet<string>): boolean {
-  const [column = ''] = table.primaryKey;
-  const kind = table.keys.get(column);
+  const read = new Set(rows.map((it) => it.replace(/ \[[^=]*\]$/, '')));
   // The application may have turned the id into something else.
-  const isComparable = kind === 'integer' ? /^\d+$/ : kind === 'uuid' ? /^[\da-f-]{36}$/ : /^/;
-  if (!kind || isObject(value) || !isComparable.test(String(value))) return true;
-  const rows = rowsWith(column, kind, String(value));
-  return [undefined, MAIN].some((part) => names.has(rowsName(table.source, rows, part)));
+  const comparable = { integer: /^\d+$/, uuid: /^[\da-f-]{36}$/, text: /^/ }[kind];
+  return (id) =>
+    !id ||
+    isObject(id) ||
+    !comparable.test(String(id)) ||
+    read.has(rowsName(source, rowsWith(primaryKey[0]!, kind, String(id))));
 }
 
 function isPlain(value: object): boolean {
@@ -143,21 +153,30 @@ function fieldOf(object: object, name: string): unknown {
   return Object.getOwnPropertyDescriptor(object, name)?.value;
 }
 
-function fieldsOf(object: object): unknown[] {
-  if (types.isMap(object) || types.isSet(object)) return [...object.values()];
-  return Object.keys(object).map((name) => fieldOf(object, name));
+type Named = readonly [name: string, value: unknown];
+
+function fieldsOf(object: object): Named[] {
+  if (types.isMap(object) || types.isSet(object)) return [...object.values()].map((it) => ['', it]);
+  return Object.keys(object).map((name) => [name, fieldOf(object, name)]);
 }
 
 /** Where a row is in a list, a result of pg, a Sequelize model and a MikroORM reference. */
-function unwrap(object: object): unknown[] {
-  return ['0', 'rows', 'dataValues', 'entity'].map((name) => fieldOf(object, name));
+function unwrap(object: object): Named[] {
+  return ['0', 'rows', 'dataValues', 'entity'].map((name) => [name, fieldOf(object, name)]);
 }
 
-function objectsIn(roots: readonly unknown[], inside: (holder: object) => unknown[]): Set<object> {
-  const found = new Set<object>();
-  const add = (value: unknown): unknown =>
-    isObject(value) && !ArrayBuffer.isView(value) && !types.isDate(value) && found.add(value);
-  roots.forEach(add);
-  for (const object of found) inside(object).forEach(add);
+/** Each with its path. A name that is not a plain word may be data, and is left out of that. */
+function objectsIn(roots: Named[], inside: (holder: object) => Named[]): Map<object, () => string> {
+  const found = new Map<object, () => string>();
+  const add = (value: unknown, path: () => string): void => {
+    const isHolder = isObject(value) && !ArrayBuffer.isView(value) && !types.isDate(value);
+    if (isHolder && !found.has(value)) found.set(value, path);
+  };
+  for (const [name, value] of roots) add(value, () => name);
+  for (const [object, path] of found) {
+    for (const [name, value] of inside(object)) {
+      add(value, () => path() + (/^[a-z_]+$/i.test(name) ? `.${name}` : '[]'));
+    }
+  }
   return found;
 }

@@ -1,5 +1,4 @@
 import type * as Parser from 'libpg-query';
-import { LRUCache } from 'lru-cache';
 import { CacheConfigError } from '../errors.js';
 import { describe } from '../telemetry/quiet-logger.js';
 
@@ -28,16 +27,6 @@ export function parse(sql: string): Parser.Node[] {
 /** The parts of a name such as `public.post`. */
 export function partsOf(name: readonly Parser.Node[] = []): string[] {
   return name.map((part) => ('String' in part ? (part.String.sval ?? '') : '*'));
-}
-
-/** Keeps what was learnt of the latest texts, as most of them come again. */
-export function remembering<T extends object>(learn: (sql: string) => T): (sql: string) => T {
-  const known = new LRUCache<string, T>({
-    maxSize: 1_000_000,
-    sizeCalculation: (_, sql) => sql.length + 200,
-    memoMethod: learn,
-  });
-  return (sql) => known.memo(sql);
 }
 
 /** A query for a log line: short, and without its values, which may be personal. */

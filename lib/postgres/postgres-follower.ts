@@ -4,7 +4,6 @@ import type { PostgresSettings } from '../options/postgres.js';
 import type { OpenTelemetry } from '../telemetry/open-telemetry.js';
 import type { Sources } from '../validity/sources.js';
 import type { Follower } from '../validity/validity.interface.js';
-import { Catalogs } from './catalogs.js';
 import { Database } from './database.js';
 import { loadedDrivers } from './driver.js';
 import { FollowedLoad } from './followed-load.js';
@@ -47,7 +46,7 @@ export class PostgresFollower implements Follower {
       committed: (writes, isWhole) => outbox.evictions.committed(writes, isWhole),
       catchUp: () => outbox.catchUp(),
     };
-    this.reads = new Reads(new Catalogs(validity, database, outbox), runtime);
+    this.reads = new Reads({ ...parts, database, outbox });
     for (const driver of settings.drivers) this.queries.watch(driver);
     this.queries.listeners.add(this.writes);
     validity.follow(this);
@@ -69,10 +68,13 @@ export class PostgresFollower implements Follower {
     return policy.postgres ? ROOT : undefined;
   }
 
-  reasonToBypass(policy: Policy): 'transaction' | undefined {
+  reasonToBypass(policy: Policy): 'transaction' | 'session' | undefined {
     if (policy.postgres) this.outbox.want();
     const [transaction] = this.queries.turns.transactions ?? [];
-    if (!transaction) return undefined;
+    if (!transaction) {
+      this.queries.turns.load?.calls(policy);
+      return this.reads.ofSeveralDatabases.has(policy) ? 'session' : undefined;
+    }
     const now = this.parts.runtime.now();
     if (now - (transaction.firstCallAt ??= now) > LONG_TRANSACTION) {
       this.parts.telemetry.warn(

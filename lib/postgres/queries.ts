@@ -1,24 +1,14 @@
 import type { PostgresDriver } from '../options/postgres.js';
 import { isObject } from '../runtime/objects.js';
 import { type Client, intercept, type Interceptor, type Method, type Result } from './driver.js';
-import type { FollowedLoad } from './followed-load.js';
-import { looksLikeRead } from './reads.js';
+import { type LoadOfQueries, observe, type Query } from './query.js';
 import { Session, type SessionListener, type Transaction } from './session.js';
+import { effectsOf } from './statement.js';
 import { Turns } from './turns.js';
 import type { Writes } from './writes.js';
 
 type Config = Record<string, unknown>;
 type Callback = (error: unknown, result?: Result | Result[]) => void;
-
-/** A statement that the application has sent. */
-export interface Query {
-  readonly client: Client;
-  readonly session: Session;
-  readonly text: string;
-  readonly values: unknown[] | undefined;
-  /** The followed load that sent it. */
-  readonly load: FollowedLoad | undefined;
-}
 
 /** An application, which hears of all that the process commits. */
 export type WriteListener = Pick<SessionListener, 'committed' | 'catchUp'>;
@@ -46,7 +36,7 @@ function promised(start: (callback: Method) => unknown): Promise<unknown> {
  * over in a turn of its own. Applications in one process share their drivers, and so this object.
  */
 export class Queries implements SessionListener {
-  readonly turns = new Turns<FollowedLoad, Query, Transaction>();
+  readonly turns = new Turns<LoadOfQueries, Query, Transaction>();
   readonly listeners = new Set<WriteListener>();
   private readonly sessions = new WeakMap<Client, Session>();
 
@@ -86,14 +76,15 @@ export class Queries implements SessionListener {
     if (!session || !isObject(given)) return proceed(...args);
     if (isFunction(given.submit)) {
       this.watchStream(given, session);
-      return proceed(...args);
+      session.inOrder(() => (session.settings.forget(), proceed(...args)));
+      return given;
     }
     const callback = third || (isFunction(second) ? second : given.callback);
     if (callback && !isFunction(callback)) return proceed(...args);
     const values = second && !isFunction(second) ? second : given.values;
     const config: Config = { ...given, values };
     if (given === first) for (const option of OPTIONS) config[option] = given[option];
-    const send = (done: Method): void => this.send(client, session, config, proceed, done);
+    const send = (done: Method): void => this.send(session, config, proceed, done);
     return callback ? send(this.turns.bind(callback as Method)) : promised(send);
   };
 
@@ -114,40 +105,39 @@ export class Queries implements SessionListener {
     let session = this.sessions.get(client);
     if (session?.isListening) return session;
     if (!client.connection || !this.isOpen) return undefined;
-    session = new Session(client.connection, client.getTransactionStatus?.(), this);
+    session = new Session(client, this);
     this.sessions.set(client, session);
     return session;
   }
 
-  private send(
-    client: Client,
-    session: Session,
-    config: Config,
-    proceed: Method,
-    callback: Callback,
-  ): void {
+  private send(session: Session, config: Config, proceed: Method, callback: Callback): void {
     const { turns } = this;
     const { load } = turns;
     const text = typeof config.text === 'string' ? config.text : '';
-    const values = load && Array.isArray(config.values) ? config.values.map(copy) : undefined;
-    const query = { client, session, text, values, load };
-    // A text with a second statement may end in a transaction.
-    let isOther = !looksLikeRead(text) || /;\s*\S/.test(text);
-    if (load) turns.run(undefined, () => load.sending(query));
+    const given = Array.isArray(config.values) ? config.values : [];
+    const values = load ? given.map(copy) : given;
+    const query: Query = { session, text, values, load, effects: effectsOf(text) };
 
-    const ended: Callback = (error, result) => {
-      if (isOther) session.otherStatements--;
-      isOther = false;
+    const deliver: Callback = (error, result) => {
       const { transaction, evicting } = session;
-      const noted = load && turns.run(undefined, () => load.ended(query, result));
-      const deliver = (): void => callback(error, result);
-      if (!noted && !evicting && !transaction && !turns.isWatching) return deliver();
-      const handOver = (): void => turns.handOver(deliver, query, transaction);
-      if (!noted && !evicting) return handOver();
-      turns.run(undefined, () => void Promise.all([noted, evicting]).then(handOver));
+      const answer = (): void => callback(error, result);
+      if (!evicting && !transaction && !turns.isWatching) return answer();
+      const handOver = (): void => turns.handOver(answer, query, transaction);
+      if (evicting) turns.run(undefined, () => void evicting.then(handOver));
+      else handOver();
     };
-    if (isOther) session.otherStatements++;
-    proceed({ ...config, callback: ended });
+    const send = (): void => {
+      let note: Callback | undefined = observe(query);
+      const ended: Callback = (error, result) => {
+        // After a value that it cannot send, the driver calls back twice.
+        note?.(error, result);
+        note = undefined;
+        deliver(error, result);
+      };
+      proceed({ ...config, ...(given.length > 0 && { values }), callback: ended });
+    };
+    if (load) turns.run(undefined, () => session.inOrder(send, () => load.prepare(query)));
+    else session.inOrder(send);
   }
 
   /** A cursor, a COPY stream, or a `Query` object. The driver ends each through this method. */

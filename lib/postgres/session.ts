@@ -1,4 +1,5 @@
-import type { EventEmitter } from 'node:events';
+import type { Client } from './driver.js';
+import { SessionSettings } from './session-settings.js';
 import { noteIn, Writes } from './writes.js';
 
 /** Hears of what a connection commits. Its promises never reject. */
@@ -15,6 +16,8 @@ export interface SessionListener {
 /** A transaction of the application. */
 export class Transaction {
   isOpen = true;
+  /** The load that began it, as long as nobody else has sent a statement in it. */
+  owner: object | undefined;
   /** When the first cached call was made inside it. */
   firstCallAt: number | undefined;
   /** Runs when it ends, before its owner hears of that. */
@@ -26,14 +29,23 @@ type Message = Record<'code' | 'message' | 'detail' | 'text' | 'status', string>
 
 const CHANGES_SCHEMA = /^(ALTER|CREATE|DO|DROP|GRANT|REVOKE|TRUNCATE)\b/;
 
+/** Where a connection was found to lead. */
+interface Place {
+  readonly server: string;
+  /** The server of `postgres.url` at that time. */
+  readonly home: string;
+  /** Whether it is that server, or a replica of it. */
+  readonly isFollowed: boolean;
+  /** A replica has replayed at least this much. */
+  readonly replayed: bigint | undefined;
+}
+
 /** One connection of the application, followed through the server's messages. */
 export class Session {
   /** As of the last query that has ended. */
   transaction: Transaction | undefined;
-  /** How many statements other than reads are waiting or running. */
-  otherStatements = 0;
-  /** The database that it was last found to be connected to. */
-  server: string | undefined;
+  readonly settings = new SessionSettings();
+  place: Place | undefined;
   /** Set while evictions are under way that the running query's caller must wait for. */
   evicting: Promise<unknown> | undefined;
   isListening = true;
@@ -42,12 +54,16 @@ export class Session {
   private lastCommand = '';
   /** Whether the present transaction may have begun before anything listened. */
   private hasJoinedLate: boolean;
+  /** Settles when the last statement that was held back has been sent. */
+  private held: Promise<void> | undefined;
+  private running = 0;
+  private whenIdle: (() => void) | undefined;
 
   constructor(
-    connection: EventEmitter,
-    status: string | null | undefined,
+    readonly client: Client,
     private readonly listener: SessionListener,
   ) {
+    const [connection, status] = [client.connection!, client.getTransactionStatus?.()];
     if (status === 'T' || status === 'E') this.begin();
     // Older releases of pg do not tell the status.
     this.hasJoinedLate = status !== 'I';
@@ -66,6 +82,22 @@ export class Session {
     });
     // These run before the driver's own listeners, which answer the caller.
     for (const handler of handlers) connection.prependListener(...handler);
+  }
+
+  /** Sends statements in the order of the calls. `prepare` runs first, once the others have ended. */
+  inOrder(send: () => void, prepare?: () => Promise<void>): void {
+    if (!prepare && !this.held) return send();
+    const held = (this.held = (this.held ?? Promise.resolve()).then(async () => {
+      if (prepare && this.running > 0) await new Promise<void>((go) => (this.whenIdle = go));
+      await prepare?.();
+      if (this.held === held) this.held = undefined;
+      send();
+    }));
+  }
+
+  countRunning(change: 1 | -1): void {
+    this.running += change;
+    if (this.running === 0) this.whenIdle?.();
   }
 
   private begin(): void {

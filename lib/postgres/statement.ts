@@ -1,92 +1,120 @@
-import type { A_Const, A_Expr, Node, RangeVar, SQLValueFunction, SubLink } from 'libpg-query';
+import type { FuncCall, Node, TransactionStmt, VariableSetStmt } from 'libpg-query';
+import { LRUCache } from 'lru-cache';
 import { isObject } from '../runtime/objects.js';
-import { parse, partsOf, remembering } from './parser.js';
+import { parse, partsOf } from './parser.js';
+import { identifier } from './sql-text.js';
 
-/** What a query's text says. A plan leaves some of it out, such as what is in LIMIT and VALUES. */
-export interface Statement {
-  /** Whether it only sets or shows settings, as an ORM does on a new connection. */
-  isSetUp: boolean;
-  /** Of columns, functions, operators and types. */
-  readonly names: Set<string>;
-  readonly relations: Set<string>;
-  /** What it defines with WITH. */
-  readonly subqueries: Set<string>;
-  readonly calls: Set<string>;
-  readonly strings: string[];
-  /** A keyword such as `current_date`. */
-  sessionValue?: string;
-  /** After `FROM post AS p(a, b)`, the plan calls the table's columns by those names. */
-  renamesColumns?: boolean;
-  /** It may use a column that neither the plan nor the text names. */
-  hidesColumns?: boolean;
-  /** As `a IN (SELECT ...)` does. The plan may not show the left side. */
-  testsSubquery?: boolean;
-  collates?: boolean;
+/** A constant, or the number of a parameter. Nothing if it is computed. */
+export type Operand = { readonly constant: unknown } | { readonly parameter: number } | undefined;
+
+/** What a statement does to its connection's session. */
+export type Effect =
+  | { readonly type: 'set'; name: Operand; value: Operand; isLocal: Operand }
+  | { readonly type: 'show'; name: string }
+  | { readonly type: 'begin' | 'commit' | 'rollback' | 'savepoint' }
+  /** Changes settings in ways that are not followed. `isHarmless`: it touches no data. */
+  | { readonly type: 'unknown'; isHarmless: boolean }
+  | { readonly type: 'read' | 'write' };
+
+const START = String.raw`^(?:\s|\(|--.*[\n\r]|\/\*(?:[^*]|\*(?!\/))*\*\/)*`;
+const READ = new RegExp(`${START}(?:select|with|values|table)\\b`, 'i');
+const WRITE = new RegExp(`${START}(?:insert|update|delete|merge)\\b`, 'i');
+const CALL = /\((?<=(?:"([^"]+)"|([\w$\u0080-\uffff]+))\s*\()/g;
+const LONGEST_PARSED = 10_000;
+
+const UNKNOWN: Effect = { type: 'unknown', isHarmless: false };
+const HARMLESS: Effect = { type: 'unknown', isHarmless: true };
+
+const TRANSACTION_EFFECTS: Partial<Record<NonNullable<TransactionStmt['kind']>, Effect>> = {
+  TRANS_STMT_BEGIN: { type: 'begin' },
+  TRANS_STMT_START: { type: 'begin' },
+  TRANS_STMT_COMMIT: { type: 'commit' },
+  TRANS_STMT_ROLLBACK: { type: 'rollback' },
+  TRANS_STMT_SAVEPOINT: { type: 'savepoint' },
+  TRANS_STMT_RELEASE: { type: 'savepoint' },
+  TRANS_STMT_ROLLBACK_TO: HARMLESS,
+};
+
+/** What each statement of a text does. Every query of the process asks, so most are not parsed. */
+export function effectsOf(text: string): readonly Effect[] {
+  if (!/;\s*\S|set_config/i.test(text)) {
+    if (READ.test(text)) return [{ type: 'read' }];
+    if (WRITE.test(text)) return [{ type: 'write' }];
+  }
+  return text && text.length < LONGEST_PARSED ? parsed.memo(text) : [UNKNOWN];
 }
 
-const SET_UP = ['VariableSetStmt', 'VariableShowStmt', 'DiscardStmt'];
+/** The names of the functions that a text may call, and some other words. */
+export function callsIn(text: string): string[] {
+  return Array.from(text.matchAll(CALL), ([, quoted, word]) => quoted ?? word!.toLowerCase());
+}
 
-export const statementOf = remembering((sql): Statement => {
-  const trees = parse(sql);
-  const statement: Statement = {
-    isSetUp: trees.every((tree) => SET_UP.some((type) => type in tree)),
-    names: new Set(),
-    relations: new Set(),
-    subqueries: new Set(),
-    calls: new Set(),
-    strings: [],
-  };
-  const left: object[] = [trees];
-  for (const node of left) {
-    for (const [key, value] of Object.entries(node)) {
-      note(statement, key, value);
-      if (isObject(value)) left.push(value);
+/** `42`, `'text'` or `$1`. */
+export function operandOf(node: Node | undefined): Operand {
+  if (node && 'ParamRef' in node) return { parameter: node.ParamRef.number! };
+  if (!node || !('A_Const' in node)) return undefined;
+  const { ival, fval, sval, boolval, isnull } = node.A_Const;
+  if (isnull) return { constant: null };
+  if (boolval) return { constant: boolval.boolval ?? false };
+  if (ival) return { constant: ival.ival ?? 0 };
+  const text = fval?.fval ?? (sval && (sval.sval ?? ''));
+  // What a backslash means depends on a setting of the session.
+  return text === undefined || text.includes('\\') ? undefined : { constant: text };
+}
+
+export function valueOf(operand: Operand, values: readonly unknown[] = []): unknown {
+  return operand && ('constant' in operand ? operand.constant : values[operand.parameter - 1]);
+}
+
+const parsed = new LRUCache<string, Effect[]>({
+  max: 200,
+  memoMethod: (text) => {
+    try {
+      return parse(text).flatMap(effectsOfTree);
+    } catch {
+      return [UNKNOWN];
     }
-  }
-  return statement;
+  },
 });
 
-/** `key` is the type of a node, or the name of one of its fields. */
-function note(statement: Statement, key: string, value: unknown): unknown {
-  switch (key) {
-    case 'String':
-      return statement.names.add((value as { sval: string }).sval);
-    case 'relname':
-      return statement.relations.add(value as string);
-    case 'ctename':
-      return statement.subqueries.add(value as string);
-    case 'funcname':
-      return statement.calls.add(partsOf(value as Node[]).at(-1)!);
-    case 'A_Const': {
-      const text = (value as A_Const).sval?.sval;
-      return text && statement.strings.push(text);
-    }
-    case 'SQLValueFunction':
-      return (statement.sessionValue = (value as SQLValueFunction)
-        .op!.replace(/^SVFOP_|_N$/g, '')
-        .toLowerCase());
-    case 'RangeVar':
-      return (statement.renamesColumns ||= (value as RangeVar).alias?.colnames !== undefined);
-    case 'colnames':
-    case 'aliascolnames':
-    case 'isNatural':
-      return (statement.hidesColumns = true);
-    case 'limitCount':
-    case 'limitOffset':
-      return (statement.hidesColumns ||= !isValue(value as Node));
-    case 'SubLink':
-      return (statement.testsSubquery ||= (value as SubLink).testexpr !== undefined);
-    case 'A_Expr': {
-      const { lexpr = {}, rexpr = {} } = value as A_Expr;
-      return (statement.testsSubquery ||= 'RowExpr' in lexpr && 'SubLink' in rexpr);
-    }
-    case 'CollateClause':
-      return (statement.collates = true);
-    default:
-      return undefined;
+function effectsOfTree(tree: Node): Effect | Effect[] {
+  if ('TransactionStmt' in tree) return TRANSACTION_EFFECTS[tree.TransactionStmt.kind!] ?? UNKNOWN;
+  if ('VariableSetStmt' in tree) return effectOfSet(tree.VariableSetStmt);
+  if ('VariableShowStmt' in tree) return { type: 'show', name: tree.VariableShowStmt.name! };
+  if ('DiscardStmt' in tree) return HARMLESS;
+  if (!('SelectStmt' in tree)) {
+    const isWrite = ['Insert', 'Update', 'Delete', 'Merge'].some((it) => `${it}Stmt` in tree);
+    return isWrite ? { type: 'write' } : UNKNOWN;
   }
+  const { targetList = [], fromClause, whereClause, limitCount, withClause } = tree.SelectStmt;
+  const sets = targetList.flatMap((it) => ('ResTarget' in it && setBy(it.ResTarget.val!)) || []);
+  const isPlain = !fromClause && !whereClause && !limitCount && !withClause;
+  return isPlain && sets.length > 0 && sets.length === targetList.length ? sets : { type: 'read' };
 }
 
-function isValue(node: Node): boolean {
-  return 'TypeCast' in node ? isValue(node.TypeCast.arg!) : 'A_Const' in node || 'ParamRef' in node;
+function effectOfSet({ kind, name = '', args = [], is_local }: VariableSetStmt): Effect {
+  // The snapshot may be older than the load.
+  if (name === 'TRANSACTION SNAPSHOT') return UNKNOWN;
+  if (kind === 'VAR_RESET_ALL' || name === 'session_authorization') return HARMLESS;
+  const items = args.map((it) => valueOf(operandOf(it)));
+  const isKnown = kind === 'VAR_SET_VALUE' && !items.includes(undefined);
+  const texts = items.map((it) => (name === 'search_path' ? identifier(String(it)) : String(it)));
+  return {
+    type: 'set',
+    name: { constant: name },
+    value: isKnown ? { constant: texts.join(', ') } : undefined,
+    isLocal: { constant: is_local ?? false },
+  };
+}
+
+/** `set_config(name, value, is_local)`, if it is given nothing but values. */
+function setBy(node: Node): Effect | undefined {
+  const { funcname, args = [] }: FuncCall = 'FuncCall' in node ? node.FuncCall : {};
+  if (!/^(pg_catalog\.)?set_config$/.test(partsOf(funcname).join('.'))) return undefined;
+  const bare = (it: Node): Node | undefined =>
+    'TypeCast' in it && partsOf(it.TypeCast.typeName?.names).join() === 'text'
+      ? it.TypeCast.arg
+      : it;
+  const [name, value, isLocal] = args.map((it) => operandOf(bare(it)));
+  return [name, value, isLocal].every(isObject) ? { type: 'set', name, value, isLocal } : undefined;
 }

@@ -27,7 +27,7 @@ class BlogService implements Blog {
     const post = await this.db('post')
       .join('author', 'author.id', 'post.author_id')
       .where('post.id', id)
-      .first(...POST, this.db.raw('to_json(author) as author'));
+      .first(...POST, 'author_id', this.db.raw('to_json(author) as author'));
     return post && { ...post, comments: await this.db('comment').where({ post_id: id }) };
   }
 

@@ -107,7 +107,9 @@ describe('a row that was read before the load', () => {
       return [{ author: { ...new Author(1, 'Ann') } }];
     };
     await app.load('k', work(text));
-    expect(app.errors()).toEqual([expect.stringContaining('a row of public.author that no query')]);
+    expect(app.errors()).toEqual([
+      expect.stringMatching(/a row of public.author that no query .* \(at result\S+author\)/),
+    ]);
     const read = work('SELECT * FROM author WHERE id = 1');
     expect([await app.load('k', read), await app.load('k', read)]).toMatchObject([
       { ran: true },
@@ -183,7 +185,7 @@ it('follows the queries of a nested call and of a batch', async () => {
     expect((await posts.page(size))[0]).toMatchObject({ title: `Of ${size}` });
   }
   expect(app.cache.stats().methods['Posts.page']).toMatchObject({ hits: 2, errors: 0 });
-  expect((await app.cache.inspect('post:80')).dependsOn).toContain('pg public.post *');
+  expect((await app.cache.inspect('post:80')).dependsOn).toContain('pg public.post * [rows]');
 });
 
 it('follows the values that a query was sent with', async () => {

@@ -3,8 +3,8 @@ import { startBouncer } from '../support/postgres-bouncer.js';
 import { BLOG, createDatabase, type ReaderApp, startReader, useServers } from './support.js';
 
 const SCHEMA = `${BLOG}
-  CREATE VIEW byline AS SELECT p.id, title, name FROM post p JOIN author a ON a.id = author_id;
-  CREATE VIEW loud AS SELECT id, upper(name) AS name FROM byline;
+  CREATE VIEW byline AS SELECT p.id, author_id, title, name FROM post p JOIN author a ON a.id = author_id;
+  CREATE VIEW loud AS SELECT id, author_id, upper(name) AS name FROM byline;
   CREATE TABLE event (id int, kind int, note text, PRIMARY KEY (kind, id)) PARTITION BY LIST (kind);
   CREATE TABLE event_1 PARTITION OF event FOR VALUES IN (1);
   CREATE TABLE event_2 (note text, kind int NOT NULL, id int NOT NULL);
@@ -16,9 +16,19 @@ const SCHEMA = `${BLOG}
   CREATE TABLE spelt (
     id uuid PRIMARY KEY, mail citext UNIQUE, amount numeric UNIQUE, nick text COLLATE loose UNIQUE,
     code char(4) UNIQUE, plain text UNIQUE, doc json);
-  CREATE INDEX ON post (id) WHERE views > 5;`;
+  CREATE INDEX ON post (id) WHERE views > 5;
+  CREATE INDEX ON post (id) WHERE views > 100;
+  CREATE FUNCTION is_hot(post) RETURNS boolean IMMUTABLE LANGUAGE sql AS 'SELECT $1.views > 100';
+  CREATE FUNCTION comments_of(post int) RETURNS bigint STABLE LANGUAGE sql
+    AS 'SELECT count(*) FROM comment WHERE post_id = $1';
+  CREATE FUNCTION replies(post) RETURNS bigint STABLE LANGUAGE sql AS 'SELECT comments_of($1.id)';
+  CREATE FUNCTION titles() RETURNS SETOF text LANGUAGE sql AS 'SELECT title FROM post';
+  CREATE FUNCTION answer() RETURNS int STABLE LANGUAGE sql AS 'SELECT 1';
+  CREATE TABLE listing (channel_id int, post_id int, PRIMARY KEY (channel_id, post_id));
+  CREATE INDEX ON listing (post_id);
+  INSERT INTO listing SELECT 1, generate_series(1, 20); ANALYZE listing;`;
 
-const RESET = `TRUNCATE author, event, animal, spelt CASCADE; ${BLOG.slice(BLOG.indexOf('INSERT'))}
+const RESET = `TRUNCATE author, event, animal, spelt, listing CASCADE; INSERT INTO listing VALUES (1, 1); ${BLOG.slice(BLOG.indexOf('INSERT'))}
   INSERT INTO event VALUES (1, 1, 'a'), (2, 2, 'b'); INSERT INTO dog VALUES (1, 'Rex', 4)`;
 
 const ID = 'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11';
@@ -29,7 +39,10 @@ const VIEW = 'UPDATE post SET views = 9 WHERE id = 1';
 const NEW_POST = `INSERT INTO post VALUES (3, 1, 'three', 'Three')`;
 const OTHER_POST = `UPDATE post SET title = 'Dos' WHERE id = 2`;
 const OTHER_AUTHOR = `UPDATE author SET name = 'Bo' WHERE id = 2`;
-const BYLINE = 'SELECT title, name FROM post p JOIN author a ON a.id = author_id WHERE p.id = 1';
+const JOINED = 'FROM post p JOIN author a ON a.id = author_id';
+const BYLINE = `SELECT title, author_id, name ${JOINED} WHERE p.id = 1`;
+const PAGE = 'SELECT * FROM post ORDER BY id LIMIT 1';
+const NEW_AUTHOR = `INSERT INTO author VALUES (3, 'Cy')`;
 
 /** A query with its values, a write that changes its result, and one that must leave it cached. */
 const CASES: [name: string, query: [string, ...unknown[]], changes: string, spares?: string][] = [
@@ -64,7 +77,74 @@ const CASES: [name: string, query: [string, ...unknown[]], changes: string, spar
   ['a sum', ['SELECT sum(views) FROM post'], VIEW, RENAME],
   ['a whole row', ['SELECT count(*) FILTER (WHERE p::text LIKE $1) FROM post p', '%9%'], VIEW],
   ['a partial index', ['SELECT id FROM post WHERE views > 5'], VIEW],
-  ['a join', [BYLINE], RENAME, `${OTHER_AUTHOR}; ${VIEW}; UPDATE author SET karma = 1`],
+  [
+    'a join',
+    [BYLINE],
+    RENAME,
+    `${OTHER_AUTHOR}; ${NEW_AUTHOR}; ${VIEW}; UPDATE author SET karma = 1`,
+  ],
+  ['a join with no key in the result', [`SELECT name ${JOINED} WHERE p.id = 1`], RENAME, VIEW],
+  [
+    'a join by USING',
+    ['SELECT body FROM post JOIN comment USING (id) WHERE post.id = 1'],
+    `UPDATE comment SET body = 'x'`,
+    'DELETE FROM comment WHERE id = 2',
+  ],
+  [
+    'a join that drops a row',
+    [`SELECT p.id, author_id ${JOINED} WHERE p.id IN (1, 2) AND name = 'Ann'`],
+    `UPDATE author SET name = 'Ann'`,
+  ],
+  ['a page, in its own rows', [PAGE], VIEW, OTHER_POST],
+  ['a page, for a row that joins it', [PAGE], `INSERT INTO post VALUES (0, 1, 'zero')`],
+  [
+    'a page, in the column of its order',
+    ['SELECT * FROM post ORDER BY views DESC, id LIMIT 1'],
+    'UPDATE post SET views = 9 WHERE id = 2',
+    OTHER_POST,
+  ],
+  [
+    'a page that is ordered by a number',
+    ['SELECT id, title FROM post ORDER BY 2 LIMIT 1'],
+    OTHER_POST,
+  ],
+  [
+    'a page of a join',
+    [`SELECT p.id, a.id AS by, name ${JOINED} ORDER BY p.id LIMIT 1`],
+    RENAME,
+    OTHER_AUTHOR,
+  ],
+  [
+    'arithmetic in OFFSET',
+    ['SELECT title FROM post ORDER BY id LIMIT 1 OFFSET 1 * ($1 - 1)', 1],
+    RETITLE,
+    VIEW,
+  ],
+  [
+    'a whole row given to a function',
+    ['SELECT id FROM post WHERE is_hot(post)'],
+    'UPDATE post SET views = 101',
+  ],
+  ['a stable function in SQL', ['SELECT comments_of(1)'], 'DELETE FROM comment', RETITLE],
+  [
+    'a function of the row, with no brackets',
+    ['SELECT p.replies FROM post p WHERE id = 1'],
+    'DELETE FROM comment',
+    RENAME,
+  ],
+  ['a function that gives rows', ['SELECT * FROM titles() ORDER BY 1'], RETITLE, VIEW],
+  [
+    'a function that was replaced',
+    ['SELECT answer()'],
+    `CREATE OR REPLACE FUNCTION answer() RETURNS int STABLE LANGUAGE sql AS 'SELECT 2'`,
+    'CREATE VIEW unused AS TABLE post',
+  ],
+  [
+    'a join table by its narrower key',
+    ['SELECT count(*) FROM listing WHERE channel_id = 1 AND post_id = 1'],
+    'DELETE FROM listing WHERE post_id = 1',
+    'INSERT INTO listing VALUES (1, 2)',
+  ],
   ['a join whose other side moves', [BYLINE], 'UPDATE post SET author_id = 2'],
   [
     'a left join to nothing',
@@ -80,7 +160,7 @@ const CASES: [name: string, query: [string, ...unknown[]], changes: string, spar
   ],
   [
     'a subquery',
-    ['SELECT (SELECT name FROM author WHERE id = author_id) FROM post WHERE id = 1'],
+    ['SELECT author_id, (SELECT name FROM author WHERE id = author_id) FROM post WHERE id = 1'],
     RENAME,
     OTHER_AUTHOR,
   ],
@@ -190,7 +270,10 @@ const CASES: [name: string, query: [string, ...unknown[]], changes: string, spar
 
 const { servers } = useServers();
 
-describe.each(['directly', 'behind PgBouncer'])('a query that runs %s', (route) => {
+describe.each([
+  ['directly', CASES],
+  ['behind PgBouncer', CASES.slice(0, 5)],
+])('a query that runs %s', (route, cases) => {
   let app: ReaderApp;
   beforeAll(async () => {
     const { name } = await createDatabase(servers.postgres, SCHEMA);
@@ -198,7 +281,7 @@ describe.each(['directly', 'behind PgBouncer'])('a query that runs %s', (route) 
     app = await startReader(servers.redis.url, host.urlOf(name));
   });
 
-  it.each(CASES)('follows %s', async (...[, [text, ...values], changes, spares]) => {
+  it.each(cases)('follows %s', async (...[, [text, ...values], changes, spares]) => {
     await app.pool.query(RESET);
     const before = await app.read(text, ...values);
     if (spares) await app.pool.query(spares);

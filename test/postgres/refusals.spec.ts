@@ -13,6 +13,8 @@ const SCHEMA = `${BLOG}
   CREATE OPERATOR ### (LEFTARG = int, RIGHTARG = int, FUNCTION = plus);
   CREATE AGGREGATE gather(int) (SFUNC = plus, STYPE = int);
   CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN $1 * 2; END $$;
+  CREATE FUNCTION through_sql() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT total()';
+  CREATE FUNCTION writing() RETURNS void LANGUAGE sql AS 'UPDATE post SET views = views';
   CREATE VIEW limited AS SELECT id FROM post LIMIT total();
   CREATE MATERIALIZED VIEW frozen AS SELECT id FROM post;
   CREATE TABLE secret (id int); ALTER TABLE secret ENABLE ROW LEVEL SECURITY;
@@ -47,22 +49,19 @@ describe('a load that cannot be followed', () => {
     ['SELECT * FROM remote', 'foreign table'],
     ['SELECT * FROM secret', 'row-level security'],
     ['SELECT * FROM guarded', 'row-level security'],
-    ['SELECT * FROM bare', 'cache-guard sql bare'],
-    ['SELECT count(*) FROM post, pg_locks', 'pg_locks, which is not watched'],
-    ['SELECT since(id) FROM post', 'uses now()'],
+    ['SELECT * FROM bare', 'cache-guard sql public.bare'],
+    ['SELECT count(*) FROM post, pg_locks', "pg_locks, a part of PostgreSQL's own catalog"],
     ['SELECT total() FROM post', 'uses total()'],
     ['SELECT p.score FROM post p', 'uses score()'],
     ['SELECT id ### 1 FROM post', 'uses ###'],
     ['SELECT gather(id) FROM post', 'uses gather()'],
     ['SELECT * FROM limited', 'uses total()'],
     ['SELECT * FROM post, (VALUES (total()), (2)) v', 'uses total()'],
-    ['SELECT id, now() FROM post', 'uses now()'],
-    ['SELECT id, CURRENT_DATE FROM post', 'uses current_date'],
-    [`SELECT id, 'today'::date FROM post`, `uses 'today'`],
-    [`SELECT id, 'today'::date - '2020-01-01'::date FROM post`, `uses 'today'`],
-    [`SELECT id, '[now,)'::tstzrange FROM post`, `uses 'now'`],
-    [`SELECT id, '10:00 tomorrow UTC'::timestamptz FROM post`, `uses 'tomorrow'`],
     [`SELECT id, current_setting('role') FROM post`, 'uses current_setting()'],
+    ['SELECT current_setting(title, true) FROM post', 'uses current_setting()'],
+    ['SELECT current_user', 'uses current_user'],
+    ['SELECT through_sql()', 'uses total()'],
+    ['SELECT writing()', 'not a plain read'],
     ['SELECT id FROM post ORDER BY random()', 'uses random()'],
     ['SELECT id FROM post TABLESAMPLE system (50)', 'random sample'],
     ['SELECT id FROM post FOR UPDATE', 'not a plain read'],
@@ -75,13 +74,13 @@ describe('a load that cannot be followed', () => {
     expectUnstored(text, async () => (await app.pool.query(text)).rowCount, cause),
   );
 
-  it('is one that reads in a transaction, by a cursor, or elsewhere, or that goes on after a failure', async () => {
+  it('is one that writes in its transaction, reads by a cursor, or elsewhere, or that goes on after a failure', async () => {
     const client = await connect(app.url);
     const other = openPool((await createDatabase(servers.postgres)).url);
     const inTransaction = async () => {
-      for (const text of ['BEGIN', TITLE, 'COMMIT']) await client.query(text);
+      for (const text of ['BEGIN', retitle('Draft'), TITLE, 'ROLLBACK']) await client.query(text);
     };
-    await expectUnstored('transaction', inTransaction, 'ran in a transaction');
+    await expectUnstored('transaction', inTransaction, 'not a plain read');
     await expectUnstored(
       'cursor',
       () => once(client.query(new pg.Query(TITLE)), 'end').then(() => 1),
@@ -103,7 +102,7 @@ describe('a load that cannot be followed', () => {
       app.logs.filter(({ message }) => message.includes('late WHERE')).map((it) => it.message),
     ).toEqual([
       'Reader.rows: A result was not stored. The query `SELECT * FROM late WHERE id = ? AND ? <> ?` ' +
-        'reads public.late, which is not watched, or whose triggers are disabled. Run the SQL of ' +
+        'reads public.late, which is not watched. Run the SQL of ' +
         '`cache-guard sql public.late`, or give the method `postgres: false` to rely on its ttl and tags.',
     ]);
   });
@@ -120,10 +119,24 @@ describe('a load that cannot be followed', () => {
     `SELECT id FROM post WHERE title = 'today'`,
     `SELECT id FROM post WHERE to_tsvector('english', title) @@ plainto_tsquery('english', 'news today')`,
     'SELECT 1',
+    'SELECT * FROM part',
     '/* hint */ (SELECT id FROM post);',
   ])('is not %s', async (text) => {
-    await app.read(text);
-    expect(await app.isHit(text)).toBe(true);
+    await app.load(text, async () => (await app.pool.query(text)).rowCount);
+    expect((await app.cache.inspect(text)).freshFor).toBeGreaterThan(60_000);
+  });
+
+  it.each([
+    ['SELECT id, now() FROM post'],
+    ['SELECT since(id) FROM post'],
+    ['SELECT id, CURRENT_DATE FROM post'],
+    [`SELECT id, 'today'::date - '2020-01-01'::date FROM post`],
+    [`SELECT id, '[now,)'::tstzrange FROM post`],
+    ['SELECT id, $1::timestamptz FROM post', '10:00 tomorrow UTC'],
+  ])('is not one that reads the clock, which lasts a second: %s', async (text, ...values) => {
+    await app.load(text, async () => (await app.pool.query(text, values)).rowCount);
+    const { age, freshFor = 0 } = await app.cache.inspect(text);
+    expect([age, freshFor <= 1_000]).toEqual([expect.any(Number), true]);
   });
 
   it('is not one that sets a new connection up', async () => {

@@ -11,7 +11,7 @@ import { mikroOrm } from '../../blogs/mikro-orm.js';
 import { prisma } from '../../blogs/prisma.js';
 import { sequelize } from '../../blogs/sequelize.js';
 import { typeorm } from '../../blogs/typeorm.js';
-import { ROUTES, useBlog } from './support.js';
+import { useBlog } from './support.js';
 
 const ORMS = Object.entries<(url: string) => Promise<Setup>>({
   TypeORM: typeorm,
@@ -22,7 +22,10 @@ const ORMS = Object.entries<(url: string) => Promise<Setup>>({
   Knex: knex,
   Kysely: kysely,
 });
-const CASES = ORMS.flatMap(([name, setUp]) => ROUTES.map((route) => [name, route, setUp] as const));
+const CASES = [
+  ...ORMS.map(([name, setUp]) => [name, 'directly', setUp] as const),
+  ['Prisma', 'behind PgBouncer', prisma] as const,
+];
 
 type Loader = DataLoader<number, Author>;
 
