@@ -23,10 +23,10 @@ import { CacheConfigError, HotCache, HotCacheInterceptor } from 'nestjs-cache-gu
 import type { CacheGuardOptions } from 'nestjs-cache-guard';
 import { Readable } from 'node:stream';
 import { of } from 'rxjs';
-import { uniqueNamespace } from '../support/app.js';
-import { gate, rejection, times, until } from '../support/async.js';
-import { RedisServer } from '../support/redis-server.js';
-import { PLATFORMS, serveApp } from './http.js';
+import { uniqueNamespace } from '../../support/app.js';
+import { gate, rejection, times, until } from '../../support/async.js';
+import { RedisServer } from '../../support/redis-server.js';
+import { PLATFORMS, serveApp } from '../../ecosystem/http.js';
 
 const MISS = 'CacheGuard; fwd=uri-miss';
 const BYPASS = 'CacheGuard; fwd=bypass';

@@ -29,10 +29,10 @@ import type { Envelope } from 'nestjs-cache-guard';
 import { IncomingMessage, ServerResponse } from 'node:http';
 import { Socket } from 'node:net';
 import { lastValueFrom, mergeMap, of } from 'rxjs';
-import { ResponseWatch } from '../../lib/nest/routes/response.js';
-import { gate, times, until } from '../support/async.js';
-import { RedisServer } from '../support/redis-server.js';
-import { PLATFORMS, serveApp } from './http.js';
+import { ResponseWatch } from '../../../lib/nest/routes/response.js';
+import { gate, times, until } from '../../support/async.js';
+import { RedisServer } from '../../support/redis-server.js';
+import { PLATFORMS, serveApp } from '../../ecosystem/http.js';
 
 const MISS = 'CacheGuard; fwd=uri-miss';
 const BYPASS = 'CacheGuard; fwd=bypass';

@@ -22,9 +22,9 @@ import {
 import { execFileSync } from 'node:child_process';
 import { get as getSecurely } from 'node:https';
 import { text } from 'node:stream/consumers';
-import { compile, watch } from '../support/app.js';
-import { HOST, RedisServer } from '../support/redis-server.js';
-import { PLATFORMS, serveApp } from './http.js';
+import { compile, watch } from '../../support/app.js';
+import { HOST, RedisServer } from '../../support/redis-server.js';
+import { PLATFORMS, serveApp } from '../../ecosystem/http.js';
 
 let redis: RedisServer;
 let runs = 0;

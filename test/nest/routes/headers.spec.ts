@@ -2,10 +2,10 @@ import { beforeAll, beforeEach, describe, expect, it } from '@jest/globals';
 import { Controller, Get, Head, Header, Headers, UseInterceptors } from '@nestjs/common';
 import { type CacheGuardOptions, HotCacheInterceptor } from 'nestjs-cache-guard';
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { startApp } from '../support/app.js';
-import { gate, times, until } from '../support/async.js';
-import { RedisServer } from '../support/redis-server.js';
-import { PLATFORMS, serveApp } from './http.js';
+import { startApp } from '../../support/app.js';
+import { gate, times, until } from '../../support/async.js';
+import { RedisServer } from '../../support/redis-server.js';
+import { PLATFORMS, serveApp } from '../../ecosystem/http.js';
 
 const BYPASS = 'CacheGuard; fwd=bypass';
 const HIT = expect.stringMatching(/^CacheGuard; hit; ttl=\d+$/);
