@@ -74,6 +74,7 @@ describe('a class with an instance for each request or consumer', () => {
     const answers = await Promise.all([eu.find(1), us.find(1)]);
     answers.push(await us.find(1), await cache.of(eu, 'find').refresh(1));
     expect(answers.map((answer) => answer.slice(0, 2))).toEqual(['eu', 'us', 'us', 'eu']);
+    expect(JSON.stringify(cache.stats().report)).toContain(`Its class ${why}`);
     expect(await cache.of(us, 'find').peek(1)).toBeUndefined();
     expect(logs).toEqual(warning(why));
 

@@ -110,7 +110,8 @@ export class Routes {
     const why = personal
       ? `it takes ${personal}. Take only @Param(), @Query() and @Headers('name').`
       : `its controller injects ${requestScoped}, which is request-scoped.`;
-    this.warnOnce(route, 'inputs', `is not cached, as ${why} ${CACHE_THE_SERVICE}`);
+    this.telemetry.meter(route.label).bypassed++;
+    this.notStored(route, 'inputs', `is not cached, as ${why}`);
     return 0;
   }
 
@@ -175,8 +176,7 @@ export class Routes {
     if (isPersonal(request)) return false;
     if (!unshared) return true;
     const fix = 'Use @Header() or @HttpCode(), or an interceptor bound before HotCacheInterceptor.';
-    const text = `is not cached when it ${unshared}. ${fix} ${CACHE_THE_SERVICE}`;
-    this.warnOnce(route, 'unshared', text);
+    this.notStored(route, 'unshared', `is not cached when it ${unshared}. ${fix}`);
     return false;
   }
 
@@ -200,6 +200,12 @@ export class Routes {
     httpAdapter.setHeader(response, 'Cache-Status', status);
     const seconds = call && age(call, now);
     if (seconds !== undefined) httpAdapter.setHeader(response, 'Age', seconds);
+  }
+
+  private notStored(route: Route, about: 'inputs' | 'unshared', why: string): void {
+    const text = `${why} ${CACHE_THE_SERVICE}`;
+    this.telemetry.notStored(this.telemetry.meter(route.label), `It ${text}`);
+    this.warnOnce(route, about, text);
   }
 
   /** These describe how a route is written, so to repeat them would add nothing. */

@@ -248,10 +248,12 @@ describe.each(Object.keys(PLATFORMS) as (keyof typeof PLATFORMS)[])('On %s', (pl
       ['request', '@Req()'],
       ['custom', 'a custom parameter decorator'],
     ])('keeps /%s out of the cache, and says once that it takes %s', async (path, decorator) => {
-      const { get, logs } = await serve({ scope: () => 'acme' });
+      const { get, logs, cache } = await serve({ scope: () => 'acme' });
       await get(`/${path}`);
       expect(await get(`/${path}`)).toMatchObject({ body: 'run 2', cacheStatus: BYPASS });
       expect(logs).toEqual([{ level: 'warn', message: expect.stringContaining(decorator) }]);
+      const notStored = [{ text: expect.stringContaining(decorator), count: 2 }];
+      expect(cache.stats().report).toMatchObject([{ calls: 2, notStored }]);
     });
 
     it('keeps an entry for each value of a header that it takes, and hides the value', async () => {
