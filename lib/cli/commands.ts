@@ -22,6 +22,7 @@ import {
 } from './terminal.js';
 
 const GIVE_A_LINE = 'Each argument is a key in --scope, or a whole line of `keys`.';
+const RESTING = 'Polling rests, as no call has needed it lately. The next call catches up first.';
 
 /** One result, as `--json` gives it and as a person reads it. */
 type Row = readonly [data: object, ...lines: string[]];
@@ -143,7 +144,10 @@ export class Commands {
       throw new Failure(`No process follows PostgreSQL for the namespace ${namespace}.`);
     }
     const lag = Math.max(0, Math.round(this.store.now() - progress.at));
-    await this.print([[{ lag }, `Writes to PostgreSQL are evicted up to ${lag} ms ago`]]);
+    const line = `Writes to PostgreSQL are evicted up to ${lag} ms ago`;
+    await this.print([
+      progress.isResting ? [{ lag, resting: true }, line, RESTING] : [{ lag }, line],
+    ]);
   }
 
   /** A key with no entry is evicted too: a process may be loading it, or have it in memory. */
@@ -215,6 +219,7 @@ function formatInspection(inspection: CacheInspection): string[] {
     'load took': formatTime(loadDuration),
     tags: tags?.map(quoted).join(' '),
     'built on': inspection.dependsOn?.map(quoted).join(' '),
+    'evicted by': inspection.evictedBy && quoted(tagOf(inspection.evictedBy)),
     version: version && quoted(version),
   };
   return Object.entries(rows).flatMap(([label, text]) =>

@@ -11,6 +11,7 @@ import { freePort, HOST, RedisServer } from '../support/redis-server.js';
 import { RedisCluster, startOneShard, startSentinel } from '../support/topologies.js';
 import { ACL } from '../topology/acl.js';
 import { failure, run, start } from './command.js';
+import { runHere } from './in-process.js';
 
 const SHOP = ['--namespace', 'shop', '--timeout', '30s'];
 
@@ -26,7 +27,7 @@ const addUser = ({ admin }: RedisServer, rules: string[]) =>
 
 describe('on one server, as the user in the manual', () => {
   let server: RedisServer;
-  const shop = (...args: string[]) => run([...SHOP, ...args], asShop(server));
+  const shop = (...args: string[]) => runHere([...SHOP, ...args], asShop(server));
 
   beforeAll(async () => {
     server = await RedisServer.start();
@@ -71,9 +72,16 @@ describe('on one server, as the user in the manual', () => {
     const { cache } = await open(['a']);
     await cache.set('a', 'the value', { scope: 'acme', tags: ['~t\u202e'], staleIfError: true });
 
-    expect((await shop('expire', 'a', '--scope', 'acme')).out).toEqual(['Expired a  (scope acme)']);
-    const out = (await shop('inspect', 'a', '--scope', 'acme')).out.join('\n');
-    expect(out).toMatch(/state +stale\n.*tags +"~t\\u202e"$/s);
+    await cache.set('b', 1, { scope: 'acme', tags: 'gone' });
+    await cache.evictTags('gone');
+
+    const err = expect.stringContaining('1 of 2 matched nothing.');
+    const expired = ['Expired a  (scope acme)', 'No entry for c  (scope acme)'];
+    expect(await shop('expire', 'a', 'c', '--scope', 'acme')).toMatchObject({ out: expired, err });
+    const inspected = await shop('inspect', 'c', 'b', 'a', '--scope', 'acme');
+    const out = inspected.out.join('\n');
+    expect(out).toMatch(/evicted by +gone\n.*state +stale\n.*tags +"~t\\u202e"$/s);
+    expect(inspected.err).toContain('1 of 3 matched nothing.');
     expect(out).not.toContain('the value');
     expect(await cache.inspect('a')).toMatchObject({ state: 'fresh' });
   });
@@ -84,7 +92,7 @@ describe('on one server, as the user in the manual', () => {
     expect(await read()).toBe('the value');
     const out = ['Evicted a', 'No entry for b'];
     const err = expect.stringContaining('1 of 2 matched nothing.');
-    expect(await shop('evict', 'a', 'b')).toEqual({ out, err, code: 0 });
+    expect(await run([...SHOP, 'evict', 'a', 'b'], asShop(server))).toEqual({ out, err, code: 0 });
     await until(async () => (await read()) === 'new');
   });
 
@@ -105,18 +113,18 @@ describe('on one server, as the user in the manual', () => {
       return { cache, states };
     }
 
-    it.each([[[]], [['--json']]])('takes each line of keys %j', async (flags) => {
+    it('takes each line of keys, as text or as JSON', async () => {
       const { states } = await fill();
-      const lines = (await shop('keys', ...flags)).out;
-      expect(lines).toHaveLength(ENTRIES.length);
+      const [{ out: lines }, { out: json }] = [await shop('keys'), await shop('keys', '--json')];
+      expect([lines.length, json.length]).toEqual([ENTRIES.length, ENTRIES.length]);
 
-      const inspected = await shop('inspect', '--json', ...lines);
-      expect(new Set(inspected.out.map((row) => JSON.parse(row).state))).toEqual(
-        new Set(['fresh']),
-      );
-      expect(await shop('expire', ...lines)).toMatchObject({ err: '', code: 0 });
+      const { out } = await shop('inspect', '--json', ...lines, ...json, 'none');
+      const found = out.map((row) => JSON.parse(row).state);
+      // The line of `a b` is also the text of another key, so it finds two.
+      expect(found).toEqual([...Array(2 * ENTRIES.length + 1).fill('fresh'), 'missing']);
+      expect(await shop('expire', ...json)).toMatchObject({ err: '' });
       expect(await states()).toEqual(ENTRIES.map(() => 'stale'));
-      expect(await shop('evict', ...lines)).toMatchObject({ err: '', code: 0 });
+      expect(await shop('evict', ...lines)).toMatchObject({ err: '' });
       expect(await states()).toEqual(ENTRIES.map(() => 'missing'));
     });
 
@@ -135,14 +143,9 @@ describe('on one server, as the user in the manual', () => {
       await cache.set('b', 1, { tags: LONG });
       const { out } = await shop('inspect', 'a', 'b');
       const tags = out.flatMap((line) => /^ +tags +(.*)/.exec(line)?.[1] ?? []);
-      expect(await shop('evict-tag', ...tags)).toMatchObject({ err: '', code: 0 });
+      expect(await shop('evict-tag', ...tags)).toMatchObject({ err: '' });
       expect([await cache.peek('a'), await cache.peek('b')]).toEqual([undefined, undefined]);
     });
-  });
-
-  it.each(['expire', 'inspect', 'evict-tag'])('says that %s matched nothing', async (command) => {
-    await open(['a']);
-    expect((await shop(command, 'b')).err).toContain('1 of 1 matched nothing.');
   });
 
   it('evicts a tag that a running load learns only from its result', async () => {
@@ -151,7 +154,10 @@ describe('on one server, as the user in the manual', () => {
     const query = gate<string>();
     const call = cache.getOrLoad('list', query.pass, { resultTags: () => ['t'] });
     await query.reached;
-    expect((await shop('evict-tag', 't')).out).toEqual(['Evicted the tag t']);
+    expect(await shop('evict-tag', 't', 'u')).toMatchObject({
+      out: ['Evicted the tag t', 'No live entry had the tag u'],
+      err: expect.stringContaining('1 of 2 matched nothing.'),
+    });
     query.open('old');
     await call;
     expect([await cache.peek('a'), await cache.peek('list')]).toEqual([undefined, undefined]);
@@ -159,7 +165,7 @@ describe('on one server, as the user in the manual', () => {
 
   it('does not clear without a terminal or --yes', async () => {
     const { cache } = await open(['a']);
-    expect(await shop('clear')).toEqual(failure(2, /Add --yes/));
+    expect(await run([...SHOP, 'clear'], server.url)).toEqual(failure(2, /Add --yes/));
     expect(await cache.peek('a')).toBeDefined();
   });
 
