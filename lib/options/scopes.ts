@@ -1,10 +1,12 @@
 import { CacheConfigError } from '../errors.js';
 import { isObject } from '../runtime/objects.js';
 import * as parse from './parsers.js';
-import type { Settings } from './settings.js';
 
 /** `null` is the shared scope. */
 export type Scope = string | null;
+
+/** The module's settings, as far as they say whose call it is. */
+type Scoped = { readonly scope: (() => unknown) | undefined };
 
 const OF_MODULE = { owner: 'CacheGuardModule', option: 'scope()' };
 
@@ -46,14 +48,14 @@ const settingText: parse.Parser<string> = (value, place) => {
 };
 
 /** The scope that was given, or else the running code's; `undefined` if its context is lost. */
-export function findScope({ scope }: Settings, given?: Scope): Scope | undefined {
+export function findScope({ scope }: Scoped, given?: Scope): Scope | undefined {
   if (given !== undefined) return given;
   const current = scope ? scope() : null;
   return current === undefined ? undefined : scopeName(current, OF_MODULE);
 }
 
 /** For operations on keys: in the wrong scope they would succeed, and do nothing. */
-export function requireScope(settings: Settings, owner: string, given?: Scope): Scope {
+export function requireScope(settings: Scoped, owner: string, given?: Scope): Scope {
   const scope = findScope(settings, given);
   if (scope !== undefined) return scope;
   throw new CacheConfigError(
