@@ -36,6 +36,6 @@ export { postgresMigration, type PostgresMigrationOptions } from './postgres/mig
 export type { CacheEvent } from './telemetry/telemetry.js';
 export { type CacheGuardHealth, CacheGuardHealthIndicator } from './nest/cache-guard.health.js';
 export type { CacheStats, MethodReport, MethodStats, PostgresStats } from './telemetry/meter.js';
-export { evictAfter, type EvictAfterNames } from './validity/evict-after.js';
+export { evictAfter, type EvictAfterNames } from './validity/write.js';
 export { cacheTag } from './validity/sources.js';
 export { type CacheGuardStub, createCacheGuardStub, type StubRecord } from './nest/stub.js';

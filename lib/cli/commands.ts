@@ -3,7 +3,7 @@ import { type CacheInspection, inspect } from '../read/inspect.js';
 import { idInName, nameOfKey, originalOf } from '../runtime/store-name.js';
 import type { RedisStore } from '../store/redis/redis.store.js';
 import { EvictionSet } from '../validity/eviction-set.js';
-import { inSets } from '../validity/invalidator.js';
+import { inSets } from '../validity/validity.js';
 import type { Invocation } from './arguments.js';
 import { report } from './report.js';
 import {

@@ -1,14 +1,16 @@
+import type { FlightParts } from '../flight/load.js';
 import { evaluate } from '../options/parsers.js';
 import { resultTagsOf } from '../options/policy.js';
-import type { Settings } from '../options/settings.js';
-import type { Runtime } from '../runtime/runtime.js';
-import type { Telemetry } from '../telemetry/telemetry.js';
-import { Snapshot } from '../values/arguments.js';
-import { Call, type Target } from '../read/call.js';
-import type { ReadPath } from './read-path.js';
 import { findScope, type Scope } from '../options/scopes.js';
+import { Call, type Target } from '../read/call.js';
 import type { Invalidator } from '../validity/invalidator.js';
-import type { Validity } from '../validity/validity.js';
+import { Snapshot } from '../values/arguments.js';
+import type { ReadPath } from './read-path.js';
+
+export interface GuardParts extends FlightParts {
+  readonly reads: ReadPath;
+  readonly invalidator: Invalidator;
+}
 
 /** A miss holds some kilobytes until it is answered, so a longer list is answered in parts. */
 const MAX_IDS_AT_ONCE = 5_000;
@@ -17,14 +19,7 @@ const neverAborts = (): AbortSignal => new AbortController().signal;
 
 /** Where every guarded call enters: it either runs uncached, or goes to the read path. */
 export class Guard {
-  constructor(
-    private readonly settings: Settings,
-    private readonly reads: ReadPath,
-    private readonly validity: Validity,
-    private readonly invalidator: Invalidator,
-    private readonly runtime: Runtime,
-    private readonly telemetry: Telemetry,
-  ) {}
+  constructor(private readonly parts: GuardParts) {}
 
   /** Answers one call of a target. May throw at once, in place of rejecting. */
   call(
@@ -36,13 +31,10 @@ export class Guard {
   ): Promise<unknown> {
     const scope = this.scopeOf(target, self, args, givenScope);
     if (scope === undefined) return this.runUncached(target, self, args);
-    const mayRepeat = target.policy.memoryTtl > 0 && args.length === 1 && scope === null && !onCall;
-    const repeated = mayRepeat && this.reads.repeat(target, args[0]);
-    if (repeated) return repeated;
-    const call = new Call(target, self, args, scope, this.runtime.moment(), this.validity);
+    const { runtime, validity, reads } = this.parts;
+    const call = new Call(target, self, args, scope, runtime.moment(), validity);
     onCall?.(call);
-    if (call.outer) return this.validity.aside(() => this.reads.answer(call));
-    return this.reads.answer(call);
+    return call.outer ? validity.aside(() => reads.answer(call)) : reads.answer(call);
   }
 
   /** Answers a call of a batch target: the values that its ids have, in the order of the ids. */
@@ -56,8 +48,12 @@ export class Guard {
     if (scope === undefined) return this.runUncached(target, self, args);
     target.meter.batches++;
     const calls = this.callsOf(target, self, args, scope);
-    const answer = (call: Call): Promise<unknown> => this.reads.answer(call);
-    return resultOf(target, calls, await this.validity.aside(() => answerEach(calls, answer)));
+    const answer = (call: Call): Promise<unknown> => this.parts.reads.answer(call);
+    return resultOf(
+      target,
+      calls,
+      await this.parts.validity.aside(() => answerEach(calls, answer)),
+    );
   }
 
   /** A batch method still gets `maxBatch` ids at most, and its caller the same shape. */
@@ -80,8 +76,8 @@ export class Guard {
 
   /** The one call of a target; for a batch, one for each different key among the ids. */
   callsOf(target: Target, self: unknown, args: readonly unknown[], scope: Scope): Call[] {
-    const { validity } = this;
-    const began = this.runtime.moment();
+    const { validity } = this.parts;
+    const began = this.parts.runtime.moment();
     if (!target.batch) return [new Call(target, self, args, scope, began, validity)];
     const others = new Snapshot(args.slice(1));
     const signal = evaluate(target.policy.signalOf, self, args);
@@ -100,9 +96,9 @@ export class Guard {
     self: unknown,
     args: readonly unknown[],
   ): 'bypass' | 'transaction' | 'session' | undefined {
-    if (this.invalidator.transaction) return 'bypass';
+    if (this.parts.invalidator.transaction) return 'bypass';
     if (policy.bypass && Reflect.apply(policy.bypass, self, args)) return 'bypass';
-    return this.validity.follower?.reasonToBypass(policy);
+    return this.parts.validity.follower?.reasonToBypass(policy);
   }
 
   /** The scope to cache the call in, or `undefined` if it must run uncached. */
@@ -112,19 +108,19 @@ export class Guard {
     args: readonly unknown[],
     given: Scope | undefined,
   ): Scope | undefined {
-    if (!this.settings.enabled) return undefined;
+    if (!this.parts.settings.enabled) return undefined;
     const reason = this.reasonToBypass(target, self, args);
-    const scope = reason ? undefined : findScope(this.settings, given);
+    const scope = reason ? undefined : findScope(this.parts.settings, given);
     if (scope !== undefined) return scope;
-    this.telemetry.bypassed(target.meter, reason ?? 'lost-scope');
-    if (reason && this.validity.sources) this.tellOuter(target, self, args, given);
+    this.parts.telemetry.bypassed(target.meter, reason ?? 'lost-scope');
+    if (reason && this.parts.validity.sources) this.tellOuter(target, self, args, given);
     return undefined;
   }
 
   /** A load that makes an uncached call is still evicted with that call's entry. */
   private tellOuter(target: Target, self: unknown, args: readonly unknown[], given?: Scope): void {
     try {
-      const scope = findScope(this.settings, given) ?? null;
+      const scope = findScope(this.parts.settings, given) ?? null;
       for (const call of this.callsOf(target, self, args, scope)) call.tellOuter();
     } catch {
       // Its arguments make no key, as a transaction's manager does not, so it has no entry.
@@ -133,7 +129,7 @@ export class Guard {
 
   /** And with that entry's `resultTags`. */
   private tellResults(calls: Pick<Call, 'policy' | 'self' | 'args'>[], values: unknown[]): void {
-    const outer = this.validity.sources;
+    const outer = this.parts.validity.sources;
     try {
       outer?.add(calls.flatMap((call, index) => resultTagsOf(call, values[index])));
     } catch (error) {

@@ -1,20 +1,27 @@
-import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
+import { CacheConfigError, CacheUnavailableError } from '../errors.js';
+import { kindOf } from '../flight/entry-builder.js';
 import { isNotFound } from '../options/answers.js';
 import { evaluate } from '../options/parsers.js';
-import { acceptsVersion } from '../options/policy.js';
-import type { Settings } from '../options/settings.js';
-import type { Store } from '../store/store.interface.js';
-import type { Call, Target } from '../read/call.js';
-import { nameOfKey } from '../runtime/store-name.js';
-import type { Telemetry } from '../telemetry/telemetry.js';
-import { EvictionSet, type KeyOperation } from '../validity/eviction-set.js';
-import type { Validity } from '../validity/validity.js';
-import type { Setter } from './setter.js';
-import { answerEach, type Guard, resultOf } from './guard.js';
-import { type CacheInspection, inspect } from '../read/inspect.js';
-import { inSets, type Invalidator } from '../validity/invalidator.js';
-import type { ReadPath } from './read-path.js';
+import { acceptsVersion, resultTagsOf } from '../options/policy.js';
 import { requireScope, type Scope } from '../options/scopes.js';
+import type { Call, Target } from '../read/call.js';
+import { isFresh } from '../read/freshness.js';
+import { type CacheInspection, inspect } from '../read/inspect.js';
+import { Batcher } from '../runtime/batcher.js';
+import { nameOfKey } from '../runtime/store-name.js';
+import type { Write } from '../store/store.interface.js';
+import { EvictionSet, type KeyOperation } from '../validity/eviction-set.js';
+import { areAllKnown } from '../validity/fence.js';
+import { inSets } from '../validity/validity.js';
+import { answerEach, type Guard, type GuardParts, resultOf } from './guard.js';
+import { tellOuterOfEntry } from './read-path.js';
+
+const UNFOLLOWED =
+  '`set` only evicted the entry, as no query shows which rows its value came from. Use ' +
+  '`refresh`, or give the method `postgres: false` to rely on its ttl and tags.';
+const NO_STAMPS = "The stamps of the entry's tags could not be written.";
+const UNDEFINED_KEY =
+  'the key has "undefined" in it. A method with a `key` is evicted by that key, so give all its arguments.';
 
 /** The entries that one call of a target would read: one, or one for each id of a batch. */
 export interface Address {
@@ -32,21 +39,12 @@ export interface Peeked<T = unknown> {
   stale: boolean;
 }
 
-interface Parts {
-  readonly settings: Settings;
-  readonly store: Store;
-  readonly serializer: EnvelopeSerializer;
-  readonly guard: Guard;
-  readonly reads: ReadPath;
-  readonly invalidator: Invalidator;
-  readonly setter: Setter;
-  readonly telemetry: Telemetry;
-  readonly validity: Validity;
-}
-
 /** All that can be done with a target's entries, other than to call it. */
 export class Operations {
-  constructor(private readonly parts: Parts) {}
+  constructor(
+    private readonly parts: GuardParts,
+    private readonly guard: Guard,
+  ) {}
 
   /** It asks no option but `key`: the others may need an instance that the caller does not have. */
   keys({ target, self, args }: Address): string[] {
@@ -56,83 +54,96 @@ export class Operations {
   }
 
   async invalidate(operation: KeyOperation, address: Address): Promise<void> {
-    const { settings, invalidator } = this.parts;
-    if (!settings.enabled) return;
-    await invalidator.now(this.evictionsOf(operation, address));
+    if (this.parts.settings.enabled)
+      await this.parts.invalidator.now(this.evictionsOf(operation, address));
   }
 
   /** With default keys, those of every call that begins with the arguments. */
   evictionsOf(operation: KeyOperation, address: Address): EvictionSet {
-    const { target, args } = address;
+    const { owner, target, args } = address;
     const keys = this.keys(address);
     const evictions = new EvictionSet();
     if (keys.length === 0) return evictions;
-    const scope = this.scopeOf(address);
+    const scope = requireScope(this.parts.settings, owner, address.scope);
     evictions.addKeys(operation, keys, scope);
     const { keyPrefix } = target;
     if (keyPrefix !== undefined) return evictions.addCalls(operation, keyPrefix, args, scope);
-    if (keys[0]!.includes('undefined') && !args.includes(undefined)) this.warnOfKey(address);
+    if (keys[0]!.includes('undefined') && !args.includes(undefined)) {
+      this.parts.telemetry.warn(`key ${owner}`, () => `${owner}: ${UNDEFINED_KEY}`);
+    }
     return evictions;
   }
 
   /** Of a batch, nothing unless every id has an entry. */
   async peek(address: Address): Promise<Peeked | undefined> {
-    if (!this.parts.settings.enabled || this.isBypassed(address)) return undefined;
+    if (this.isBypassed(address)) return undefined;
     const calls = this.callsOf(address);
-    const found = await this.aside(() => answerEach(calls, (call) => this.parts.reads.peek(call)));
-    if (!found.every((one) => one !== undefined)) return undefined;
-    const values = found.map(({ value }) => value);
-    return {
-      value: resultOf(address.target, calls, values),
-      stale: found.some((one) => one.stale),
-    };
+    const found = await this.parts.validity.aside(() =>
+      answerEach(calls, (call) => this.peekOne(call)),
+    );
+    if (!areAllKnown(found)) return undefined;
+    const value = resultOf(
+      address.target,
+      calls,
+      found.map(({ value }) => value),
+    );
+    return { value, stale: found.some(({ stale }) => stale) };
   }
 
   async set(address: Address, value: unknown): Promise<void> {
-    const { settings, setter } = this.parts;
-    if (!settings.enabled) return;
     // Inside a transaction the value may be rolled back, and the old one may not be kept either.
     if (this.isBypassed(address)) return this.invalidate('evict', address);
     const calls = this.callsOf(address);
     if (calls.length === 0) return;
     const values = address.target.batch?.split(value, calls) ?? [value];
-    const writes = calls.map((call, index) => () => setter.set(call, values[index]));
-    await this.evictOtherSessions(calls);
-    await this.aside(() => inSets(writes, (set) => Promise.all(set.map((write) => write()))));
+    const setEach = (set: number[]): Promise<unknown> =>
+      Promise.all(set.map((at) => this.setOne(calls[at]!, values[at])));
+    await this.parts.validity.aside(async () => {
+      await this.evictVariants(calls);
+      await inSets([...calls.keys()], setEach);
+    });
   }
 
   /** Where nothing may be stored, it evicts, as `set` does. */
   async refresh(address: Address): Promise<unknown> {
-    const { settings, guard, reads, store, telemetry } = this.parts;
+    const { reads, store, runtime, telemetry, validity } = this.parts;
     const { target, self, args } = address;
-    if (!settings.enabled || this.isBypassed(address)) {
+    if (this.isBypassed(address)) {
       await this.invalidate('evict', address);
-      return guard.runUncached(target, self, args);
+      return this.guard.runUncached(target, self, args);
     }
     const calls = this.callsOf(address);
+    const report = (error: unknown): void => telemetry.error('evict', error, calls[0]);
+    // Each key's name is evicted when its load ends, for the entries that were built from it.
+    const [keeping, evicting] = (['keep', 'evict'] as const).map(
+      (action) =>
+        new Batcher(runtime, (names: string[]) =>
+          store
+            .evict(names, action)
+            .catch(report)
+            .then(() => names),
+        ),
+    );
     const reload = async (call: Call): Promise<unknown> => {
-      const [result] = await Promise.allSettled([reads.reload(call)]);
+      const [result] = await Promise.allSettled([reads.answer(call, 'reload')]);
       const hasFailed = result.status === 'rejected' && !isNotFound(result.reason);
       // A result that was not stored must not leave the old one in its place.
-      const action = call.isConfirmed || hasFailed ? 'keep' : 'evict';
-      await store
-        .evict([nameOfKey(call.id)], action)
-        .catch((error) => telemetry.error('evict', error, call));
+      await (call.isConfirmed || hasFailed ? keeping : evicting)!.add(nameOfKey(call.id));
       if (result.status === 'rejected') throw result.reason;
       return result.value;
     };
-    await this.evictOtherSessions(calls).catch((error) =>
-      telemetry.error('evict', error, target.meter),
-    );
-    return resultOf(target, calls, await this.aside(() => answerEach(calls, reload)));
+    return validity.aside(async () => {
+      await this.evictVariants(calls).catch(report);
+      return resultOf(target, calls, await answerEach(calls, reload));
+    });
   }
 
   /** Of the first id, in a batch. With `asCalled`, an entry that the call could not use is missing. */
   async inspect(address: Address, asCalled: boolean): Promise<CacheInspection> {
-    const { settings, store, serializer } = this.parts;
+    const { settings, store, serializer, validity } = this.parts;
     if (!settings.enabled) return { state: 'missing', loading: false };
     const { id, required, policy } = this.callsOf(address)[0]!;
-    const found = await this.aside(() =>
+    const found = await validity.aside(() =>
       inspect(store, id, (text) => serializer.unpack(text), policy),
     );
     const has = (name: string): unknown =>
@@ -141,36 +152,63 @@ export class Operations {
     return fits || !asCalled ? found : { ...found, state: 'missing' };
   }
 
-  /** A new value is known for one session only. The entries of the others must not outlive it. */
-  private async evictOtherSessions(calls: Call[]): Promise<void> {
-    const names = calls.filter(({ session }) => session).map(({ keyName }) => keyName);
-    if (names.length > 0) await this.aside(() => this.parts.validity.evict(names));
+  private async peekOne(call: Call): Promise<Peeked | undefined> {
+    const [{ reader }, { policy, target }] = [this.parts, call];
+    call.tellOuter();
+    const { entry, found, at } = await reader.read(call);
+    if (!entry || found !== 'entry') return undefined;
+    const isNotFound = entry.envelope.kind === 'not-found';
+    const stale = !isFresh(entry.envelope, at, policy);
+    // A batch reads a 404 as a missing row.
+    if ((isNotFound && (stale || !target.batch)) || !reader.fits(call, entry)) return undefined;
+    if (call.outer) tellOuterOfEntry(call, entry, stale ? 'stale' : 'fresh');
+    return { value: isNotFound ? null : entry.open(policy.types).take(policy.immutable), stale };
   }
 
-  private aside<T>(work: () => Promise<T>): Promise<T> {
-    return this.parts.validity.aside(work);
+  /** Whatever goes wrong, the value that it was to replace does not stay. */
+  private async setOne(call: Call, value: unknown): Promise<void> {
+    const { store } = this.parts;
+    // An envelope's times are on the store's clock, which is known once it is open.
+    await store.open();
+    let write: Write | undefined;
+    try {
+      write = await this.prepare(call, value);
+    } finally {
+      await (write ? store.set(call.id, write) : store.evict([nameOfKey(call.id)]));
+    }
   }
 
-  private warnOfKey({ owner }: Address): void {
-    const advice = 'A method with a `key` is evicted by that key, so give all its arguments.';
-    this.parts.telemetry.warn(
-      `key ${owner}`,
-      () => `${owner}: the key has "undefined" in it. ${advice}`,
-    );
+  /** Nothing if a follower could never evict the entry, as it cannot know what the value is from. */
+  private async prepare(call: Call, value: unknown): Promise<Write | undefined> {
+    const { builder, runtime, telemetry, settings, validity } = this.parts;
+    if (validity.follower?.requiredName(call.policy) !== undefined) {
+      return void telemetry.error('encode', new CacheConfigError(UNFOLLOWED), call);
+    }
+    const names = [...new Set([...call.names, ...resultTagsOf(call, value)])];
+    const taken = await validity.fences.stamp(names, settings.lease);
+    if (!areAllKnown(taken)) throw new CacheUnavailableError(NO_STAMPS);
+    const stamps = names.map((name, at) => [name, taken[at]!.stamp] as const);
+    const facts = { writeId: runtime.randomId(), stamps, loadDuration: 0 };
+    const { write, error } = builder.build(call, kindOf(value), value, facts);
+    if (error !== undefined) throw (telemetry.error('encode', error, call), error as unknown);
+    const status = await validity.fences.confirm(stamps, write.keepFor);
+    if (status === 'unreachable') throw new CacheUnavailableError(NO_STAMPS);
+    return write;
   }
 
-  private callsOf(address: Address): Call[] {
-    const { target, self, args } = address;
-    const calls = this.parts.guard.callsOf(target, self, args, this.scopeOf(address));
+  /** A new value is known for one variant of its key. The entries of the others must not outlive it. */
+  private evictVariants(calls: Call[]): Promise<void> {
+    return this.parts.validity.evict(calls.flatMap((call) => (call.isVariant ? call.keyName : [])));
+  }
+
+  private callsOf({ owner, target, self, args, scope }: Address): Call[] {
+    const inScope = requireScope(this.parts.settings, owner, scope);
+    const calls = this.guard.callsOf(target, self, args, inScope);
     for (const call of calls) call.keepArguments();
     return calls;
   }
 
-  private scopeOf({ owner, scope }: Address): Scope {
-    return requireScope(this.parts.settings, owner, scope);
-  }
-
   private isBypassed({ target, self, args }: Address): boolean {
-    return this.parts.guard.reasonToBypass(target, self, args) !== undefined;
+    return !this.parts.settings.enabled || !!this.guard.reasonToBypass(target, self, args);
   }
 }

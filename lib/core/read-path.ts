@@ -1,140 +1,96 @@
 import { type HttpExceptionOptions, NotFoundException } from '@nestjs/common';
 import { CacheWaitTimeoutError } from '../errors.js';
-import type { Cancel } from '../runtime/runtime.js';
-import { NO_SPAN, type OpenTelemetry } from '../telemetry/open-telemetry.js';
-import { AbortListeners } from '../runtime/abort-listeners.js';
-import type { Call, Target } from '../read/call.js';
-import type { Entry } from '../read/entry.js';
-import type { Flights } from '../flight/flights.js';
-import type { FlightParts } from '../flight/parts.js';
-import type { Outcome, Purpose, Waiter } from '../flight/waiter.js';
-import { expiryOf, type Freshness, isFresh, isServed } from '../read/freshness.js';
-import type { Reading } from '../read/reader.js';
-import type { Refresher } from '../flight/refresher.js';
-import type { Validity } from '../validity/validity.js';
 import type { Verifier } from '../extras/verifier.js';
+import type { Flights } from '../flight/flight.js';
+import type { FlightParts } from '../flight/load.js';
+import type { Refresher } from '../flight/refresher.js';
+import type { Outcome, Purpose, Waiter } from '../flight/waiters.js';
+import type { Call } from '../read/call.js';
+import type { Entry } from '../read/entry.js';
+import { expiryOf, type Freshness, isServed } from '../read/freshness.js';
+import type { Reading } from '../read/reader.js';
+import { onAbort } from '../runtime/runtime.js';
+import { NO_SPAN } from '../telemetry/open-telemetry.js';
 
-type Parts = Pick<FlightParts, 'local' | 'reader' | 'origin' | 'runtime' | 'telemetry'>;
+export interface CoreParts extends FlightParts {
+  readonly flights: Flights;
+  readonly refresher: Refresher;
+  readonly verifier: Verifier;
+}
 
 /** Answers a call: from memory, from the store, or by a flight. */
 export class ReadPath {
-  private readonly aborts = new AbortListeners();
+  constructor(private readonly parts: CoreParts) {}
 
-  constructor(
-    private readonly parts: Parts,
-    private readonly validity: Validity,
-    private readonly flights: Flights,
-    private readonly refresher: Refresher,
-    private readonly verifier: Verifier,
-    private readonly otel: OpenTelemetry,
-  ) {}
-
-  /** Repeats a hit in memory, unless a load around it or the follower would have a say. */
-  repeat(target: Target, argument: unknown): Promise<unknown> | undefined {
-    const hit = this.parts.local.lastHit(target, argument);
-    if (!hit || this.validity.sources || this.validity.follower) return undefined;
-    if (!hit.frozen && !hit.value.isReady(false)) return undefined;
-    this.parts.telemetry.hit(hit, 'memory');
-    return hit.frozen ?? Promise.resolve(hit.value.take(false));
-  }
-
-  /** May throw at once, in place of rejecting. */
-  answer(call: Call): Promise<unknown> {
+  /** May throw at once, in place of rejecting. A `reload` loads whatever is stored. */
+  answer(call: Call, purpose: 'miss' | 'reload' = 'miss'): Promise<unknown> {
     const { local, reader, origin, telemetry } = this.parts;
-    origin.refuseReentry(call);
-    call.tellOuter();
-    const kept = local.fresh(call);
+    if (call.outer) {
+      origin.refuseReentry(call);
+      call.tellOuter();
+    }
+    const kept = call.policy.memoryTtl > 0 && purpose === 'miss' && local.fresh(call);
     if (kept && reader.fits(call, kept)) {
-      local.noteHit(call, kept);
       telemetry.hit(call, 'memory');
       return Promise.resolve(this.serve(call, kept, 'fresh'));
     }
-
     call.keepArguments();
-    return this.read(call);
+    if (purpose === 'miss') return this.read(call);
+    return reader.read(call).then((reading) => this.load(call, purpose, reading, undefined));
   }
 
   private read(call: Call): Promise<unknown> {
-    const { reader, telemetry } = this.parts;
+    const { reader, local, telemetry, validity } = this.parts;
     return reader.read(call).then((read) => {
-      const reading = this.orKeptForOutage(call, read);
+      const kept = read.found === 'unknown' && local.inOutage(call);
+      const reading = kept ? { ...read, entry: kept } : read;
       const freshness = reader.judge(call, reading);
       if (!isServed(freshness)) {
-        const catchingUp = (call.policy.postgres || read.entry) && this.validity.catchUp();
+        const catchingUp = (call.policy.postgres || read.entry) && validity.follower?.catchUp();
         if (catchingUp) return catchingUp.then(() => this.read(call));
         if (read.evictedBy !== undefined) telemetry.evictedBy(call, read.evictedBy);
         telemetry.record('miss', call);
-        return this.load(call, 'miss', reading, freshness === 'stale-if-error');
+        const stale = freshness === 'stale-if-error' ? reading.entry : undefined;
+        return this.load(call, 'miss', reading, stale);
       }
-      if (reading !== read) {
+      if (kept) {
         telemetry.record('outage-hit', call);
         call.outer?.degrade();
       }
       if (freshness === 'stale') telemetry.record('stale', call);
-      else telemetry.hit(call, reading === read ? 'store' : 'memory');
+      else telemetry.hit(call, kept ? 'memory' : 'store');
       return this.serve(call, reading.entry!, freshness);
     });
   }
 
-  /** Loads now, whatever is stored. Readers keep the old value meanwhile. */
-  async reload(call: Call): Promise<unknown> {
-    this.parts.origin.refuseReentry(call);
-    call.tellOuter();
-    call.keepArguments();
-    return this.load(call, 'reload', await this.parts.reader.read(call), false);
-  }
-
-  async peek(call: Call): Promise<{ value: unknown; stale: boolean } | undefined> {
-    call.tellOuter();
-    const { entry, found, at } = await this.parts.reader.read(call);
-    if (!entry || found !== 'entry') return undefined;
-    const isNotFound = entry.envelope.kind === 'not-found';
-    const stale = !isFresh(entry.envelope, at, call.policy);
-    // A batch reads a 404 as a missing row.
-    if (isNotFound && (stale || !call.target.batch)) return undefined;
-    if (!this.parts.reader.fits(call, entry)) return undefined;
-    if (call.outer) inherit(call, entry, stale ? 'stale' : 'fresh');
-    const value = isNotFound ? null : entry.open(call.policy.types).take(call.policy.immutable);
-    return { value, stale };
-  }
-
-  private orKeptForOutage(call: Call, reading: Reading): Reading {
-    const entry = reading.found === 'unknown' && this.parts.local.inOutage(call);
-    return entry ? { ...reading, entry } : reading;
-  }
-
+  /** Waits for a load. `stale` is an expired value, to serve if the load fails or is slow. */
   private async load(
     call: Call,
     purpose: Purpose,
     reading: Reading,
-    hasStale: boolean,
+    stale?: Entry,
   ): Promise<unknown> {
-    const { flights } = this;
-    // A batch has a span for each run, not one for each id.
-    const span = call.target.batch ? NO_SPAN : this.otel.begin('miss', call.meter.method);
-    const stale = hasStale ? reading : undefined;
+    const { flights, otel } = this.parts;
+    // A batch has a span for each run, and its signal is known already.
+    const span = call.target.batch ? NO_SPAN : otel.begin('miss', call.meter.method);
     try {
       call.askForSignal();
-      let outcome = await this.wait(
-        span.within(() => flights.join(call, purpose, reading)),
-        stale,
-      );
+      const waiter = span.within(() => flights.join(call, purpose, reading));
+      let outcome = await this.wait(waiter, stale);
+      // It could not wait for that load (`busy`) or share its result (`alone`), so it runs its own.
       while (outcome.status === 'busy' || outcome.status === 'alone') {
         const isShared: boolean = outcome.status === 'busy';
-        outcome = await this.wait(
-          span.within(() => flights.joinUnguarded(call, reading, isShared)),
-          stale,
-        );
+        const next = span.within(() => flights.joinUnguarded(call, reading, isShared));
+        outcome = await this.wait(next, stale);
       }
-      // The outer load may catch an error and go on.
-      if (outcome.sources) call.outer?.inherit(outcome.sources);
-      if (outcome.status === 'failure' || ('error' in outcome && !outcome.sources))
-        call.outer?.degrade();
+      if (call.outer) tellOuterOfLoad(call, outcome);
+
       if (outcome.status === 'failure' && purpose === 'miss') {
-        span.fail(outcome.error);
+        const { error } = outcome;
+        span.fail(error);
         const masked =
-          call.policy.staleIfError && (await this.staleFor(call, stale, outcome.error));
-        if (!masked) return await this.fallBack(call, outcome.error);
+          stale && call.policy.staleIfError && (await this.staleFor(call, stale, error));
+        if (!masked) return await this.fallBack(call, error);
         outcome = masked;
       }
       if ('error' in outcome) throw outcome.error;
@@ -146,29 +102,25 @@ export class ReadPath {
   }
 
   /** Lets a waiter leave its flight early: when its caller aborts, or with its stale value. */
-  private wait(waiter: Waiter, stale: Reading | undefined): Promise<Outcome> {
+  private wait(waiter: Waiter, stale: Entry | undefined): Promise<Outcome> {
     const { call } = waiter;
     const { signal, policy } = call;
     if (!signal && !stale) return waiter.outcome;
-    const stops: Cancel[] = [];
+    const abort = (): void => waiter.settle({ status: 'answer', error: signal!.reason as unknown });
     const takeStale = async (error: Error): Promise<void> => {
-      const outcome = await this.staleFor(call, stale, error, waiter);
+      const outcome = await this.staleFor(call, stale!, error, waiter);
       if (outcome) waiter.settle(outcome);
     };
+    const onTimeout = (): void => {
+      // The load goes on, though no caller may be left to wait for it.
+      this.parts.refresher.refresh(call, stale!);
+      const message = `The load took longer than softTimeout (${policy.softTimeout} ms).`;
+      void takeStale(new CacheWaitTimeoutError(call.key, message));
+    };
 
-    if (signal) {
-      const abort = (): void =>
-        waiter.settle({ status: 'answer', error: signal.reason as unknown });
-      stops.push(this.aborts.add(signal, abort));
-    }
+    const stops = signal ? [onAbort(signal, abort)] : [];
     if (stale && policy.staleIfError) waiter.onFailureElsewhere = takeStale;
     if (stale && policy.softTimeout !== undefined) {
-      const onTimeout = (): void => {
-        // The load goes on, though no caller may be left to wait for it.
-        this.refresher.refresh(call, stale.entry!);
-        const message = `The load took longer than softTimeout (${policy.softTimeout} ms).`;
-        void takeStale(new CacheWaitTimeoutError(call.key, message));
-      };
       stops.push(this.parts.runtime.after(policy.softTimeout, onTimeout));
     }
     return waiter.outcome.finally(() => stops.forEach((stop) => stop()));
@@ -177,14 +129,13 @@ export class ReadPath {
   /** The expired value in place of an error, unless it was evicted while the call waited. */
   private async staleFor(
     call: Call,
-    stale: Reading | undefined,
+    stale: Entry,
     error: unknown,
     waiter?: Waiter,
   ): Promise<Outcome | undefined> {
-    if (!stale) return undefined;
     const { reader, telemetry } = this.parts;
     const latest = await reader.read(call);
-    const reading = latest.found === 'unknown' ? { ...latest, entry: stale.entry } : latest;
+    const reading = latest.found === 'unknown' ? { ...latest, entry: stale } : latest;
     const freshness = reader.judge(call, reading);
     if (freshness === 'missing' || waiter?.isSettled) return undefined;
     if (freshness !== 'fresh') telemetry.masked(call, 'stale', error);
@@ -201,32 +152,40 @@ export class ReadPath {
 
   /** With no `freshness`, the entry is the result of a load. */
   private serve(call: Call, entry: Entry, freshness: Freshness | undefined): unknown {
-    if (call.outer) inherit(call, entry, freshness);
+    const { refresher, verifier } = this.parts;
+    if (call.outer) tellOuterOfEntry(call, entry, freshness);
     if (freshness) call.source = entry;
-    if (freshness === 'fresh') this.refresher.keepFresh(call, entry);
-    else if (freshness === 'stale') this.refresher.refresh(call, entry);
-    if (call.policy.verify > 0 && freshness === 'fresh') this.verifier.sample(call, entry);
+    if (freshness === 'fresh') refresher.keepFresh(call, entry);
+    else if (freshness === 'stale') refresher.refresh(call, entry);
+    if (call.policy.verify > 0 && freshness === 'fresh') verifier.sample(call, entry);
 
     const value = freshness ? entry.open(call.policy.types) : entry.opened;
     if (entry.envelope.kind !== 'not-found') return value.take(call.policy.immutable);
     if (call.target.batch) return null;
-    throw notFound(value.take(false));
+    // Nest 12 keeps an `errorCode` on the exception as well as in its response.
+    const response = value.take(false);
+    const errorCode = (response as HttpExceptionOptions | undefined)?.errorCode;
+    throw new NotFoundException(response, errorCode === undefined ? undefined : { errorCode });
   }
+}
+
+/** The load around the call may catch an error and go on, and its result is then never fresh. */
+function tellOuterOfLoad({ outer }: Call, outcome: Outcome): void {
+  if (outcome.sources) outer!.inherit(outcome.sources);
+  if (outcome.status === 'failure' || ('error' in outcome && !outcome.sources)) outer!.degrade();
 }
 
 /**
  * The outer load takes the names and not their stamps. The entry was valid at some time after that
  * load began, so the ledger will show any eviction that the entry does not reflect.
  */
-function inherit({ outer, policy }: Call, entry: Entry, freshness: Freshness | undefined): void {
+export function tellOuterOfEntry(
+  { outer, policy }: Call,
+  entry: Entry,
+  freshness?: Freshness,
+): void {
   const { envelope } = entry;
   outer!.add(entry.names);
   if (envelope.expired || (freshness && freshness !== 'fresh')) outer!.degrade();
   else outer!.expireBy(freshness ? expiryOf(envelope, policy) : envelope.expiresAt);
-}
-
-/** Nest 12 keeps an `errorCode` on the exception as well as in its response. */
-function notFound(response: unknown): NotFoundException {
-  const errorCode = (response as HttpExceptionOptions | undefined)?.errorCode;
-  return new NotFoundException(response, errorCode === undefined ? undefined : { errorCode });
 }

@@ -1,8 +1,7 @@
 import { LRUCache } from 'lru-cache';
 import { CacheConfigError, CacheLoadRefusedError } from '../errors.js';
 import { isBadInput } from '../options/answers.js';
-import type { Gate, Report } from '../origin/gate.interface.js';
-import type { Applicant, LoadResult } from '../origin/run.js';
+import type { Gate, Report, Applicant, LoadResult } from '../origin/run.js';
 import type { Call } from '../read/call.js';
 import { detach } from '../runtime/objects.js';
 import type { Moment, Runtime } from '../runtime/runtime.js';

@@ -1,13 +1,13 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { Envelope } from '../values/envelope.js';
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
-import { Condition } from '../runtime/condition.js';
+import { Condition } from '../runtime/runtime.js';
 import type { Meter } from '../telemetry/meter.js';
 import type { Call } from '../read/call.js';
 import { differences, WHOLE } from '../values/differences.js';
 import { kindOf } from '../flight/entry-builder.js';
 import type { Entry } from '../read/entry.js';
-import type { FlightParts } from '../flight/parts.js';
+import type { FlightParts } from '../flight/load.js';
 import { isFresh } from '../read/freshness.js';
 import type { LoadResult } from '../origin/run.js';
 

@@ -1,28 +1,47 @@
-import type { Moment } from '../runtime/runtime.js';
-import { ANSWERED, FAILED, PAUSE } from '../store/load-store.interface.js';
-import type { Claim, ClaimMode, Occupancy } from '../store/load-store.interface.js';
-import type { LoadClaim } from '../lock/load-locks.js';
+import { QUORUM_POLL } from '../lock/quorum.js';
 import type { Call } from '../read/call.js';
 import { isServed } from '../read/freshness.js';
 import type { Reading } from '../read/reader.js';
+import type { Moment } from '../runtime/runtime.js';
 import { isTagName } from '../runtime/store-name.js';
-import { Fence } from '../validity/fence.js';
-import type { Permit } from './load.js';
-import { OtherLoads } from './other-loads.js';
-import type { FlightParts } from './parts.js';
-import type { Outcome, Waiter } from './waiter.js';
-import type { Cause, Waiters } from './waiters.js';
+import { ANSWERED, FAILED, PAUSE } from '../store/load-store.interface.js';
+import type { Claim, ClaimMode } from '../store/load-store.interface.js';
+import { Fence, type LoadClaim } from '../validity/fence.js';
+import type { FlightParts, Permit } from './load.js';
+import type { Cause, Outcome, Waiter, Waiters } from './waiters.js';
 
-/** What a flight does next when it may not load. */
-export type Next = 'queued' | 'waiting' | 'looking';
+/** The flight's next state, when it may not load. */
+type Next = 'queued' | 'waiting' | 'looking';
 
-/** A flight's dealings with the store: it reads, watches and claims, and answers whom it can. */
+/** After this many loads that failed, or that left it nothing, a flight stops waiting for others. */
+const ENOUGH = 2;
+
+const beganOf = ({ began }: Call): Moment => began;
+
+/**
+ * A flight's questions to the store. `claim` asks for the lock. While another process has it,
+ * `watch` asks how that load has ended, and `read` looks for its entry.
+ *
+ * A call may take the result of any load that began after it did, even a fenced one. No clock can
+ * tell that across processes, but the store's replies can:
+ *
+ *     call begins, claim sent: load T is not running ...... claim sent: load T is running
+ */
 export class Claimant {
-  readonly others = new OtherLoads();
   /** Whether the entry may have changed since it was read. */
   hasNews = false;
   /** How long to wait if no news comes. */
   retryIn = 0;
+  /** When the last claim was sent whose reply listed the running loads. */
+  lastAsked: Moment = 0;
+  /** The tokens of other processes' loads. Calls from before the moment began before that load. */
+  private others: Map<string, Moment> | undefined;
+  /** How many of those loads have failed, and how many in a row have answered no call here. */
+  private failures = 0;
+  private useless = 0;
+  /** Without the store: since when the quorum's lock is busy, and when it was last freed here. */
+  private quorumBusySince = Infinity;
+  private quorumFreedAt = -Infinity;
 
   constructor(
     private readonly parts: FlightParts,
@@ -37,7 +56,13 @@ export class Claimant {
 
   /** Whether to wait for the loads of other processes could still answer the leader. */
   get isWatching(): boolean {
-    return !this.isBlind && !this.others.isEmpty && this.mode(this.waiters.leader!) !== 'uncounted';
+    return !this.isBlind && !!this.others?.size && this.mode(this.waiters.leader!) !== 'uncounted';
+  }
+
+  /** Goes by what a call that joins has read. If that is old, the next claim says so. */
+  adopt(reading: Reading): void {
+    const isNewer = reading.asked.moment > this.reading.asked.moment;
+    if (isNewer || reading.found !== 'unknown') this.reading = reading;
   }
 
   /** The names to stamp before a load. */
@@ -48,15 +73,37 @@ export class Claimant {
     return [...new Set([...names, ...[...entry.names].filter(isTagName)])];
   }
 
-  /** Goes by what a call that joins has read. If that is old, the next claim says so. */
-  adopt(reading: Reading): void {
-    const isNewer = reading.asked.moment > this.reading.asked.moment;
-    if (isNewer || reading.found !== 'unknown') this.reading = reading;
+  /** Asks for the right to load. */
+  async claim(leader: Waiter, names: readonly string[]): Promise<Permit | Next> {
+    const { runtime, telemetry, settings, validity } = this.parts;
+    const [{ call }, { found, writeId }] = [leader, this.reading];
+    if (found === 'unknown') return this.claimWithoutStore(leader);
+    const mode = this.mode(leader);
+    const asked = runtime.moment();
+    const request = this.request(call, mode, call.policy.loadTimeout + settings.lease);
+    const reply = await validity.fences.claim(request, names);
+    if (!(reply instanceof Fence)) {
+      if (reply.status === 'unreachable') return this.claimWithoutStore(leader);
+      return this.learn(reply, asked);
+    }
+    if (mode === 'unlocked') telemetry.bypassed(call.meter, 'starving');
+    const passId = found === 'pass' && reply.hold.base === writeId ? writeId : undefined;
+    const isUnlocked = mode === 'unlocked';
+    return this.grant({ fence: reply, passId, isUnlocked, replacesEntry: found === 'entry' });
+  }
+
+  /** Asks what has become of the loads that were running, and says that this process waits. */
+  async watch(call: Call, keepFor: number, isQueued = false): Promise<Next> {
+    const asked = this.parts.runtime.moment();
+    const request = this.request(call, 'watch', keepFor);
+    const reply = (await this.parts.validity.fences.claim(request, [])) as Claim;
+    // One that waits for a slot keeps its place while another process loads.
+    return isQueued && 'retryIn' in reply ? 'queued' : this.learn(reply, asked);
   }
 
   /** Reads the entry, and answers those that it serves. One that began after the read reads again. */
   async read(): Promise<void> {
-    for (let again = true; again && this.waiters.size > 0;) {
+    for (let again = true; again && this.waiters.all.size > 0;) {
       again = this.hasNews = false;
       const reading = (this.reading = await this.parts.reader.read(this.waiters.leader!.call));
       this.waiters.settle((waiter) => {
@@ -68,32 +115,6 @@ export class Claimant {
     }
   }
 
-  /** Asks what has become of the loads that were running, and says that this process waits. */
-  async watch(call: Call, keepFor: number, isQueued = false): Promise<Next> {
-    const asked = this.parts.runtime.moment();
-    const claim = await this.parts.locks.claim(this.request(call, 'watch', keepFor));
-    // One that waits for a slot keeps its place while another process loads.
-    return isQueued && 'retryIn' in claim ? 'queued' : this.learn(claim, asked);
-  }
-
-  async claim(leader: Waiter, names: readonly string[]): Promise<Permit | Next> {
-    if (this.isBlind) return this.claimWithoutStore(leader);
-    const { runtime, telemetry, lease } = this.parts;
-    const { call } = leader;
-    const { found, writeId } = this.reading;
-    const notesFor = call.policy.loadTimeout + lease;
-    const request = this.request(call, this.mode(leader), notesFor);
-    const asked = runtime.moment();
-    const [claim, fence] = await Fence.claim(this.parts, request, names);
-    if (claim.status === 'unreachable') return this.claimWithoutStore(leader);
-    if (claim.status !== 'won') return this.learn(claim, asked);
-
-    const isUnlocked = request.mode === 'unlocked';
-    if (isUnlocked) telemetry.bypassed(call.meter, 'starving');
-    const passId = found === 'pass' && claim.hold.base === writeId ? writeId : undefined;
-    return { fence, passId, isUnlocked, replacesEntry: found === 'entry' };
-  }
-
   skipRefreshes(retryIn: number): void {
     this.waiters.settle(({ isBackground }) => isBackground && { status: 'skipped', retryIn });
   }
@@ -101,84 +122,117 @@ export class Claimant {
   private mode({ isBackground }: Waiter): ClaimMode {
     if (isBackground) return 'refresh';
     // To wait for a result that will not be stored, or for one more failure, gains nothing.
-    if (this.reading.found === 'pass' || this.others.keepFailing) return 'uncounted';
-    return this.others.leaveNothing && !this.others.isEmpty ? 'unlocked' : 'lock';
+    if (this.reading.found === 'pass' || this.failures >= ENOUGH) return 'uncounted';
+    return this.useless >= ENOUGH && this.others?.size ? 'unlocked' : 'lock';
   }
 
+  /** It asks for the value of each running load that began after one of the waiters. */
   private request({ id }: Call, mode: ClaimMode, keepFor: number): LoadClaim {
-    const awaited = this.others.isEmpty ? [] : this.others.awaited(this.waiters.since);
+    const since = this.others ? this.waiters.least(beganOf) : 0;
+    const awaited = [...(this.others ?? [])].map(([token, at]) => [token, since < at] as const);
     return { id, mode, seen: this.reading.writeId, keepFor, awaited };
   }
 
+  /** This process loads now, so what it has waited for no longer counts. */
+  private grant(permit: Permit): Permit {
+    this.others = undefined;
+    this.failures = this.useless = this.lastAsked = 0;
+    this.quorumBusySince = Infinity;
+    return permit;
+  }
+
+  /** A lock on the quorum, if there is one, stands in for the entry's own. Nothing is stored. */
   private async claimWithoutStore({ call, isBackground }: Waiter): Promise<Permit | Next> {
+    const { runtime, locks, telemetry } = this.parts;
     // A refresh is no use unless its result can be kept.
-    if (isBackground && call.policy.outageTtl === 0) {
-      this.skipRefreshes(PAUSE);
-      return 'queued';
+    if (isBackground && call.policy.outageTtl === 0) return (this.skipRefreshes(PAUSE), 'queued');
+    // Those who poll for the lock would never get it from a process that takes it again at once.
+    const rest = this.quorumFreedAt + QUORUM_POLL - runtime.now();
+    if (rest > 0) return this.waitFor('untimed', rest, PAUSE);
+
+    const lease = await locks.standIn(call.id);
+    if (!lease) return this.grant({});
+    if (!('retryIn' in lease)) {
+      const release = (): Promise<unknown> => (
+        (this.quorumFreedAt = runtime.now()),
+        lease.release()
+      );
+      return this.grant({ release });
     }
-    if (this.waiters.hasWaitedOutStandIn) {
-      this.parts.telemetry.bypassed(call.meter, 'starving');
-      return {};
-    }
-    const standIn = await this.parts.standIn(call.id);
-    if (!standIn || !('retryIn' in standIn)) return { standIn };
-    return this.waitFor('stand-in', standIn.retryIn);
+    // A fault of Redis must not fail a read, so after `waitTimeout` the load runs without the lock.
+    this.quorumBusySince = Math.min(this.quorumBusySince, runtime.now());
+    const patience = this.waiters.least(({ policy }) => policy.waitTimeout);
+    const timeLeft = this.quorumBusySince + patience - runtime.now();
+    if (timeLeft > 0) return this.waitFor('untimed', Math.min(lease.retryIn, timeLeft), PAUSE);
+    telemetry.bypassed(call.meter, 'starving');
+    return this.grant({});
   }
 
   /** Acts on a claim that was not won. */
-  private async learn(claim: Claim, asked: Moment): Promise<Next> {
-    if (claim.status === 'won' || claim.status === 'unreachable') return 'queued';
-    if ('retryIn' in claim) return this.noteOthers(claim, asked);
-    if (claim.status === 'changed') {
-      this.hasNews = true;
-    } else {
-      // The next load begins now. Without this list, the latest calls could not take its result.
-      this.others.add(claim.running, asked);
-      this.takeResult(claim.token, claim.text);
-      if (claim.text === FAILED) await this.offerStaleValues();
+  private async learn(reply: Claim, asked: Moment): Promise<Next> {
+    if (reply.status === 'won' || reply.status === 'unreachable') return 'queued';
+    this.quorumBusySince = Infinity;
+    if (reply.status === 'changed') return ((this.hasNews = true), 'looking');
+
+    const others = (this.others ??= new Map<string, Moment>());
+    for (const token of reply.running) if (!others.has(token)) others.set(token, this.lastAsked);
+    this.lastAsked = asked;
+    if (reply.status === 'result') {
+      const cutoff = others.get(reply.token) ?? 0;
+      others.delete(reply.token);
+      if (reply.text === FAILED || reply.text === ANSWERED) this.failures++;
+      else this.useless = this.share(reply.text, cutoff) ? 0 : this.useless + 1;
+      if (reply.text === FAILED) await this.offerStaleValues();
+      return 'looking';
     }
-    return 'looking';
+
+    // A load that no longer runs, and has left no result, was of no use to those who waited for it.
+    for (const [token, cutoff] of others) {
+      if (reply.running.includes(token)) continue;
+      others.delete(token);
+      if (this.waiters.least(beganOf) < cutoff) this.useless++;
+    }
+    if (reply.status === 'free') return 'queued';
+    // `crowded`: no load has the lock, but as many as may run have been overtaken by evictions.
+    if (reply.status === 'crowded') return this.waitFor('untimed', reply.retryIn);
+    const next = this.waitFor('other-load', reply.retryIn);
+    return this.useless >= ENOUGH ? 'queued' : next;
+  }
+
+  /**
+   * Gives another process's result to the calls that began before `cutoff`, and says whether there
+   * were any. It fills no local cache: the load may have been fenced.
+   */
+  private share(text: string, cutoff: Moment): boolean {
+    const [{ reader }, { waiters }] = [this.parts, this];
+    const [entry, before] = [reader.unpack(waiters.leader!.call, text), waiters.all.size];
+    if (!entry || entry.envelope.kind === 'pass') return false;
+    waiters.settle(({ call }) => {
+      if (call.began >= cutoff || !reader.opens(call, entry)) return undefined;
+      // A load that was fenced may have read a replica, and only its own process knows how far back.
+      if (entry.stamps.some(([, stamp]) => stamp === '')) call.outer?.readAsOf(0);
+      call.source = 'shared-load';
+      return { status: 'entry', entry };
+    });
+    return waiters.all.size < before;
   }
 
   /** Those that have a stale value leave before the next claim, or it might load for nobody. */
   private async offerStaleValues(): Promise<void> {
     const error = new Error('The load failed in another process.');
-    await Promise.all(Array.from(this.waiters, async (each) => each.onFailureElsewhere?.(error)));
+    await Promise.all([...this.waiters.all].map(async (each) => each.onFailureElsewhere?.(error)));
   }
 
-  private noteOthers({ status, running, retryIn }: Occupancy, asked: Moment): Next {
-    this.others.update(running, asked, this.waiters.since);
-    if (status === 'free') return 'queued';
-    const next = this.waitFor(status === 'busy' ? 'other-load' : 'evicted-loads', retryIn);
-    return status === 'busy' && this.others.leaveNothing ? 'queued' : next;
-  }
-
-  /** Those that never wait for another process leave. */
-  private waitFor(cause: Cause, retryIn: number): Next {
-    this.skipRefreshes(cause === 'stand-in' ? PAUSE : retryIn);
+  /** Those that never wait for another process leave: refreshes, and calls that hold up a load. */
+  private waitFor(cause: Cause, retryIn: number, refreshIn = retryIn): Next {
+    this.skipRefreshes(refreshIn);
     this.waiters.settle(({ mustNotWait }) => mustNotWait && { status: 'busy' });
     this.waiters.waitFor(cause);
     this.retryIn = retryIn;
     return 'waiting';
   }
 
-  /** Gives out what another process's load has left. It fills no local cache: it may be fenced. */
-  private takeResult(token: string, text: string): void {
-    const { reader } = this.parts;
-    if (text === FAILED || text === ANSWERED) return this.others.ended(token, 'failed');
-    const [cutoff, before] = [this.others.cutoffOf(token), this.waiters.size];
-    const entry = reader.unpack(this.waiters.leader!.call, text);
-    this.waiters.settle(({ call }) => {
-      if (!entry || entry.envelope.kind === 'pass' || call.began >= cutoff) return undefined;
-      if (!reader.opens(call, entry)) return undefined;
-      // A load that was fenced may have read a replica, and only its own process knows how far back.
-      if (entry.stamps.some(([, stamp]) => stamp === '')) call.outer?.readAsOf(0);
-      call.source = 'shared-load';
-      return { status: 'entry', entry };
-    });
-    this.others.ended(token, this.waiters.size < before ? 'taken' : 'useless');
-  }
-
+  /** What a waiter gets of a reading. A refresh only needs to know that someone has written. */
   private outcomeOf({ call, purpose, seen }: Waiter, reading: Reading): Outcome | undefined {
     if (purpose === 'reload' || reading.found === 'unknown') return undefined;
     if (purpose === 'refresh') {

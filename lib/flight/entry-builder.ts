@@ -4,10 +4,9 @@ import {
   formatEnvelope,
   type StampedNames,
 } from '../values/envelope.js';
-import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { evaluate } from '../options/parsers.js';
-import type { Runtime } from '../runtime/runtime.js';
-import type { Store, Write } from '../store/store.interface.js';
+import type { Environment } from '../validity/validity.js';
+import type { Write } from '../store/store.interface.js';
 import type { Call } from '../read/call.js';
 import { Entry, toList } from '../read/entry.js';
 import { staleTtl } from '../read/freshness.js';
@@ -50,53 +49,38 @@ export function kindOf(value: unknown): EnvelopeKind {
 
 /** Puts results in envelopes, and decides how long each lives. */
 export class EntryBuilder {
-  constructor(
-    private readonly store: Store,
-    private readonly serializer: EnvelopeSerializer,
-    private readonly runtime: Runtime,
-  ) {}
+  constructor(private readonly parts: Environment) {}
 
   /** Never throws. Callers get a copy each even if only the `ttl` function fails. */
   build(call: Call, kind: EnvelopeKind, value: unknown, facts: LoadFacts): Built {
+    const { serializer, runtime } = this.parts;
     const { policy, self, target } = call;
-    let unstored: Envelope | undefined;
-    let { error } = facts;
-    const { expiresBy = Infinity, keepAtMost = Infinity, stamps } = facts;
+    const { expiresBy = Infinity, stamps } = facts;
+    let entry: Entry | undefined;
     try {
-      const payload = this.serializer.encode(value, policy.types);
       const renewUntil = policy.renew && expiresBy < Infinity ? expiresBy : undefined;
       const tags = toList({ stamps, version: policy.version, renewUntil });
-      unstored = this.envelope(kind, payload, tags, facts);
+      const envelope = this.envelope(kind, serializer.encode(value, policy.types), tags, facts);
+      const made = new Entry(envelope, serializer);
+      // What cannot be decoded must not be left for the fleet to trip over.
+      made.open(policy.types);
+      entry = made;
+
       const valueTtl = value === target.unshared ? 0 : policy.ttl;
       const ttl = kind === 'value' ? evaluate(valueTtl, self, [value]) : policy.emptyTtl;
-      if (ttl > 0 && error === undefined) {
-        const { loadedAt } = unstored;
-        const life = Math.min(this.runtime.jittered(ttl, policy.jitter), expiresBy - loadedAt);
-        const envelope = {
-          ...unstored,
-          expiresAt: loadedAt + Math.max(0, life),
-          expired: life <= 0,
-        };
-        const stale = kind === 'value' ? staleTtl(policy, ttl) : 0;
-        // The other processes that wait for it must still find it.
-        const grace =
-          expiresBy < loadedAt + WAITERS_MARGIN ? Math.max(stale, WAITERS_MARGIN) : stale;
-        const write = this.pack(envelope, grace, keepAtMost);
-        const entry = new Entry(envelope, this.serializer);
-        // What cannot be decoded must not be left for the fleet to trip over.
-        entry.open(policy.types);
-        return { write, isStored: true, entry };
-      }
-    } catch (thrown) {
-      error = thrown;
+      if (ttl === 0 || facts.error !== undefined) return { ...this.passMarker(facts), entry };
+      const { loadedAt } = envelope;
+      const life = Math.min(runtime.jittered(ttl, policy.jitter), expiresBy - loadedAt);
+      const stored = { ...envelope, expiresAt: loadedAt + Math.max(0, life), expired: life <= 0 };
+      const stale = kind === 'value' ? staleTtl(policy, ttl) : 0;
+      // The other processes that wait for it must still find it.
+      const grace = Math.max(stale, expiresBy < loadedAt + WAITERS_MARGIN ? WAITERS_MARGIN : 0);
+      const write = this.pack(stored, grace, facts.keepAtMost);
+      entry.envelope = stored;
+      return { write, isStored: true, entry };
+    } catch (error) {
+      return { ...this.passMarker(facts), entry, error };
     }
-    let entry = unstored && new Entry(unstored, this.serializer);
-    try {
-      entry?.open(policy.types);
-    } catch (thrown) {
-      [entry, error] = [undefined, thrown];
-    }
-    return { ...this.passMarker(facts), entry, error };
   }
 
   /** It keeps its write id, which is the fence of every load that runs under it. */
@@ -112,8 +96,8 @@ export class EntryBuilder {
   extend({ policy, self }: Call, entry: Entry, limit: number): Write | undefined {
     const ttl = evaluate(policy.ttl, self, [entry.open(policy.types).take(false)]);
     if (ttl === 0) return undefined;
-    const later = entry.envelope.expiresAt + this.runtime.jittered(ttl, policy.jitter);
-    const renewed = { writeId: this.runtime.randomId(), expiresAt: Math.min(later, limit) };
+    const later = entry.envelope.expiresAt + this.parts.runtime.jittered(ttl, policy.jitter);
+    const renewed = { writeId: this.parts.runtime.randomId(), expiresAt: Math.min(later, limit) };
     return this.pack({ ...entry.envelope, ...renewed }, staleTtl(policy, ttl));
   }
 
@@ -124,16 +108,16 @@ export class EntryBuilder {
     tags: StampedNames,
     { writeId, loadDuration }: Pick<LoadFacts, 'writeId' | 'loadDuration'>,
   ): Envelope {
-    const loadedAt = Math.floor(this.store.now());
+    const loadedAt = Math.floor(this.parts.store.now());
     const expiresAt = Infinity;
     return { writeId, expired: false, expiresAt, loadedAt, loadDuration, kind, tags, payload };
   }
 
   private pack(envelope: Envelope, grace: number, atMost = Infinity): Write {
-    const left = Math.ceil(envelope.expiresAt - this.store.now());
+    const left = Math.ceil(envelope.expiresAt - this.parts.store.now());
     const keepFor = Math.max(1, Math.min(left + grace, atMost));
-    const text = this.serializer.pack(envelope);
-    this.store.checkSize?.(text);
+    const text = this.parts.serializer.pack(envelope);
+    this.parts.store.checkSize?.(text);
     return { text, keepFor };
   }
 }

@@ -1,26 +1,66 @@
-import { QUORUM_POLL } from '../lock/quorum.js';
-import { Condition } from '../runtime/condition.js';
-import type { Cancel, Moment } from '../runtime/runtime.js';
-import { PAUSE } from '../store/load-store.interface.js';
-import { WAITER_KEPT_FOR } from '../store/store.interface.js';
-import type { Place } from '../origin/run.js';
+import type { Place } from '../origin/origin.js';
+import type { Run } from '../origin/run.js';
+import type { Call } from '../read/call.js';
 import type { Reading } from '../read/reader.js';
+import { Index } from '../runtime/objects.js';
+import { Condition, type Moment } from '../runtime/runtime.js';
+import { PAUSE } from '../store/load-store.interface.js';
+import { evictedIn, type Notice, WAITER_KEPT_FOR } from '../store/store.interface.js';
 import { Claimant } from './claimant.js';
-import { Load, type Permit } from './load.js';
-import type { FlightParts } from './parts.js';
-import type { Waiter } from './waiter.js';
-import { Waiters } from './waiters.js';
+import { type FlightParts, Load, type Permit } from './load.js';
+import { type Purpose, Waiter, Waiters } from './waiters.js';
 
 type State = 'queued' | 'claiming' | 'waiting' | 'looking' | 'loading';
-
-/** Has a flight told of these names' evictions, until the result is called. */
-export type HearNames = (flight: Flight, names: readonly string[]) => Cancel;
 
 /** How soon the store is asked again when a call joins, so that it can take the next load. */
 const ASK_AGAIN_AFTER = 50;
 /** The longest that the store remembers that this process queues for a key. */
 const LONGEST_MARK = 60_000;
 const MAX_ABORT_RETRIES = 2;
+
+/** The flights of this process, one for each key, and the notices that concern them. */
+export class Flights {
+  private readonly byId = new Map<string, Flight>();
+  /** Only flights that claim or load are here, so a tag's eviction costs nothing for a long queue. */
+  private readonly byName = new Index<Flight>();
+  private readonly unguarded = new WeakMap<Run, Map<string, Flight>>();
+
+  constructor(private readonly parts: FlightParts) {
+    parts.store.notices$.subscribe((notice) => this.hear(notice));
+  }
+
+  /** Puts a call on its key's flight, and starts one if there is none. */
+  join(call: Call, purpose: Purpose, reading: Reading, flights = this.byId): Waiter {
+    const parent = purpose === 'refresh' ? undefined : this.parts.origin.enclosing();
+    const waiter = new Waiter(call, purpose, reading.writeId, reading.found === 'unknown', parent);
+    const current = flights.get(call.id);
+    const byName = flights === this.byId ? this.byName : undefined;
+    const flight = current ?? new Flight(this.parts, reading, byName);
+    flight.join(waiter, reading);
+    if (!current) void flight.run(flights, call.id);
+    return waiter;
+  }
+
+  /** Loads with no lock, and stores nothing. Calls from inside one run may share that load. */
+  joinUnguarded(call: Call, reading: Reading, isShared: boolean): Waiter {
+    const run = isShared ? this.parts.origin.enclosing() : undefined;
+    const flights = (run && this.unguarded.get(run)) ?? new Map<string, Flight>();
+    if (run) this.unguarded.set(run, flights);
+    return this.join(call, 'reload', reading, flights);
+  }
+
+  dropQueuedRefreshes(): void {
+    for (const flight of this.byId.values()) flight.dropQueuedRefreshes();
+  }
+
+  hear(notice: Notice): void {
+    const { type, name } = notice;
+    const evicted = evictedIn(notice);
+    if (type === 'released' || type === 'evicted') this.byId.get(name)?.hear(type === 'evicted');
+    if (evicted !== undefined) for (const flight of this.byName.get(evicted)) flight.hear(true);
+    if (type === 'cleared' || type === 'gap') this.byId.forEach((flight) => flight.hear(true));
+  }
+}
 
 /**
  * This process's work on one key, from its first miss until its last waiter is answered. Each
@@ -32,7 +72,7 @@ const MAX_ABORT_RETRIES = 2;
  *       │          ▼           │
  *       └────── looking ◀──────┘
  */
-export class Flight {
+class Flight {
   private state: State = 'queued';
   /** The calls that none of this flight's running loads is sure to answer. */
   private readonly waiters: Waiters;
@@ -42,25 +82,27 @@ export class Flight {
   private load: Load | undefined;
   private running = 0;
   private place: Place | undefined;
-  private stopHearing: Cancel | undefined;
+  /** The names whose evictions it is told of. */
+  private names: readonly string[] = [];
   private newest: Moment = 0;
   private aborts = 0;
 
-  /** Without `hearNames` the flight is unguarded: it takes no lock and stores nothing. */
+  /** Without `byName` the flight is unguarded: it takes no lock and stores nothing. */
   constructor(
     private readonly parts: FlightParts,
     reading: Reading,
-    private readonly hearNames: HearNames | undefined,
+    private readonly byName: Index<Flight> | undefined,
   ) {
     this.change = new Condition(parts.runtime);
-    this.waiters = new Waiters(parts.telemetry, this.wake);
+    this.waiters = new Waiters(parts, this.change.check);
     this.claimant = new Claimant(parts, this.waiters, reading);
   }
 
-  /** Calls `onDone` in the same step as its last waiter leaves, so that no one joins too late. */
-  async run(onDone: () => void): Promise<void> {
+  /** It leaves `flights` in the same step as its last waiter leaves, so no one joins too late. */
+  async run(flights: Map<string, Flight>, id: string): Promise<void> {
+    flights.set(id, this);
     try {
-      while (this.waiters.size + this.running > 0) {
+      while (this.waiters.all.size + this.running > 0) {
         const next = this[this.state]();
         this.state = typeof next === 'string' ? next : await next;
       }
@@ -68,32 +110,31 @@ export class Flight {
       this.waiters.settle(() => ({ status: 'failure', error }));
     } finally {
       this.place?.leave();
-      this.stopHearing?.();
-      onDone();
+      this.listenTo([]);
+      flights.delete(id);
     }
   }
 
   join(waiter: Waiter, reading: Reading): void {
     const { state, waiters, place } = this;
     const canLead = state === 'queued' || (state === 'claiming' && waiters.leader!.mustNotWait);
-    if (!canLead && this.hearNames && waiter.mustNotWait) return waiter.settle({ status: 'busy' });
+    if (!canLead && this.byName && waiter.mustNotWait) return waiter.settle({ status: 'busy' });
     this.claimant.adopt(reading);
     this.newest = Math.max(this.newest, waiter.call.began);
-    waiter.isInOutage = reading.found === 'unknown';
     waiters.add(waiter);
     if (state === 'queued' && place) {
       // A caller must not queue behind refreshes, nor a nested load for the slot of its parent.
       if (waiter.rank > waiters.leader!.rank) this.enqueue();
-      else if (!waiter.isBackground) place.renew();
+      else if (!waiter.isBackground) place.booking?.renew();
     }
-    this.wake();
+    this.change.check();
   }
 
   /** `isEviction`: the news may have broken a fence. Otherwise a load has ended. */
   hear(isEviction: boolean): void {
     this.claimant.hasNews = true;
     if (isEviction) void this.load?.checkFence();
-    this.wake();
+    this.change.check();
   }
 
   dropQueuedRefreshes(): void {
@@ -102,7 +143,8 @@ export class Flight {
 
   /** Waits for a load slot. To wait for one while holding the lock would hold up the fleet. */
   private queued(): State | Promise<State> {
-    if (!this.place?.isPending) this.enqueue();
+    if (!this.place || this.place.state === 'loading' || this.place.state === 'left')
+      this.enqueue();
     const { place, waiters } = this;
     if (!place) return 'loading';
     if (place.state === 'refused') {
@@ -115,27 +157,25 @@ export class Flight {
 
   /** Has a slot, and asks for the right to load. */
   private async claiming(): Promise<State> {
-    const { waiters, claimant, hearNames } = this;
+    const { waiters, claimant } = this;
     const [leader, place] = [waiters.leader!, this.place!];
-    if (!hearNames) return this.begin(leader, place, {});
-    if (waiters.cause !== 'stand-in') waiters.waitFor('own-load');
-    if (claimant.isBlind && place.wasDelayed) await claimant.read();
+    if (!this.byName) return this.begin(leader, place, {});
+    if (waiters.cause !== 'untimed') waiters.waitFor('own-load');
+    if (place.wasDelayed && claimant.isBlind) await claimant.read();
 
-    const names = claimant.namesFor(leader.call);
-    if (names.length > 0) this.stopHearing = hearNames(this, names);
-    const next = waiters.size > 0 ? await claimant.claim(leader, names) : 'queued';
+    this.listenTo(claimant.namesFor(leader.call));
+    const next = waiters.all.size > 0 ? await claimant.claim(leader, this.names) : 'queued';
     if (typeof next !== 'string') return this.begin(leader, place, next);
     place.leave();
-    this.stopHearing?.();
+    this.listenTo([]);
     return next;
   }
 
   /** Waits for news of another process's load, with a poll behind it. */
   private async waiting(): Promise<State> {
     const { waiters, claimant } = this;
-    const isOver = (): boolean =>
-      claimant.hasNews || waiters.size === 0 || waiters.hasWaitedOutStandIn;
-    const hasNewcomer = (): boolean => this.newest > claimant.others.lastAsked;
+    const isOver = (): boolean => claimant.hasNews || waiters.all.size === 0;
+    const hasNewcomer = (): boolean => this.newest > claimant.lastAsked;
     const pollAt = this.parts.runtime.now() + claimant.retryIn;
     await this.change.until(() => isOver() || hasNewcomer(), claimant.retryIn);
     const timeLeft = pollAt - this.parts.runtime.now();
@@ -153,21 +193,21 @@ export class Flight {
 
   /** Waits until the latest load has ended or was overtaken, and some call needs another. */
   private async loading(): Promise<State> {
-    const { waiters, claimant, load } = this;
-    await this.change.until(() => !load?.isCurrent && (waiters.size > 0 || this.running === 0));
-    this.stopHearing?.();
-    if (!waiters.elect()) return 'loading';
+    const { waiters, load } = this;
+    await this.change.until(() => !load?.isCurrent && (waiters.all.size > 0 || this.running === 0));
+    this.listenTo([]);
+    if (waiters.all.size === 0) return 'loading';
+    waiters.elect();
     waiters.waitFor('own-load');
-    // Those who poll for a quorum lock would never get it from a process that takes it again at once.
-    const rests = load?.permit.standIn !== undefined;
-    [claimant.hasNews, claimant.retryIn] = [!rests, QUORUM_POLL];
-    return rests ? 'waiting' : 'looking';
+    this.claimant.hasNews = true;
+    return 'looking';
   }
 
   private enqueue(): void {
     const [leader, last] = [this.waiters.elect(), this.place];
     last?.leave();
-    this.place = leader && this.parts.origin.join(leader, last?.wasServed ?? false, this.wake);
+    const isReturning = last?.wasServed ?? false;
+    this.place = leader && this.parts.origin.join(leader, isReturning, this.change.check);
   }
 
   /**
@@ -175,8 +215,8 @@ export class Flight {
    * its turn first, so that the other calls do not go to the back of the queue.
    */
   private isPlaceOutdated(): boolean {
-    const { size, leader } = this.waiters;
-    if (size === 0) return true;
+    const { all, leader } = this.waiters;
+    if (all.size === 0) return true;
     return this.place!.wasServed && leader!.isSettled && leader!.call.abortedSignal !== undefined;
   }
 
@@ -188,7 +228,7 @@ export class Flight {
     while (!isOver()) {
       if (claimant.hasNews) await claimant.read();
       // Another process may load the key first. The mark makes it say so.
-      if (this.waiters.size > 0 && this.hearNames && !isBackground && !claimant.isBlind) {
+      if (this.waiters.all.size > 0 && this.byName && !isBackground && !claimant.isBlind) {
         const keepFor = Math.min(Math.max(call.policy.waitTimeout, WAITER_KEPT_FOR), LONGEST_MARK);
         await claimant.watch(call, keepFor, true);
       }
@@ -198,15 +238,20 @@ export class Flight {
   }
 
   private begin(leader: Waiter, place: Place, permit: Permit): State {
-    const load = (this.load = new Load(this.parts, leader, this.waiters, permit, this.wake));
+    const load = (this.load = new Load(
+      this.parts,
+      leader,
+      this.waiters,
+      permit,
+      this.change.check,
+    ));
     this.running++;
-    this.claimant.others.forget();
     this.waiters.waitFor('own-load');
     if (this.claimant.hasNews) void load.checkFence();
 
-    const end = (): void => {
+    const end = (wasAborted: boolean): void => {
       this.running--;
-      this.aborts = load.wasAborted ? this.aborts + 1 : 0;
+      this.aborts = wasAborted ? this.aborts + 1 : 0;
       this.hear(false);
     };
     leader.context.runInAsyncScope(
@@ -215,5 +260,9 @@ export class Flight {
     return 'loading';
   }
 
-  private readonly wake = (): void => this.change.check();
+  private listenTo(names: readonly string[]): void {
+    for (const name of this.names) this.byName!.delete(name, this);
+    for (const name of names) this.byName!.add(name, this);
+    this.names = names;
+  }
 }

@@ -1,19 +1,31 @@
-import type { Lease } from '../lock/lease.js';
-import { isObject } from '../runtime/objects.js';
-import { ANSWERED, FAILED } from '../store/load-store.interface.js';
-import type { Ending } from '../store/load-store.interface.js';
+import { CacheConfigError } from '../errors.js';
+import { isNotFound } from '../options/answers.js';
+import { MAX_NAMES, resultTagsOf } from '../options/policy.js';
+import type { Origin, Place } from '../origin/origin.js';
+import type { LoadResult } from '../origin/run.js';
 import type { Call } from '../read/call.js';
-import type { Built } from './entry-builder.js';
 import { isFresh } from '../read/freshness.js';
-import type { Asked } from '../read/local-cache.js';
-import type { LoadResult, Place } from '../origin/run.js';
-import { isReadOnce } from '../values/refusal.js';
+import { ask, type Asked } from '../read/local-cache.js';
+import type { Reader, ReadParts } from '../read/reader.js';
+import { isObject } from '../runtime/objects.js';
+import { ANSWERED, type Ending, FAILED } from '../store/load-store.interface.js';
+import { type Fence, unstamped } from '../validity/fence.js';
+import { tooManyNames } from '../validity/sources.js';
 import { copyUnstored } from '../values/copier.js';
-import type { Fence } from '../validity/fence.js';
-import type { FlightParts } from './parts.js';
-import { buildResult, namesFound } from './result.js';
-import type { Outcome, Waiter } from './waiter.js';
-import { Waiters } from './waiters.js';
+import { isReadOnce, readOnceError } from '../values/refusal.js';
+import { type Built, type EntryBuilder, kindOf } from './entry-builder.js';
+import { type Outcome, type Waiter, Waiters } from './waiters.js';
+
+const CHANGED_KEY =
+  'An argument was changed while its load ran, so the result may not be that of its key. ' +
+  'Give each call an object of its own, and do not change it.';
+
+/** What every flight of a process works with. */
+export interface FlightParts extends ReadParts {
+  readonly reader: Reader;
+  readonly builder: EntryBuilder;
+  readonly origin: Origin;
+}
 
 /** Permission to run the method. The result is stored only if there is a fence. */
 export interface Permit {
@@ -24,19 +36,31 @@ export interface Permit {
   readonly passId?: string;
   /** Whether it replaces a valid entry, fresh or not. */
   readonly replacesEntry?: boolean;
-  /** A quorum lock, held while the entry's own server is unreachable. */
-  readonly standIn?: Lease;
+  /** Frees a lock that is held in place of a fence. */
+  readonly release?: () => Promise<unknown>;
 }
 
-/** One load in this process, from the start of the method until its waiters have the result. */
+/** A load's result, and what the store said of it. */
+interface Ended {
+  readonly result: LoadResult;
+  /** There is none after a failure, or an error that is not stored. */
+  readonly built: Built | undefined;
+  /** Set if the store has confirmed that none of its names was evicted: when it was asked. */
+  readonly confirmed: Asked | undefined;
+  /** Whether one of them was. A result may be neither confirmed nor fenced, as in an outage. */
+  readonly isFenced: boolean;
+}
+
+/** One load in this process: it runs the method, stores the result, and answers the waiters. */
 export class Load {
-  /** `overtaken`: an eviction came after it began, so calls that began since need another. */
-  private state: 'loading' | 'overtaken' | 'committing' | 'ended' = 'loading';
+  /** Whether its result may still answer calls that come now. An eviction ends that. */
+  isCurrent = true;
+  private hasResult = false;
   /** Whether it failed because its leader's caller had aborted. */
-  wasAborted = false;
+  private wasAborted = false;
   private readonly call: Call;
   private readonly began: Asked;
-  /** Those that began before it. They may take its result, whatever the fence says. */
+  /** The calls that began before it. They may take its result, whatever the fence says. */
   private readonly early: Waiters;
   private check: 'none' | 'sent' | 'outdated' = 'none';
 
@@ -45,98 +69,126 @@ export class Load {
     private readonly parts: FlightParts,
     private readonly leader: Waiter,
     private readonly late: Waiters,
-    readonly permit: Permit,
-    private readonly onChange: () => void,
+    private readonly permit: Permit,
+    private readonly onOvertaken: () => void,
   ) {
     this.call = leader.call;
-    this.began = this.ask();
-    this.early = new Waiters(parts.telemetry, () => {});
+    this.began = ask(parts.runtime);
+    this.early = new Waiters(parts);
     this.early.leader = leader;
-    for (const waiter of late) this.early.add(waiter);
-    permit.fence?.keep(() => this.overtake());
-  }
-
-  /** Whether its result may still answer calls that come now. */
-  get isCurrent(): boolean {
-    return this.state === 'loading' || this.state === 'committing';
+    for (const waiter of late.all) this.early.add(waiter);
+    if (permit.fence) permit.fence.onBroken = () => this.overtake();
   }
 
   /** `mayRetry`: whether an `AbortError` of unknown cause is taken for the leader's own. */
-  async run(place: Place, mayRetry: boolean, onEnd: () => void): Promise<void> {
-    const { fence, standIn, isUnlocked } = this.permit;
+  async run(place: Place, mayRetry: boolean, onEnd: (wasAborted: boolean) => void): Promise<void> {
     try {
       const result = await place.load();
-      const { isCurrent } = this;
-      if (isCurrent) this.state = 'committing';
+      this.hasResult = true;
       if (result.status === 'failure') {
         const isAbort = isObject(result.error) && result.error.name === 'AbortError';
         this.wasAborted = this.call.mayHaveAborted(result.error) || (isAbort && mayRetry);
       }
-
-      const found = namesFound(this.call, result, fence?.names ?? []);
-      const isKnown = found.error === undefined;
-      if (!isKnown) for (const { call } of this.early) call.outer?.refuse(found.error as Error);
-      const asOf = result.sources?.asOf ?? Infinity;
-      const mustStamp = fence && isKnown && (found.names.length > 0 || asOf < Infinity);
-      const stamping = mustStamp ? await fence.add(found.names, asOf) : 'held';
-      const built = buildResult(this.parts, this.call, this.permit, result, found);
-      const ending = this.endingOf(result, built, isCurrent && stamping === 'held' && !isUnlocked);
-      const asked = this.ask();
-      const commit = await fence?.commit(ending);
-      if (standIn) await standIn.release();
-
-      const isFenced = !isCurrent || stamping === 'fenced' || commit === 'fenced';
-      // If some of its names are not known, nothing has shown that none of them was evicted.
-      const isConfirmed =
-        commit === 'held' && !isFenced && stamping === 'held' && !isUnlocked && isKnown;
-      this.keep(result, built, isConfirmed ? asked : undefined, isFenced);
-      this.deliver(result, built, isConfirmed ? asked : undefined, isFenced);
+      const ended = await this.commit(result);
+      this.keepInMemory(ended);
+      this.answer(ended);
     } catch (error) {
       // Whatever went wrong, no lock is kept and no call hangs.
-      void fence?.commit({ action: 'release' });
-      void standIn?.release();
+      void this.permit.fence?.commit({ action: 'release' });
+      void this.permit.release?.();
       this.early.settle(() => ({ status: 'failure', error }));
     } finally {
-      this.state = 'ended';
-      onEnd();
+      this.isCurrent = false;
+      onEnd(this.wasAborted);
     }
   }
 
-  /** A notice is only a hint: its eviction may have come before the claim. */
-  async checkFence(): Promise<void> {
-    if (this.state !== 'loading' || !this.permit.fence) return;
-    if (this.check !== 'none') return void (this.check = 'outdated');
-    do {
-      this.check = 'sent';
-      if (await this.permit.fence.isBroken()) this.overtake();
-    } while (this.check !== 'sent' && this.state === 'loading');
-    this.check = 'none';
+  /** Stamps the names that the load has found, writes the entry if it may, and frees the lock. */
+  private async commit(result: LoadResult): Promise<Ended> {
+    const { fence, isUnlocked, release } = this.permit;
+    const { names, refusal } = this.namesFound(result);
+    if (refusal) for (const { call } of this.early.all) call.outer?.refuse(refusal);
+    const asOf = result.sources?.asOf ?? Infinity;
+    const mustStamp = fence && !refusal && (names.length > 0 || asOf < Infinity);
+    const stamping = mustStamp ? await fence.add(names, asOf) : 'held';
+    const mayStore = this.isCurrent && stamping === 'held' && !isUnlocked;
+
+    const built = result.status === 'failure' ? undefined : this.build(result, names, refusal);
+    const asked = ask(this.parts.runtime);
+    const commit = await fence?.commit(this.endingOf(result, built, mayStore));
+    if (release) await release();
+    // A refused result may lack some of its names, so nothing has shown that none was evicted.
+    const confirmed = mayStore && commit === 'held' && !refusal ? asked : undefined;
+    const isFenced = !this.isCurrent || stamping === 'fenced' || commit === 'fenced';
+    return { result, built, confirmed, isFenced };
   }
 
-  private overtake(): void {
-    if (this.state !== 'loading') return;
-    this.state = 'overtaken';
-    this.permit.fence?.unlock();
-    this.onChange();
+  /** The names that were not known before the load, and any reason not to store its result. */
+  private namesFound(result: LoadResult): { names: string[]; refusal?: Error } {
+    const [{ call }, { sources }] = [this, result];
+    if (result.status === 'failure' || !sources) return { names: [] };
+    let [{ refusal }, tags]: [{ refusal?: Error }, readonly string[]] = [sources, []];
+    try {
+      const isShared = result.status === 'value' && result.value !== call.target.unshared;
+      if (isShared) tags = resultTagsOf(call, result.value);
+    } catch (error) {
+      refusal = error instanceof Error ? error : new Error(String(error));
+    }
+    if (sources.names.size + tags.length === 0) return { names: [], refusal };
+    const names = new Set([...sources.names, ...tags]);
+    for (const [known] of this.permit.fence?.names ?? []) names.delete(known);
+    if (call.required.length + names.size > MAX_NAMES) refusal ??= tooManyNames();
+    return { names: [...names], refusal };
   }
 
+  /** What to store. Of errors, only the `NotFoundException` of a load of one key is stored. */
+  private build(result: LoadResult, found: string[], error?: Error): Built | undefined {
+    const { builder, runtime, store, telemetry } = this.parts;
+    const [{ call }, { fence, passId, replacesEntry = false }] = [this, this.permit];
+    const { sources, duration: loadDuration } = result;
+    // An entry is fresh no longer than what it was built from. But a slow load must not have to
+    // run again and again, so it lasts at least as long as it took.
+    const soonest = Math.floor(store.now() + loadDuration);
+    const end = sources!.isDegraded ? 0 : Math.max(sources!.expiresAt, soonest);
+    const { expiresBy, keepAtMost } = fence?.limit(end, replacesEntry) ?? { expiresBy: end };
+    const writeId = fence?.hold.token ?? runtime.randomId();
+    const stamps = fence && !error ? fence.names : unstamped([...call.names, ...found]);
+    const facts = { writeId, stamps, loadDuration, passId, error, expiresBy, keepAtMost };
+
+    let built: Built | undefined;
+    if (result.hasChangedKey) {
+      built = builder.passMarker({ ...facts, error: new CacheConfigError(CHANGED_KEY) });
+    } else if (result.status === 'value') {
+      built = builder.build(call, kindOf(result.value), result.value, facts);
+      if (!built.entry && isReadOnce(result.value)) built = { ...built, error: readOnceError() };
+    } else if (isNotFound(result.error) && !call.target.batch) {
+      built = builder.build(call, 'not-found', result.error.getResponse(), facts);
+      // A load around this one may catch the error.
+      if (built.isStored) sources!.expireBy(built.entry!.envelope.expiresAt);
+    }
+    // The loads around this one would take these names from its entry.
+    if (!built?.entry) sources!.add(found);
+    if (built?.error !== undefined) telemetry.error('encode', built.error, call);
+    return built;
+  }
+
+  /** What the store is to do, and what it is to tell the processes that wait. */
   private endingOf(result: LoadResult, built: Built | undefined, mayStore: boolean): Ending {
-    // A stale value that was built from fresh ones is the better of the two.
-    if (built && result.sources?.isDegraded && this.leader.isBackground) {
-      return { action: 'pause', text: built.write.text };
-    }
+    const { isBackground } = this.leader;
     if (built) {
       const { text, keepFor } = built.write;
+      // A refresh that met stale values or a fallback must not replace a value built without them.
+      if (isBackground && result.sources!.isDegraded) return { action: 'pause', text };
       return { action: mayStore ? 'write' : 'release', text, keepFor };
     }
     if (result.status === 'answer') return { action: 'drop', text: ANSWERED };
+    // The origin has not failed, so the others have nothing to learn.
     if (this.wasAborted || result.refusal) return { action: 'release' };
-    return { action: this.leader.isBackground ? 'pause' : 'release', text: FAILED };
+    return { action: isBackground ? 'pause' : 'release', text: FAILED };
   }
 
-  private keep(result: LoadResult, built?: Built, confirmed?: Asked, isFenced = false): void {
-    const { call } = this;
-    const { local, store, telemetry } = this.parts;
+  private keepInMemory({ result, built, confirmed, isFenced }: Ended): void {
+    const [{ call }, { local, store, telemetry }] = [this, this.parts];
     if (!built?.isStored) {
       if (result.status !== 'failure') local.drop(call.id);
     } else if (confirmed) {
@@ -148,6 +200,23 @@ export class Load {
     }
   }
 
+  /** Answers the calls that may have the result. The others stay in the flight, for another load. */
+  private answer(ended: Ended): void {
+    const [{ early, late }, { result, confirmed, isFenced }] = [this, ended];
+    if (result.status === 'failure' && !result.refusal) this.logIfUnheard(result.error);
+    for (const waiter of early.all) {
+      waiter.call.isConfirmed = confirmed !== undefined;
+      const outcome = this.outcomeOf(waiter, ended);
+      if (outcome) waiter.settle(outcome);
+    }
+    if (late.all.size > 0) {
+      late.settle((waiter) => this.mayTakeLate(waiter, ended) && this.outcomeOf(waiter, ended));
+      // Without Redis nothing can confirm the result, and that must not use up a call's time.
+      if (result.status !== 'failure' && !confirmed && !isFenced) late.resetClocks();
+    }
+    for (const waiter of early.all) late.add(waiter);
+  }
+
   /**
    * A call that began after the load may have begun after an eviction too. It takes the result
    * only if the store confirmed the fence, for all of that call's names, after it began:
@@ -155,85 +224,80 @@ export class Load {
    *     this process: load reads the old row ............ call begins ... load ends
    *     another:                  update, evict resolves
    */
-  private deliver(result: LoadResult, built?: Built, confirmed?: Asked, isFenced = false): void {
-    const { early, late } = this;
-    const outcomeOf = this.outcomesOf(result, built);
-    if (result.status === 'failure' && !result.refusal) this.logIfUnheard(result.error);
-    for (const { call } of early) call.isConfirmed = confirmed !== undefined;
-    early.settle(outcomeOf);
-    if (result.status === 'failure') {
-      // A failure holds no data, and to send calls round would hit a failing database again.
-      if (this.isCurrent) late.settle(outcomeOf);
-    } else if (confirmed && late.size > 0) {
-      const checked = new Set(this.permit.fence!.names.map(([name]) => name));
-      const mayTake = ({ call, purpose }: Waiter): boolean =>
-        call.began < confirmed.moment &&
-        purpose !== 'reload' &&
-        call.required.every((name) => checked.has(name));
-      late.settle((waiter) => mayTake(waiter) && outcomeOf(waiter));
-    } else if (!isFenced) {
-      late.settle((waiter) => {
-        if (!this.servesInOutage(waiter, built)) return false;
-        waiter.call.outer?.degrade();
-        return outcomeOf(waiter);
-      });
-      // Without Redis nothing can confirm the result, and that must not use up a call's time.
-      for (const waiter of late) waiter.resetClock();
+  private mayTakeLate({ call, purpose, isInOutage }: Waiter, ended: Ended): boolean {
+    const [{ local, store }, { result, built, confirmed, isFenced }] = [this.parts, ended];
+    // A failure holds no data, and another load would hit a failing database again.
+    if (result.status === 'failure') return this.isCurrent;
+    if (purpose === 'reload' || isFenced) return false;
+    if (confirmed) {
+      const isChecked = (name: string): boolean =>
+        this.permit.fence!.names.some(([n]) => n === name);
+      return call.began < confirmed.moment && call.required.every(isChecked);
     }
-    for (const waiter of early) late.add(waiter);
+    // In an outage, `outageTtl` would have given it the result, had that been there sooner.
+    const kept = isInOutage ? local.inOutage(call) : undefined;
+    if (!kept || kept !== built?.entry || !kept.has(call.required)) return false;
+    if (!isFresh(kept.envelope, store.now(), call.policy)) return false;
+    call.outer?.degrade();
+    return true;
   }
 
-  /** Whether `outageTtl` would have given the result to this call, had it been there sooner. */
-  private servesInOutage({ call, purpose, isInOutage }: Waiter, built: Built | undefined): boolean {
-    const { local, store } = this.parts;
-    const kept = isInOutage && purpose !== 'reload' ? local.inOutage(call) : undefined;
-    if (kept === undefined || kept !== built?.entry) return false;
-    return kept.has(call.required) && isFresh(kept.envelope, store.now(), call.policy);
+  /** What a waiter gets of the result. One that gets nothing needs another load. */
+  private outcomeOf(waiter: Waiter, { result, built }: Ended): Outcome | undefined {
+    const [{ call }, { target, policy }] = [waiter, this.call];
+    const ofEntry =
+      built?.entry && ({ status: 'entry', entry: built.entry, sources: result.sources } as const);
+    const own = ofEntry && result.status === 'value' ? ofEntry : result;
+    if (result.refusal) return { status: 'failure', error: result.refusal(waiter) };
+    if (waiter === this.leader) return ((call.source = 'own-load'), own);
+
+    // An error may be the leader's alone: its abort, or one of its other ids.
+    if (this.wasAborted) {
+      const signal = call.abortedSignal;
+      return signal && { status: 'answer', error: signal.reason as unknown };
+    }
+    if (!waiter.isBackground && result.concerns?.(call) === false) return undefined;
+    if (result.status === 'failure') return ((call.source = 'shared-load'), result);
+
+    // So may a result: it is of other arguments, of one session, or of another method's shape.
+    if (result.hasChangedKey || result.sources?.isPrivate) return { status: 'alone' };
+    const isOfBatch = result.status === 'answer' && target.batch && call.target !== target;
+    if (isOfBatch || call.policy.version !== policy.version) return undefined;
+
+    // Each caller gets a copy of its own, from the entry if the value could be encoded.
+    let outcome: Outcome = ofEntry && call.target.batch ? ofEntry : own;
+    if (result.status === 'value' && !ofEntry && !waiter.isBackground) {
+      const copy = !isReadOnce(result.value) && copyUnstored(result.value, policy.types);
+      if (!copy) return { status: 'alone' };
+      outcome = { ...result, ...copy };
+    }
+    call.source = 'shared-load';
+    return outcome;
   }
 
   /** A failed load is not logged, as its callers get the error. But they may all have left. */
   private logIfUnheard(error: unknown): void {
     if (this.wasAborted || this.leader.isBackground || !this.leader.isSettled) return;
-    const isHeard = [...this.early, ...this.late].some(({ isBackground }) => !isBackground);
+    const isHeard = [...this.early.all, ...this.late.all].some(({ isBackground }) => !isBackground);
     if (!isHeard) this.parts.telemetry.failedUnheard(this.call.meter, error);
   }
 
-  /** What each waiter gets of the result. One that gets nothing needs another load. */
-  private outcomesOf(result: LoadResult, built?: Built): (waiter: Waiter) => Outcome | undefined {
-    const { target, policy } = this.call;
-    const entry = built?.entry;
-    const { sources } = result;
-    const isUnshareable =
-      result.hasChangedKey ||
-      sources?.isPrivate ||
-      (result.status === 'value' && !entry && isReadOnce(result.value));
-    const ofEntry = entry && ({ status: 'entry', entry, sources } as const);
-    const own: Outcome = ofEntry && result.status === 'value' ? ofEntry : result;
-
-    return (waiter) => {
-      const { call } = waiter;
-      if (result.refusal) return { status: 'failure', error: result.refusal(waiter) };
-      if (waiter === this.leader) return ((call.source = 'own-load'), own);
-      if (this.wasAborted) {
-        const signal = call.abortedSignal;
-        return signal && { status: 'answer', error: signal.reason as unknown };
-      }
-      if (!waiter.isBackground && result.concerns?.(call) === false) return undefined;
-      if (result.status !== 'failure') {
-        if (isUnshareable) return { status: 'alone' };
-        // What a run of many ids threw is about that method's ids, and not about this key.
-        const isOfBatch = result.status === 'answer' && target.batch && call.target !== target;
-        if (isOfBatch || call.policy.version !== policy.version) return undefined;
-      }
-      const isUncopied = result.status === 'value' && !entry && !waiter.isBackground;
-      const copy = isUncopied ? copyUnstored(result.value, policy.types) : {};
-      if (!copy) return { status: 'alone' };
-      call.source = 'shared-load';
-      return ofEntry && call.target.batch ? ofEntry : isUncopied ? { ...own, ...copy } : own;
-    };
+  /** Hears of an eviction. That is only a hint, as it may have come before the claim. */
+  async checkFence(): Promise<void> {
+    if (!this.isCurrent || this.hasResult || !this.permit.fence) return;
+    if (this.check !== 'none') return void (this.check = 'outdated');
+    do {
+      this.check = 'sent';
+      if (await this.permit.fence.isBroken()) this.overtake();
+    } while (this.check !== 'sent' && this.isCurrent && !this.hasResult);
+    this.check = 'none';
   }
 
-  private ask(): Asked {
-    return { moment: this.parts.runtime.moment(), time: this.parts.runtime.now() };
+  /** An eviction came after it began. It runs on for its early calls, and frees the lock for a new load. */
+  private overtake(): void {
+    if (!this.isCurrent || this.hasResult) return;
+    this.isCurrent = false;
+    void this.permit.fence?.commit({ action: 'unlock' });
+    this.onOvertaken();
   }
 }

@@ -4,8 +4,8 @@ import { PAUSE } from '../store/load-store.interface.js';
 import type { Call } from '../read/call.js';
 import type { Entry } from '../read/entry.js';
 import { Fence } from '../validity/fence.js';
-import type { Flights } from './flights.js';
-import type { FlightParts } from './parts.js';
+import type { Flights } from './flight.js';
+import type { FlightParts } from './load.js';
 import { isDueForRefresh, renewalLimit } from '../read/freshness.js';
 
 /** Older than any read, so a flight that has read the entry goes by its own reading. */
@@ -60,11 +60,11 @@ export class Refresher {
 
   /** A compare-and-set on the write id, which `evict`, `expire` and `set` all change. */
   private async renew(call: Call, entry: Entry, limit: number): Promise<number> {
-    const { builder, local, telemetry } = this.parts;
+    const { builder, local, telemetry, validity } = this.parts;
     const write = builder.extend(call, entry, limit);
     if (!write) return PAUSE;
     const hold = { id: call.id, token: '', base: entry.envelope.writeId };
-    const fence = new Fence(this.parts, hold, entry.stamps);
+    const fence = new Fence(validity.fences, hold, entry.stamps);
     const commit = await fence.commit({ action: 'write', ...write });
     if (commit === 'held') telemetry.record('renew', call);
     if (commit !== 'unreachable') local.drop(call.id);

@@ -1,4 +1,4 @@
-import { Renewer } from '../runtime/renewer.js';
+import { Renewer } from '../runtime/batcher.js';
 import type { Cancel, Runtime } from '../runtime/runtime.js';
 import type { LockRef, LockStore } from '../store/store.interface.js';
 

@@ -8,10 +8,10 @@ import { Runtime } from '../runtime/runtime.js';
 import { createStore } from '../store/create-store.js';
 import { storeName } from '../runtime/store-name.js';
 import { type LockRef, type LockStore, type Notice, Store } from '../store/store.interface.js';
+import type { LoadStore } from '../store/load-store.interface.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { HeldLock } from './held-lock.js';
 import { Lease, type LeaseTerms, validity } from './lease.js';
-import { LoadLocks } from './load-locks.js';
 import type { Lock, LockOptions } from './lock.interface.js';
 import { Quorum } from './quorum.js';
 import { MAX_WAITERS, type Try, WaitingLines } from './waiting-lines.js';
@@ -41,8 +41,8 @@ type Request = ReturnType<typeof lockOptions>;
 export class RedisLockService {
   /** @internal The name of this process in the fleet. */
   readonly process: string;
-  /** @internal */
-  readonly loads: LoadLocks;
+  /** @internal The locks of entries. */
+  readonly loads: LoadStore;
   private readonly quorum: Quorum | undefined;
   private readonly lines: WaitingLines;
   private readonly leases = new Set<Lease>();
@@ -63,11 +63,7 @@ export class RedisLockService {
     this.quorum = members && new Quorum(members, runtime);
     this.lines = new WaitingLines(runtime);
     this.process = runtime.randomId().slice(0, PROCESS_NAME_LENGTH);
-    this.loads = new LoadLocks(store.loads, runtime, {
-      process: this.process,
-      lease: settings.lease,
-      fault: (error) => telemetry.error('lock', error),
-    });
+    this.loads = store.loads;
     store.notices$.subscribe((notice) => this.hear(notice));
   }
 
@@ -133,7 +129,7 @@ export class RedisLockService {
   async close(): Promise<void> {
     this.closed = true;
     const standIns = [...this.leases].filter(({ kind }) => kind === 'load');
-    await Promise.all([this.loads.close(), ...standIns.map((lease) => lease.release())]);
+    await Promise.all(standIns.map((lease) => lease.release()));
     for (const lease of this.leases) lease.lose();
     this.quorum?.close();
     this.lines.wakeAll();

@@ -1,5 +1,4 @@
-import { Condition } from '../runtime/condition.js';
-import type { Runtime } from '../runtime/runtime.js';
+import { Condition, type Runtime } from '../runtime/runtime.js';
 
 export const MAX_WAITERS = 50_000;
 

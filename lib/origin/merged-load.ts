@@ -6,6 +6,9 @@ import type { Applicant, LoadResult } from './run.js';
 /** When this many calls fail on their own and none works, the fault is taken for the origin's. */
 const PROBES = 3;
 
+const UNCHECKED =
+  'It may have been cut short by a limit on rows, and the run that was to check this has failed.';
+
 /** The ids that one call of a batch method has in a run. */
 type Caller = readonly Applicant[];
 
@@ -84,7 +87,10 @@ export class MergedLoad {
     const { rows, leftOut } = this.count(caller);
     if (rows >= this.rowLimit) return caller.length > 1;
     if (leftOut.length === 0 || !isRound(rows)) return false;
-    if (!(await this.attempt(leftOut)).some(rowsIn)) return false;
+    const check = await this.attempt(leftOut);
+    if (check[0]!.status === 'failure')
+      this.results.get(caller[0]!)!.sources?.refuse(new Error(UNCHECKED));
+    if (!check.some(rowsIn)) return false;
     this.rowLimit = rows;
     return true;
   }

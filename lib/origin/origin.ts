@@ -1,85 +1,124 @@
 import { CacheConfigError, CacheLoadRefusedError, CacheWaitTimeoutError } from '../errors.js';
-import type { CallContext } from '../runtime/call-context.js';
-import type { Runtime } from '../runtime/runtime.js';
-import type { Telemetry } from '../telemetry/telemetry.js';
+import type { Call } from '../read/call.js';
+import { Index } from '../runtime/objects.js';
+import type { Environment, Validity } from '../validity/validity.js';
 import { Fingerprints, type Snapshot } from '../values/arguments.js';
 import { argumentCount } from '../values/default-key.js';
-import type { Call } from '../read/call.js';
-import type { Admission, Gate, Reason, Report } from './gate.interface.js';
-import type { Loader } from './loader.js';
-import type { OutageLimit } from './outage-limit.js';
-import { QueuedRuns } from './queued-runs.js';
-import { type Applicant, type LoadResult, type Place, type Refusal, Run } from './run.js';
-import { Slot, type Slots } from './slots.js';
+import { MergedLoad } from './merged-load.js';
+import {
+  type Applicant,
+  type Gate,
+  type LoadResult,
+  type Reason,
+  type Report,
+  Run,
+} from './run.js';
+import type { Slot, SlotRequest, Slots } from './slots.js';
+
+interface Parts extends Environment {
+  readonly validity: Validity;
+  readonly slots: Slots;
+  readonly gates: readonly Gate[];
+}
 
 /** All that stands between a flight and the user's method: gates, batches and slots. */
 export class Origin {
-  /** The runs of this tick that more ids may join. */
-  private readonly openRuns = new Map<string, Run>();
-  private readonly queuedRuns = new QueuedRuns();
+  /** The batches that wait for a slot, by their group: what the calls of one run have in common. */
+  readonly queued = new Index<Booking>();
+  /** The batches of this tick that more ids may join. */
+  private readonly open = new Map<string, Booking>();
   private readonly fingerprints = new Fingerprints();
   private readonly argumentTexts = new WeakMap<Snapshot, string>();
 
-  constructor(
-    private readonly slots: Slots,
-    private readonly outageLimit: OutageLimit | undefined,
-    private readonly loader: Loader,
-    private readonly gates: readonly Gate[],
-    private readonly context: CallContext,
-    private readonly runtime: Runtime,
-    private readonly telemetry: Telemetry,
-  ) {}
+  constructor(readonly parts: Parts) {}
 
   /** The innermost run that the running code is inside. */
   enclosing(): Run | undefined {
-    return this.context.isIdle ? undefined : this.context.find(Run);
+    return this.parts.context.find(Run);
   }
 
   /** A load that asked for its own key would wait for itself. A batch may load its ids one by one. */
   refuseReentry({ id, meter, target }: Call): void {
-    if (this.context.isIdle || target.batch) return;
-    if (!this.context.find(Run, (run) => run.ids.has(id) && !run.first.call.target.batch)) return;
+    const isOwn = ({ first: { call } }: Run): boolean => call.id === id && !call.target.batch;
+    if (target.batch || !this.parts.context.find(Run, isOwn)) return;
     const fix = 'Call the uncached code, or give the two different keys.';
     throw new CacheConfigError(`${meter.method}: a load asked for its own key. ${fix}`);
   }
 
   /** Gives a key a place in a run. One that `isReturning` has had its wait in the queue. */
   join(applicant: Applicant, isReturning: boolean, onChange: () => void): Place {
+    const place = new Place(applicant, onChange);
+    const admission = this.judge(place);
+    if (admission === 'refused') return place;
     const { batch } = applicant.call.target;
-    const admission = this.judge(applicant);
-    if (admission !== 'admitted' && admission !== 'rationed') {
-      const refused = new Run(applicant, this.start).add(applicant, onChange);
-      refused.become('refused', this.refusalFor(admission));
-      return refused;
-    }
+    const isRationed = admission === 'rationed';
     // Unknown ids have runs of their own, so that no known id waits at the back with them.
-    const group = batch
-      ? `${admission} ${applicant.isInOutage} ${JSON.stringify(applicant.call.session)} ${this.groupOf(applicant)}`
-      : '';
-    const open = batch && this.openRuns.get(group);
-    if (open && open.size > 0 && open.size < batch.size) return open.add(applicant, onChange);
+    const group = batch && `${isRationed} ${this.groupOf(applicant)}`;
+    const open = batch && this.open.get(group!);
+    if (open && open.size > 0 && open.size < batch.size) return open.add(place);
 
-    const run = new Run(applicant, this.start);
-    const place = run.add(applicant, onChange);
-    if (!batch) {
-      this.enqueue(run, admission, isReturning);
-      return place;
-    }
-    this.openRuns.set(group, run);
-    this.runtime.soon(() => {
-      if (this.openRuns.get(group) === run) this.openRuns.delete(group);
-      if (run.size === 0) return;
-      this.queuedRuns.add(run, group);
-      this.enqueue(run, admission, isReturning);
+    const priority = applicant.isBackground ? 'refresh' : isRationed ? 'unknownId' : 'caller';
+    const booking = new Booking(this, applicant, priority, isReturning, group);
+    booking.add(place);
+    if (group === undefined) return (booking.enqueue(), place);
+    this.open.set(group, booking);
+    this.parts.runtime.soon(() => {
+      if (this.open.get(group) === booking) this.open.delete(group);
+      if (booking.size > 0) booking.enqueue();
     });
     return place;
   }
 
-  private groupOf({ call, parent, purpose, isBackground }: Applicant): string {
+  /** Asks the gates, and refuses the place if one of them does. */
+  judge(place: Place): 'admitted' | 'rationed' | 'refused' {
+    let admission: 'admitted' | 'rationed' = 'admitted';
+    for (const gate of this.parts.gates) {
+      const verdict = gate.admit(place.applicant);
+      if (verdict === 'rationed') admission = verdict;
+      else if (verdict !== 'admitted') return (place.refuse(this.refusalFor(verdict)), 'refused');
+    }
+    return admission;
+  }
+
+  /** Gives a result for each applicant. Never rejects. */
+  async run(first: Applicant, applicants: Applicant[], slot: Slot): Promise<LoadResult[]> {
+    const { gates, runtime } = this.parts;
+    const calls = applicants.map(callOf);
+    const reports: Report[] = [];
+    for (const gate of gates) {
+      const verdict = gate.begin(calls);
+      if (typeof verdict === 'function') reports.push(verdict);
+      if (typeof verdict !== 'string') continue;
+      // A breaker opened, or another run became its trial, while this one claimed its keys.
+      const [refusal, error] = [this.refusalFor(verdict), undefined];
+      return calls.map(() => ({
+        status: 'failure',
+        error,
+        refusal,
+        duration: 0,
+        hasChangedKey: false,
+      }));
+    }
+    const run = new Run(this.parts, first, calls, slot);
+    const { target, policy } = calls[0]!;
+    const began = target.batch ? runtime.now() : undefined;
+    const attempt = (some: readonly Applicant[]): Promise<LoadResult[]> => {
+      const timeLeft = policy.loadTimeout - (began ? Math.floor(runtime.now() - began) : 0);
+      return some[0]!.context.runInAsyncScope(() => run.attempt(some.map(callOf), timeLeft));
+    };
+    const results = await (target.batch
+      ? new MergedLoad(attempt).run(applicants)
+      : attempt(applicants));
+    for (const report of reports) report(results);
+    return results;
+  }
+
+  private groupOf({ call, parent, purpose, isBackground, isInOutage }: Applicant): string {
     const { fingerprints } = this;
     const others = call.others!;
+    const own = `${isInOutage} ${call.session && JSON.stringify(call.session)}`;
     // A reload may be of a call that must run the method itself, as one in a transaction must.
-    if (purpose === 'reload' && !parent) return fingerprints.identityOf(others);
+    if (purpose === 'reload' && !parent) return `${own} ${fingerprints.identityOf(others)}`;
     let text = this.argumentTexts.get(others);
     if (text === undefined) {
       const owners = [call.target, call.self ?? call.target].map((o) => fingerprints.identityOf(o));
@@ -87,81 +126,160 @@ export class Origin {
       text = `${owners.join()} ${fingerprints.of(call.scope)} ${fingerprints.of(args)}`;
       this.argumentTexts.set(others, text);
     }
-    return parent || isBackground ? `${parent && fingerprints.identityOf(parent)} ${text}` : text;
+    return `${own} ${parent ? fingerprints.identityOf(parent) : isBackground} ${text}`;
   }
-
-  private enqueue(run: Run, admission: Admission, isReturning: boolean): void {
-    const { call, parent, isBackground, isInOutage } = run.first;
-    // A nested load runs on its parent's slot, so even one slot cannot deadlock.
-    const shared = parent?.slot?.share();
-    if (shared) return this.admit(run, shared);
-    // A filter must neither queue behind the flood that it would stop, nor hold up callers.
-    if (call.target.isFilter) return this.admit(run, new Slot(() => {}));
-    const priority = isBackground ? 'refresh' : admission === 'rationed' ? 'unknownId' : 'caller';
-    run.ticket = ((isInOutage && this.outageLimit) || this.slots).request({
-      priority,
-      scope: call.scope,
-      isReturning,
-      granted: (slot) => this.admit(run, slot),
-      delayed: () => run.tell('delayed'),
-      dropped: () => run.tell('refused', this.byFullQueue),
-    });
-  }
-
-  /** The gates are asked again: a breaker may have opened while the run queued. */
-  private admit(run: Run, slot: Slot): void {
-    const { target, scope } = run.first.call;
-    if (target.batch) this.queuedRuns.fill(run, target.batch.size, this.slots.isOverloaded(scope));
-    run.slot = slot;
-    for (const place of run.queued) {
-      const verdict = this.judge(place.applicant);
-      if (verdict === 'admitted' || verdict === 'rationed') place.become('ready');
-      else place.become('refused', this.refusalFor(verdict));
-    }
-  }
-
-  private judge(applicant: Applicant): Admission | Reason {
-    let admission: Admission = 'admitted';
-    for (const gate of this.gates) {
-      const verdict = gate.admit(applicant);
-      if (verdict === 'rationed') admission = verdict;
-      else if (verdict !== 'admitted') return verdict;
-    }
-    return admission;
-  }
-
-  private readonly start = (run: Run): void => {
-    const calls = run.places.map(({ applicant }) => applicant.call);
-    const finish = (results: LoadResult[]): void => {
-      run.slot!.release();
-      run.places.forEach((place, index) => place.resolve!(results[index]!));
-    };
-    const reports: Report[] = [];
-    for (const gate of this.gates) {
-      const verdict = gate.begin(calls);
-      if (typeof verdict === 'function') reports.push(verdict);
-      if (typeof verdict !== 'string') continue;
-      // A breaker opened, or another run became its trial, while this one claimed its keys.
-      const refusal = this.refusalFor(verdict);
-      const result = { error: undefined, duration: 0, hasChangedKey: false, refusal };
-      return finish(calls.map(() => ({ status: 'failure', ...result })));
-    }
-    void this.loader.run(run).then((results) => {
-      for (const report of reports) report(results);
-      finish(results);
-    });
-  };
 
   private refusalFor(reason: Reason): Refusal {
     return ({ call }) => {
-      this.telemetry.refused(call, reason);
+      this.parts.telemetry.refused(call, reason);
       return new CacheLoadRefusedError(call.key, reason);
     };
   }
+}
 
-  private readonly byFullQueue: Refusal = ({ call, isBackground }) => {
-    const error = new CacheWaitTimeoutError(call.key, 'The queue for load slots is full.');
-    this.telemetry.error(isBackground ? 'refresh' : 'wait', error, call);
-    return error;
-  };
+type Refusal = NonNullable<LoadResult['refusal']>;
+
+const callOf = ({ call }: Applicant): Call => call;
+
+/** One key's part in a run. When it is `ready`, its flight must `load` or `leave`. */
+export class Place {
+  state: 'new' | 'delayed' | 'ready' | 'refused' | 'loading' | 'left' = 'new';
+  /** Whether it still waits for a slot. */
+  isQueued = true;
+  wasDelayed = false;
+  /** Whether its run got a slot. */
+  wasServed = false;
+  refusal: Refusal | undefined;
+  booking: Booking | undefined;
+  resolve: ((result: LoadResult) => void) | undefined;
+
+  constructor(
+    readonly applicant: Applicant,
+    private readonly onChange: () => void,
+  ) {}
+
+  become(state: 'delayed' | 'ready' | 'refused'): void {
+    this.state = state;
+    this.isQueued = state === 'delayed';
+    this.wasDelayed ||= state === 'delayed';
+    this.wasServed ||= state === 'ready';
+    this.onChange();
+  }
+
+  refuse(refusal: Refusal): void {
+    this.refusal = refusal;
+    this.become('refused');
+  }
+
+  /** Never rejects. */
+  load(): Promise<LoadResult> {
+    this.state = 'loading';
+    return new Promise((resolve) => {
+      this.resolve = resolve;
+      void this.booking!.decided();
+    });
+  }
+
+  /** Does nothing once it loads. */
+  leave(): void {
+    if (this.state === 'loading' || this.state === 'left') return;
+    [this.state, this.isQueued] = ['left', false];
+    void this.booking?.decided();
+  }
+}
+
+/** The places of one run, from their request for a slot until they have their results. */
+class Booking implements SlotRequest {
+  /** How many of its places have neither begun to load nor left. */
+  size = 0;
+  readonly scope: string | null;
+  readonly isInOutage: boolean | undefined;
+  private places: Place[] = [];
+  private slot: Slot | undefined;
+
+  constructor(
+    private readonly origin: Origin,
+    private readonly first: Applicant,
+    readonly priority: SlotRequest['priority'],
+    readonly isReturning: boolean,
+    private readonly group: string | undefined,
+  ) {
+    this.scope = first.call.scope;
+    this.isInOutage = first.isInOutage;
+  }
+
+  add(place: Place): Place {
+    place.booking = this;
+    this.places.push(place);
+    this.size++;
+    return place;
+  }
+
+  enqueue(): void {
+    const { call, parent } = this.first;
+    // A nested load runs on its parent's slot, so even one slot cannot deadlock.
+    if (parent?.slot.users) return (parent.slot.users++, this.granted(parent.slot));
+    // A filter must neither queue behind the flood that it would stop, nor hold up callers.
+    if (call.target.isFilter) return this.granted({ users: 1, giveBack() {} });
+    if (this.group !== undefined) this.origin.queued.add(this.group, this);
+    this.origin.parts.slots.request(this);
+  }
+
+  /** Another caller wants one of its keys, so the request is as new as that call. */
+  renew(): void {
+    this.origin.parts.slots.queueOf(this).renew(this);
+  }
+
+  /** The gates are asked again: a breaker may have opened while it queued. */
+  granted(slot: Slot): void {
+    this.slot = slot;
+    if (this.group !== undefined) this.fill(this.group, this.first.call.target.batch!.size);
+    for (const place of this.places) {
+      if (place.isQueued && this.origin.judge(place) !== 'refused') place.become('ready');
+    }
+  }
+
+  delayed(): void {
+    for (const place of this.places) if (place.isQueued) place.become('delayed');
+  }
+
+  dropped(): void {
+    const refusal: Refusal = ({ call, isBackground }) => {
+      const error = new CacheWaitTimeoutError(call.key, 'The queue for load slots is full.');
+      this.origin.parts.telemetry.error(isBackground ? 'refresh' : 'wait', error, call);
+      return error;
+    };
+    for (const place of this.places) if (place.isQueued) place.refuse(refusal);
+  }
+
+  /** The method runs when each place has either won its key or left. */
+  async decided(): Promise<void> {
+    if (--this.size > 0) return;
+    const { origin, group, slot } = this;
+    if (group !== undefined) origin.queued.delete(group, this);
+    if (!slot) return origin.parts.slots.withdraw(this);
+    const places = this.places.filter(({ state }) => state === 'loading');
+    const applicants = places.map(({ applicant }) => applicant);
+    const results = places.length > 0 ? await origin.run(this.first, applicants, slot) : [];
+    if (--slot.users === 0) slot.giveBack(places.length > 0);
+    for (let at = 0; at < places.length; at++) places[at]!.resolve!(results[at]!);
+  }
+
+  /** Takes ids from the batches that still queue, so that many calls for one id are few queries. */
+  private fill(group: string, size: number): void {
+    const { queued, parts } = this.origin;
+    queued.delete(group, this);
+    if (this.size >= size) return;
+    const isNewestFirst = parts.slots.queueOf(this).isOverloaded(this.scope);
+    for (const other of isNewestFirst ? [...queued.get(group)].reverse() : queued.get(group)) {
+      const places = other.places.filter(({ isQueued }) => isQueued);
+      const taken = places.splice(0, size - this.size);
+      other.places = places;
+      for (const place of taken) {
+        this.add(place);
+        void other.decided();
+      }
+      if (this.size >= size) return;
+    }
+  }
 }

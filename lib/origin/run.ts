@@ -1,22 +1,28 @@
 import type { AsyncResource } from 'node:async_hooks';
-import type { Call } from '../read/call.js';
-import type { Slot, Ticket } from './slots.js';
-import type { Sources } from '../validity/sources.js';
+import { CacheConfigError, type CacheLoadRefusedError, CacheLoadTimeoutError } from '../errors.js';
+import { isNotFound } from '../options/answers.js';
+import { type Call, currentKey } from '../read/call.js';
+import { Sources } from '../validity/sources.js';
+import type { Environment, Validity } from '../validity/validity.js';
+import { copyOf } from '../values/arguments.js';
+import type { Slot } from './slots.js';
 
-/** How a load ended. An `answer` is an error that is the origin's reply, such as a 404. */
-export type MethodResult =
+/** An `answer` is an error that is the origin's reply, such as a 404. */
+type Thrown = { readonly status: 'answer' | 'failure'; readonly error: unknown };
+
+/** How the load of one key ended. */
+export type LoadResult = (
   | { readonly status: 'value'; readonly value: unknown }
   | { readonly status: 'answer'; readonly error: unknown }
-  | { readonly status: 'failure'; readonly error: unknown };
-
-export type LoadResult = MethodResult & {
+  | { readonly status: 'failure'; readonly error: unknown }
+) & {
   readonly duration: number;
   /** The arguments no longer made the call's key, so the result may be another key's. */
   readonly hasChangedKey: boolean;
   /** What the method read. There are none if it was not run. */
   readonly sources?: Sources;
-  /** Set on a failure if the method was not run after all. */
-  readonly refusal?: Refusal;
+  /** Set on a failure if the method was not run after all. It gives each call its own error. */
+  readonly refusal?: (applicant: Applicant) => Error;
   /** Set on an error that any of many ids may have caused: whether a call has all of them. */
   readonly concerns?: (call: Call) => boolean;
 };
@@ -26,6 +32,7 @@ export interface Applicant {
   readonly call: Call;
   /** The caller's async context, in which the method must run. */
   readonly context: AsyncResource;
+  /** The run of a method that it was called from. */
   readonly parent: Run | undefined;
   readonly purpose: 'miss' | 'refresh' | 'reload' | 'verify';
   readonly isBackground: boolean;
@@ -33,86 +40,29 @@ export interface Applicant {
   readonly isInOutage?: boolean;
 }
 
-/** Gives each call of a refused load its own error. */
-export type Refusal = (applicant: Applicant) => Error;
+export type Reason = CacheLoadRefusedError['reason'];
 
-/** One key's part in a run. When it is `ready`, its flight must `load` or `leave`. */
-export class Place {
-  state: 'new' | 'delayed' | 'ready' | 'refused' | 'loading' | 'left' = 'new';
-  wasDelayed = false;
-  /** Whether its run got a slot. */
-  wasServed = false;
-  refusal: Refusal | undefined;
-  resolve: ((result: LoadResult) => void) | undefined;
+/** Is told how a load ended: one result for each of its calls. */
+export type Report = (results: readonly LoadResult[]) => void;
 
-  constructor(
-    readonly applicant: Applicant,
-    public run: Run,
-    private readonly onChange: () => void,
-  ) {}
-
-  get isQueued(): boolean {
-    return this.state === 'new' || this.state === 'delayed';
-  }
-
-  get isPending(): boolean {
-    return this.state !== 'loading' && this.state !== 'left';
-  }
-
-  become(state: 'delayed' | 'ready' | 'refused', refusal?: Refusal): void {
-    this.state = state;
-    this.refusal = refusal;
-    this.wasDelayed ||= state === 'delayed';
-    this.wasServed ||= state === 'ready';
-    this.onChange();
-  }
-
-  /** Another caller wants the key, so its request is as new as that call. */
-  renew(): void {
-    this.run.ticket?.renew();
-  }
-
-  /** Never rejects. */
-  load(): Promise<LoadResult> {
-    this.state = 'loading';
-    return new Promise((resolve) => {
-      this.resolve = resolve;
-      this.run.decided(this);
-    });
-  }
-
-  /** Does nothing once it loads. */
-  leave(): void {
-    if (!this.isPending) return;
-    this.state = 'left';
-    this.run.decided(this);
-  }
+/** Something that may keep a load from the origin, such as a breaker. */
+export interface Gate {
+  /** Asked when a key queues, and again when it has a slot. One that is `rationed` goes last. */
+  admit(applicant: Applicant): 'admitted' | 'rationed' | Reason;
+  /** Asked when the method is about to run. */
+  begin(calls: readonly Call[]): Report | Reason | undefined;
 }
 
-/** One run of a method: for one key, or for the ids of a batch. It has one slot. */
+/** Runs the method on one slot, for `loadTimeout` at most: for one key, or for a batch's ids. */
 export class Run {
-  /** The places that load. */
-  readonly places: Place[] = [];
-  readonly ids = new Set<string>();
-  slot: Slot | undefined;
-  ticket: Ticket | undefined;
-  /** Told when it starts, or has no place left. */
-  onDecided: (() => void) | undefined;
-  private readonly undecided = new Set<Place>();
   private aborter: AbortController | undefined;
 
   constructor(
+    private readonly parts: Environment & { readonly validity: Validity },
     readonly first: Applicant,
-    private readonly start: (run: Run) => void,
+    readonly calls: readonly Call[],
+    readonly slot: Slot,
   ) {}
-
-  get size(): number {
-    return this.undecided.size;
-  }
-
-  get queued(): Place[] {
-    return [...this.undecided].filter((place) => place.isQueued);
-  }
 
   /** Aborts when the run is past `loadTimeout`. */
   get controller(): AbortController {
@@ -125,41 +75,117 @@ export class Run {
    */
   mayBlock(id: string): boolean {
     const { call, parent } = this.first;
-    return call.target.batch !== undefined || this.ids.has(id) || parent?.mayBlock(id) === true;
+    return call.target.batch !== undefined || call.id === id || parent?.mayBlock(id) === true;
   }
 
-  add(applicant: Applicant, onChange: () => void): Place {
-    const place = new Place(applicant, this, onChange);
-    this.undecided.add(place);
-    return place;
-  }
+  /** Gives a result for each call, and never rejects. Call it in its caller's async context. */
+  async attempt(calls: readonly Call[], timeLeft: number): Promise<LoadResult[]> {
+    const { otel, runtime, telemetry, validity } = this.parts;
+    const [first, { isBackground: background, purpose }] = [calls[0]!, this.first];
+    const span = otel.begin('load', first.meter.method);
+    const began = runtime.now();
+    telemetry.loadBegan(first);
 
-  /** Moves queued places from a run that has no slot, until this one has `size`. */
-  takeFrom(other: Run, size: number): void {
-    for (const place of other.undecided) {
-      if (this.size >= size) return;
-      if (!place.isQueued) continue;
-      place.run = this;
-      this.undecided.add(place);
-      other.decided(place);
+    const sources = this.sourcesOf(calls);
+    const keysBefore = calls.map(currentKey);
+    const running = span.within(() => this.race(calls, sources, timeLeft));
+    // What the method does to its arguments before it first awaits, it does on every call.
+    const keys = calls.map(currentKey);
+    const result = await running;
+    const duration = runtime.now() - began;
+    const values = Array.isArray(result) ? result : undefined;
+    if (validity.follower) await validity.follower.complete(sources, values);
+
+    const thrown = Array.isArray(result) ? undefined : result;
+    const how = { duration, background, outcome: thrown?.status ?? ('value' as const) };
+    telemetry.loadEnded(first, first.target.batch ? { ...how, batchSize: calls.length } : how);
+    if (thrown?.status === 'failure') {
+      span.fail(thrown.error);
+      const phase = purpose === 'verify' ? 'verify' : background ? 'refresh' : 'load';
+      telemetry.error(phase, thrown.error, first);
     }
+    span.end();
+    return calls.map((call, at) => {
+      const hasChangedKey = keysBefore[at] !== call.key || currentKey(call) !== keys[at];
+      if (thrown) return { ...thrown, duration, hasChangedKey, sources };
+      return { status: 'value', value: values![at], duration, hasChangedKey, sources };
+    });
   }
 
-  tell(state: 'delayed' | 'refused', refusal?: Refusal): void {
-    for (const place of this.queued) place.become(state, refusal);
+  private sourcesOf(calls: readonly Call[]): Sources {
+    const { runtime, validity } = this.parts;
+    const [{ meter, policy, args, session, scope, target }, { isBackground }] = [
+      calls[0]!,
+      this.first,
+    ];
+    const subject = {
+      meter,
+      policy,
+      args,
+      session,
+      isScoped: scope !== null,
+      hasDefaultKey: target.keyPrefix !== undefined,
+      isTagged: policy.hasOwnTags && calls.every(({ isTagged }) => isTagged),
+      size: calls.length,
+      isBackground,
+    };
+    return new Sources(subject, runtime.moment(), isBackground || validity.sources?.isBackground);
   }
 
-  /** The method starts when each place has either won its key or left. */
-  decided(place: Place): void {
-    this.undecided.delete(place);
-    if (place.state === 'loading') {
-      this.places.push(place);
-      this.ids.add(place.applicant.call.id);
+  /** Gives a value for each call, or one error for all. */
+  private race(
+    calls: readonly Call[],
+    sources: Sources,
+    timeLeft: number,
+  ): Promise<unknown[] | Thrown> {
+    const { runtime, context, validity } = this.parts;
+    const [first, { follower }] = [calls[0]!, validity];
+    const invoke = this.invoke.bind(this, calls);
+    const method = follower ? (): unknown => follower.run(sources, invoke) : invoke;
+    return new Promise((resolve) => {
+      const cancel = runtime.after(Math.max(0, timeLeft), () => {
+        const error = new CacheLoadTimeoutError(first.key, first.policy.loadTimeout);
+        resolve({ status: 'failure', error });
+        this.controller.abort(error);
+      });
+      context.run([this, sources], method, this.first.isBackground).then(
+        (value) => (cancel(), resolve(first.target.batch ? split(value, calls) : [value])),
+        (error) => (cancel(), resolve({ status: this.statusOf(first, error), error })),
+      );
+    });
+  }
+
+  private invoke(calls: readonly Call[]): unknown {
+    const { target, self, meter } = calls[0]!;
+    // The method may change what it is given, and a call's arguments may serve another load.
+    const args = copyOf(calls[0]!.args);
+    const signal = (): AbortSignal => this.controller.signal;
+    if (!target.batch) return target.load(self, args, signal);
+
+    for (let outer = this.first.parent; outer; outer = outer.first.parent) {
+      const own = outer.first.call.target === target && new Set(this.calls.map(({ id }) => id));
+      if (!own || !outer.calls.every(({ id }) => own.has(id))) continue;
+      const fix = 'Its rows refer to each other in a cycle: call the uncached code.';
+      throw new CacheConfigError(`${meter.method}: a load asked for its own ids. ${fix}`);
     }
-    if (this.undecided.size > 0) return;
-    this.onDecided?.();
-    if (this.places.length > 0) return this.start(this);
-    this.ticket?.withdraw();
-    this.slot?.release(false);
+    const ids = new Map(calls.map((call) => [call.id, call.args[0]]));
+    return target.load(self, [copyOf([...ids.values()]), ...args.slice(1)], signal);
+  }
+
+  private statusOf(call: Call, error: unknown): Thrown['status'] {
+    try {
+      if (isNotFound(error) || call.policy.isAnswer(error)) return 'answer';
+    } catch (mistake) {
+      this.parts.telemetry.error('load', mistake, call);
+    }
+    return 'failure';
+  }
+}
+
+function split(value: unknown, calls: readonly Call[]): unknown[] | Thrown {
+  try {
+    return calls[0]!.target.batch!.split(value, calls);
+  } catch (error) {
+    return { status: 'failure', error };
   }
 }

@@ -1,83 +1,21 @@
 import type { Runtime } from '../runtime/runtime.js';
-import { Line } from './line.js';
-import type { Slot } from './slots.js';
 
-/** In the order in which they are served. */
-const LIMITS = { caller: 50_000, refresh: 1_000, unknownId: 1_000 };
-
-export type Priority = keyof typeof LIMITS;
-
-export interface SlotRequest {
-  readonly priority: Priority;
+export interface Queued {
   readonly scope: string | null;
   /** It has had its wait, and goes before all others. */
   readonly isReturning: boolean;
-  granted(slot: Slot): void;
-  /** No slot was free. The request stays in the queue. */
-  delayed(): void;
   /** The queue is full. */
   dropped(): void;
 }
 
-/** The requests that wait for a slot. Within a priority, scopes take turns. */
-export class SlotQueue {
-  private readonly levels: Record<Priority, Level>;
-
-  constructor(runtime: Runtime) {
-    const level = (priority: Priority): Level => new Level(LIMITS[priority], runtime);
-    this.levels = {
-      caller: level('caller'),
-      refresh: level('refresh'),
-      unknownId: level('unknownId'),
-    };
-  }
-
-  get size(): number {
-    return this.callers + this.levels.refresh.size + this.levels.unknownId.size;
-  }
-
-  get callers(): number {
-    return this.levels.caller.size;
-  }
-
-  /** Whether the scope's callers are served newest first. */
-  isOverloaded(scope: string | null): boolean {
-    return this.levels.caller.lines.get(scope)?.isOverloaded ?? false;
-  }
-
-  /** Whether it was taken. When the queue is full, this request or another is dropped. */
-  add(request: SlotRequest): boolean {
-    return this.levels[request.priority].add(request);
-  }
-
-  has(request: SlotRequest): boolean {
-    const { returning, lines } = this.levels[request.priority];
-    return returning.has(request) || lines.get(request.scope)?.has(request) === true;
-  }
-
-  delete(request: SlotRequest): boolean {
-    return this.levels[request.priority].delete(request);
-  }
-
-  /** Under overload, a request that is wanted again counts as new. */
-  renew(request: SlotRequest): void {
-    this.levels[request.priority].lines.get(request.scope)?.renew(request);
-  }
-
-  takeNext(): SlotRequest | undefined {
-    const { caller, refresh, unknownId } = this.levels;
-    return caller.takeNext() ?? refresh.takeNext() ?? unknownId.takeNext();
-  }
-}
-
-/** The requests of one priority: a line for each scope, and a line of those lines. */
-class Level {
+/** Requests that wait for a slot. Scopes take turns: each has a line, and the lines form a line. */
+export class SlotQueue<Request extends Queued> {
   size = 0;
-  readonly returning = new Set<SlotRequest>();
-  readonly lines = new Map<string | null, Line<SlotRequest>>();
-  private readonly turns: Line<Line<SlotRequest>>;
+  private readonly returning = new Set<Request>();
+  private readonly lines = new Map<string | null, Line<Request>>();
+  private readonly turns: Line<Line<Request>>;
   /** The longest of the lines that have grown lately. */
-  private longest: Line<SlotRequest> | undefined;
+  private longest: Line<Request> | undefined;
 
   constructor(
     private readonly limit: number,
@@ -86,7 +24,23 @@ class Level {
     this.turns = new Line(runtime);
   }
 
-  add(request: SlotRequest): boolean {
+  /** Whether the scope's requests are served newest first. */
+  isOverloaded(scope: string | null): boolean {
+    return this.lines.get(scope)?.isOverloaded ?? false;
+  }
+
+  has(request: Request): boolean {
+    return this.returning.has(request) || this.lines.get(request.scope)?.has(request) === true;
+  }
+
+  /** Under overload, a request that is wanted again counts as new. */
+  renew(request: Request): void {
+    const line = this.lines.get(request.scope);
+    if (line?.isOverloaded && line.delete(request)) line.add(request);
+  }
+
+  /** Whether it was taken. When the queue is full, this request or another is dropped. */
+  add(request: Request): boolean {
     if (this.size >= this.limit) {
       const dropped = this.toDrop(request);
       this.delete(dropped);
@@ -105,7 +59,7 @@ class Level {
     return true;
   }
 
-  delete(request: SlotRequest): boolean {
+  delete(request: Request): boolean {
     const line = this.lines.get(request.scope);
     if (!this.returning.delete(request) && !line?.delete(request)) return false;
     this.size--;
@@ -116,7 +70,7 @@ class Level {
     return true;
   }
 
-  takeNext(): SlotRequest | undefined {
+  takeNext(): Request | undefined {
     if (this.size === 0) return undefined;
     const [returning] = this.returning;
     const request = returning ?? this.turns.rotate().next!;
@@ -125,11 +79,85 @@ class Level {
   }
 
   /** The scope that has filled the queue loses the request that it would be served last. */
-  private toDrop(request: SlotRequest): SlotRequest {
+  private toDrop(request: Request): Request {
     const { longest } = this;
     const own = this.lines.get(request.scope);
     if (longest && longest.size > (own?.size ?? 0) + 1) return longest.last!;
     if (own?.isOverloaded) return own.last!;
     return this.turns.isOverloaded ? this.turns.last!.last! : request;
+  }
+}
+
+/** A line whose oldest member has waited this long is more than the database can serve. */
+const OVERLOADED_AFTER = 2_000;
+
+interface Link<T> {
+  readonly member: T;
+  readonly since: number;
+  older?: Link<T>;
+  newer?: Link<T>;
+}
+
+/**
+ * Serves the oldest first, and the newest first while it is overloaded: the oldest callers have
+ * then most likely gone, and to serve them in order would make every new caller as late.
+ */
+class Line<T> {
+  private readonly links = new Map<T, Link<T>>();
+  private oldest: Link<T> | undefined;
+  private newest: Link<T> | undefined;
+
+  constructor(private readonly runtime: Runtime) {}
+
+  get size(): number {
+    return this.links.size;
+  }
+
+  get isOverloaded(): boolean {
+    return this.oldest !== undefined && this.runtime.now() - this.oldest.since > OVERLOADED_AFTER;
+  }
+
+  get next(): T | undefined {
+    return (this.isOverloaded ? this.newest : this.oldest)?.member;
+  }
+
+  /** The one that would be served last. */
+  get last(): T | undefined {
+    return (this.isOverloaded ? this.oldest : this.newest)?.member;
+  }
+
+  add(member: T): void {
+    const link: Link<T> = { member, since: this.runtime.now(), older: this.newest };
+    if (this.newest) this.newest.newer = link;
+    this.oldest ??= link;
+    this.links.set(member, (this.newest = link));
+  }
+
+  has(member: T): boolean {
+    return this.links.has(member);
+  }
+
+  delete(member: T): boolean {
+    const link = this.links.get(member);
+    if (!link) return false;
+    const { older, newer } = link;
+    if (older) older.newer = newer;
+    else this.oldest = newer;
+    if (newer) newer.older = older;
+    else this.newest = older;
+    return this.links.delete(member);
+  }
+
+  /** Gives the next of a line that has members, and moves it to where it is served last. */
+  rotate(): T {
+    const member = this.next!;
+    this.delete(member);
+    if (!this.isOverloaded) {
+      this.add(member);
+    } else {
+      const newer = this.oldest!;
+      this.links.set(member, (this.oldest = newer.older = { member, since: newer.since, newer }));
+    }
+    return member;
   }
 }

@@ -1,53 +1,42 @@
-import { Renewer } from '../runtime/renewer.js';
-import type { Cancel, Runtime } from '../runtime/runtime.js';
-import type { Store } from '../store/store.interface.js';
-import { SlotQueue, type SlotRequest } from './slot-queue.js';
+import { Renewer } from '../runtime/batcher.js';
+import type { Cancel } from '../runtime/runtime.js';
+import type { Environment } from '../validity/validity.js';
+import { type Queued, SlotQueue } from './slot-queue.js';
 
 /** A record lasts four beats, and waiters look each beat: a dead process's slots take a lease. */
 const BEATS_PER_LEASE = 5;
 /** To pass a slot on costs a notice to every process, so a larger fleet takes longer turns. */
 const TURN = { perProcess: 10, longest: 500 };
+/** How many requests may queue, in the order in which they are served. */
+const LIMITS = { caller: 50_000, refresh: 1_000, unknownId: 1_000 };
 
-/** The right to run one method. Nested loads share it, and the last to leave gives it back. */
-export class Slot {
-  private users = 1;
+export interface SlotRequest extends Queued {
+  readonly priority: keyof typeof LIMITS;
+  /** Whether Redis gave no answer to its read. Redis may still answer other commands. */
+  readonly isInOutage?: boolean;
+  granted(slot: Slot): void;
+  /** No slot was free. The request stays in the queue. */
+  delayed(): void;
+}
 
-  constructor(private readonly giveBack: (wasUsed: boolean) => void) {}
-
-  get isHeld(): boolean {
-    return this.users > 0;
-  }
-
-  share(): Slot | undefined {
-    if (!this.isHeld) return undefined;
-    this.users++;
-    return this;
-  }
-
+/** The right to run one method. Nested loads share it, and the last of its users gives it back. */
+export interface Slot {
+  users: number;
   /** A slot is not used if another process had the key. */
-  release(wasUsed = true): void {
-    if (--this.users === 0) this.giveBack(wasUsed);
-  }
+  giveBack(wasUsed: boolean): void;
 }
 
-export interface Ticket {
-  withdraw(): void;
-  renew(): void;
-}
-
-interface SlotOptions {
-  readonly process: string;
-  readonly lease: number;
-  readonly maxConcurrentLoads: number | undefined;
-  readonly maxLoadsInOutage: number | undefined;
-}
-
-/** Keeps the fleet within `maxConcurrentLoads`; without Redis, this process within its own limit. */
+/** Keeps the fleet within `maxConcurrentLoads`, and loads without Redis within `maxLoadsInOutage`. */
 export class Slots {
-  private readonly queue: SlotQueue;
+  /** Two for each priority: the requests in an outage, and then the others. */
+  private readonly queues: SlotQueue<SlotRequest>[];
   private readonly renewer: Renewer<Slots>;
+  private readonly beat: number;
   private unanswered: SlotRequest[] = [];
   private using = 0;
+  private usingInOutage = 0;
+  /** Whether Redis was down when the last request in an outage came. */
+  private wasDown = false;
   private turn = 0;
   private syncing: 'no' | 'yes' | 'again' = 'no';
   /** Whether the last attempt to reach the fleet's record failed. */
@@ -55,38 +44,36 @@ export class Slots {
   private closed = false;
   private cancelPoll: Cancel | undefined;
 
-  constructor(
-    private readonly options: SlotOptions,
-    private readonly store: Store,
-    private readonly runtime: Runtime,
-  ) {
-    this.queue = new SlotQueue(runtime);
+  constructor(private readonly parts: Environment) {
+    const { settings, runtime, store, locks } = parts;
+    const pairs = Object.values(LIMITS).flatMap((limit) => [limit, limit]);
+    this.queues = pairs.map((limit) => new SlotQueue(limit, runtime));
+    this.beat = settings.lease / BEATS_PER_LEASE;
     this.renewer = new Renewer(runtime, this.beat, () => this.sync());
     store.notices$.subscribe(({ type, name }) => {
-      const isMyTurn = type === 'slots' && name === options.process;
+      const isMyTurn = type === 'slots' && name === locks.process;
       if (isMyTurn || (type === 'gap' && this.queued > 0)) void this.sync();
     });
   }
 
-  /** Whether the scope's callers are served newest first. */
-  isOverloaded(scope: string | null): boolean {
-    return this.queue.isOverloaded(scope);
+  queueOf({ priority, isInOutage }: SlotRequest): SlotQueue<SlotRequest> {
+    const isLimited = isInOutage && this.parts.settings.maxLoadsInOutage !== undefined;
+    return this.queues[Object.keys(LIMITS).indexOf(priority) * 2 + (isLimited ? 0 : 1)]!;
   }
 
-  /** Returns nothing if the request is answered at once. */
-  request(request: SlotRequest): Ticket | undefined {
-    const { queue } = this;
-    const hasFleetLimit = this.options.maxConcurrentLoads !== undefined;
-    if (!hasFleetLimit && this.queued === 0 && this.using < this.ownLimit) {
-      return void this.hand(request, 0);
-    }
-    if (!queue.add(request)) return undefined;
+  request(request: SlotRequest): void {
+    const { settings, store } = this.parts;
+    if (request.isInOutage) this.wasDown = store.isDegraded;
+    const isFree = settings.maxConcurrentLoads === undefined && this.queued === 0;
+    const mustWait = this.using >= this.ownLimit || (request.isInOutage && this.roomInOutage <= 0);
+    if (isFree && !mustWait) return this.hand(request, 0);
+    if (!this.queueOf(request).add(request)) return;
     this.unanswered.push(request);
     void this.sync();
-    return {
-      withdraw: () => void (queue.delete(request) && this.queued === 0 && this.sync()),
-      renew: () => queue.renew(request),
-    };
+  }
+
+  withdraw(request: SlotRequest): void {
+    if (this.queueOf(request).delete(request) && this.queued === 0) void this.sync();
   }
 
   /** Gives this process's slots back to the fleet. Calls that are queued go on without it. */
@@ -96,52 +83,69 @@ export class Slots {
     this.cancelPoll?.();
     if (this.using + this.queued > 0 || this.syncing !== 'no') await this.tell(0, 0, 0);
     // Once the store has closed, so that they take no lock that they could not free.
-    if (this.queued > 0) this.runtime.soon(() => void this.sync());
+    if (this.queued > 0) this.parts.runtime.soon(() => void this.sync());
   }
 
   private get queued(): number {
-    return this.queue.size;
+    let queued = 0;
+    for (const { size } of this.queues) queued += size;
+    return queued;
   }
 
   /** The most loads that this process may run, whatever the fleet allows. */
   private get ownLimit(): number {
-    const { maxConcurrentLoads, maxLoadsInOutage } = this.options;
-    const isAway = maxConcurrentLoads === undefined ? this.store.isDegraded : this.isCutOff;
+    const { maxConcurrentLoads, maxLoadsInOutage } = this.parts.settings;
+    const isAway = maxConcurrentLoads === undefined ? this.parts.store.isDegraded : this.isCutOff;
     return (isAway ? maxLoadsInOutage : undefined) ?? maxConcurrentLoads ?? Infinity;
+  }
+
+  /** How many more requests in an outage may run. Once Redis is back, all that have queued may. */
+  private get roomInOutage(): number {
+    if (this.wasDown && !this.parts.store.isDegraded) return Infinity;
+    return (this.parts.settings.maxLoadsInOutage ?? Infinity) - this.usingInOutage;
+  }
+
+  /** How many requests of each queue could take a slot now. */
+  private get ready(): number[] {
+    let room = Math.max(0, this.roomInOutage);
+    return this.queues.map(({ size }, at) => {
+      const count = at % 2 === 0 ? Math.min(size, room) : size;
+      if (at % 2 === 0) room -= count;
+      return count;
+    });
   }
 
   /** One command at a time carries all that has changed, so a longer queue costs no more. */
   private async sync(): Promise<void> {
     if (this.syncing !== 'no') return void (this.syncing = 'again');
+    const { settings, store, runtime } = this.parts;
     this.cancelPoll?.();
     do {
       this.syncing = 'yes';
-      const asked = this.unanswered.splice(0);
-      const urgent = this.queue.callers;
-      const told = this.closed ? undefined : this.tell(this.using, urgent, this.queued - urgent);
-      // Even when closed, no slot is granted before `request` has returned the ticket to withdraw.
-      const granted = await told;
-      this.grant(granted ?? Math.min(this.queued, this.ownLimit - this.using));
-      for (const request of asked) if (this.queue.has(request)) request.delayed();
+      const [asked, { ready }] = [this.unanswered.splice(0), this];
+      const [urgent, lazy] = [sum(ready.slice(0, 2)), sum(ready.slice(2))];
+      const granted = await (this.closed ? undefined : this.tell(this.using, urgent, lazy));
+      this.grant(granted ?? Math.min(sum(this.ready), this.ownLimit - this.using));
+      for (const request of asked) if (this.queueOf(request).has(request)) request.delayed();
     } while (this.syncing !== 'yes');
     this.syncing = 'no';
 
     // After a failed attempt, the fleet may keep slots for this process that it no longer wants.
-    const reports =
-      this.isCutOff || (this.options.maxConcurrentLoads !== undefined && this.using > 0);
+    const reports = this.isCutOff || (settings.maxConcurrentLoads !== undefined && this.using > 0);
     if (this.closed || (this.queued === 0 && !reports)) return this.renewer.delete(this);
     this.renewer.add(this);
-    const poll = this.queued > 0 ? this.store.pollDelay() : Infinity;
-    if (poll < this.beat) this.cancelPoll = this.runtime.after(poll, () => void this.sync());
+    const poll = this.queued > 0 ? store.pollDelay() : Infinity;
+    if (poll < this.beat) this.cancelPoll = runtime.after(poll, () => void this.sync());
   }
 
   /** Resolves to how many more slots the fleet gives, or to nothing if it has no say. */
   private async tell(using: number, urgent: number, lazy: number): Promise<number | undefined> {
-    const { process, maxConcurrentLoads: limit } = this.options;
+    const { settings, store, locks } = this.parts;
+    const limit = settings.maxConcurrentLoads;
     if (limit === undefined) return undefined;
-    const lease = Math.ceil(this.options.lease - this.beat);
-    const demand = { process, limit, lease, using, urgent, lazy };
-    const grant = await this.store.syncSlots(demand).catch(() => undefined);
+    const lease = Math.ceil(settings.lease - this.beat);
+    const demand = { process: locks.process, limit, lease, using, urgent, lazy };
+    const grant = await store.syncSlots(demand).catch(() => undefined);
     this.isCutOff = !grant;
     this.turn = Math.min(TURN.longest, TURN.perProcess * (grant?.processes ?? 0));
     return grant?.granted;
@@ -149,29 +153,33 @@ export class Slots {
 
   private grant(count: number): void {
     for (let left = count; left > 0; left--) {
-      const request = this.queue.takeNext();
+      const request = this.queues[this.ready.findIndex(Boolean)]?.takeNext();
       // Requests were withdrawn meanwhile, and the fleet must hear that their slots are free.
       if (!request) return void (this.syncing = 'again');
-      this.hand(request, this.runtime.now() + this.turn);
+      this.hand(request, this.parts.runtime.now() + this.turn);
     }
   }
 
   private hand(request: SlotRequest, turnEnds: number): void {
+    const inOutage = request.isInOutage ? 1 : 0;
     this.using++;
-    request.granted(new Slot((wasUsed) => this.giveBack(wasUsed, turnEnds)));
+    this.usingInOutage += inOutage;
+    request.granted({ users: 1, giveBack: this.giveBack.bind(this, inOutage, turnEnds) });
   }
 
-  /** A slot that ran no load has not had its turn yet. */
-  private giveBack(wasUsed: boolean, turnEnds: number): void {
+  /** A slot passes to the next caller until its turn ends. One that ran no load has had no turn. */
+  private giveBack(inOutage: number, turnEnds: number, wasUsed: boolean): void {
+    const { settings, runtime } = this.parts;
     this.using--;
-    if (this.queued === 0 && this.options.maxConcurrentLoads === undefined) return;
-    const keeps = (!wasUsed || this.runtime.now() < turnEnds) && this.using < this.ownLimit;
-    const next = keeps && this.queue.callers > 0 ? this.queue.takeNext() : undefined;
+    this.usingInOutage -= inOutage;
+    if (this.queued === 0 && settings.maxConcurrentLoads === undefined) return;
+    const keeps = (!wasUsed || runtime.now() < turnEnds) && this.using < this.ownLimit;
+    const next = keeps && this.queues[this.ready.slice(0, 2).findIndex(Boolean)]?.takeNext();
     if (next) this.hand(next, turnEnds);
     else void this.sync();
   }
+}
 
-  private get beat(): number {
-    return this.options.lease / BEATS_PER_LEASE;
-  }
+function sum(counts: number[]): number {
+  return counts.reduce((total, count) => total + count, 0);
 }

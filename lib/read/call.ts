@@ -6,12 +6,12 @@ import { isObject } from '../runtime/objects.js';
 import type { Moment } from '../runtime/runtime.js';
 import { isTagName, nameOfKey, storeName } from '../runtime/store-name.js';
 import type { Meter } from '../telemetry/meter.js';
-import { leadingNames } from '../validity/leading-arguments.js';
+import { leadingNames } from '../validity/eviction-set.js';
 import type { Sources } from '../validity/sources.js';
 import type { Validity } from '../validity/validity.js';
 import { abortedSignalIn, Snapshot } from '../values/arguments.js';
+import { keyInAnyOrder } from '../values/default-key.js';
 import type { Entry } from './entry.js';
-import type { MemoryHit } from './memory-hit.js';
 
 /** What is guarded: a decorated method, a route, or the function given to `getOrLoad`. */
 export interface Target {
@@ -20,8 +20,6 @@ export interface Target {
   readonly key: Dynamic<string>;
   /** Set if its keys are made from its arguments: what each of them begins with. */
   readonly keyPrefix?: string;
-  /** Set with `keyPrefix`: its hits in memory, by their one argument. */
-  readonly hits?: Map<unknown, MemoryHit>;
   /** Set if it is one of a route's responses for a URL: the key whose eviction removes them all. */
   readonly variantOf?: string;
   /** Set if the method loads many ids at once. Each id then has a call of its own. */
@@ -71,7 +69,7 @@ export class Call {
   /** What `signalOf` gave. It is asked only when the call needs a load. */
   signal: AbortSignal | undefined;
   /** `'shared'`: some argument is an object that the caller can still change. */
-  private argsAre: 'given' | 'own' | 'shared' = 'given';
+  argsAre: 'given' | 'own' | 'shared' = 'given';
   private allNames: readonly string[] | undefined;
 
   /** In a batch, `args` are the id and then those of `others`, which all its ids share. */
@@ -91,7 +89,8 @@ export class Call {
     this.session = target.policy.session?.(self, args);
     this.id = storeName(this.key, scope, this.session);
     const tags = evaluate(target.policy.tags, self, args);
-    this.required = validity?.required(target.policy, tags) ?? tags;
+    const followed = validity?.follower?.requiredName(target.policy);
+    this.required = followed === undefined ? tags : [...tags, followed];
     this.outer = validity?.sources;
   }
 
@@ -102,13 +101,18 @@ export class Call {
     const { keyPrefix, variantOf } = target;
     let names = keyPrefix === undefined ? [] : leadingNames(keyPrefix, this.args, scope);
     if (variantOf !== undefined) names = [...names, nameOfKey(storeName(variantOf, scope))];
-    if (this.session) names = [...names, this.keyName];
+    if (this.isVariant) names = [...names, this.keyName];
     return (this.allNames = required.length > 0 ? [...required, ...names] : names);
   }
 
-  /** The name whose eviction removes its key's entry, in every session. */
+  /** Whether its key has other entries too: for other sessions, or other orders of some fields. */
+  get isVariant(): boolean {
+    return this.session !== undefined || keyInAnyOrder(this.key) !== this.key;
+  }
+
+  /** The name whose eviction removes all the entries of its key. */
   get keyName(): string {
-    return nameOfKey(this.session ? storeName(this.key, this.scope) : this.id);
+    return nameOfKey(storeName(keyInAnyOrder(this.key), this.scope));
   }
 
   /** Whether the method's own options give its entry a tag. Those of `defaults` do not count. */
@@ -153,14 +157,13 @@ export class Call {
     this.keepArguments();
     return Object.assign(Object.create(Call.prototype) as Call, this, { outer: undefined });
   }
+}
 
-  /** The key that the arguments make now, or `''` if they make none. */
-  currentKey(): string {
-    if (this.argsAre === 'own') return this.key;
-    try {
-      return evaluate(this.target.key, this.self, this.args);
-    } catch {
-      return '';
-    }
+/** The key that a call's arguments make now, or `''` if they make none. */
+export function currentKey({ argsAre, key, target, self, args }: Call): string {
+  try {
+    return argsAre === 'own' ? key : evaluate(target.key, self, args);
+  } catch {
+    return '';
   }
 }

@@ -32,7 +32,7 @@ export function fromList(list: StampedNames): Listed {
 
 /** An envelope in this process, decoded once for all the calls that read it. */
 export class Entry implements Listed {
-  readonly stamps: StampedNames;
+  stamps: StampedNames;
   readonly version: string | undefined;
   readonly renewUntil: number | undefined;
   /** Whether the local cache has it. */
@@ -45,7 +45,7 @@ export class Entry implements Listed {
 
   /** `text` is what it was unpacked from, if it was read from the store. */
   constructor(
-    readonly envelope: Envelope,
+    public envelope: Envelope,
     private readonly serializer: EnvelopeSerializer,
     readonly text?: string,
   ) {

@@ -3,8 +3,8 @@ import { CacheUnavailableError } from '../errors.js';
 import { readAll, type Store } from '../store/store.interface.js';
 import type { Policy } from '../options/policy.js';
 import { isTagName } from '../runtime/store-name.js';
-import { isLeadingName } from '../validity/leading-arguments.js';
-import { evictedName } from '../validity/stamps.js';
+import { isLeadingName } from '../validity/eviction-set.js';
+import { evictedName } from '../validity/fence.js';
 import { fromList } from './entry.js';
 import { expiryOf, isFresh } from './freshness.js';
 
@@ -57,8 +57,8 @@ export async function inspect(
 
   const { stamps, version } = fromList(envelope.tags);
   const names = stamps.map(([each]) => each);
-  const current = new Map((await read(store, [], names)).map((stamp, at) => [names[at], stamp]));
-  const gone = evictedName(stamps, (each) => current.get(each));
+  const current = new Map((await read(store, [], names)).map((stamp, at) => [names[at]!, stamp]));
+  const gone = evictedName(stamps, current);
   const isEvicted = gone !== undefined;
   const others = names.filter((each) => !isTagName(each) && !isLeadingName(each));
   const now = store.now();

@@ -1,4 +1,4 @@
-import type { Runtime } from './runtime.js';
+import type { Cancel, Runtime } from './runtime.js';
 
 /**
  * Collects the requests of one tick, and sends them as one set. A set of `partSize` goes at once,
@@ -28,7 +28,45 @@ export class Batcher<Request, Reply> {
     if (requests.length === 0) return;
     [this.requests, this.resolvers] = [[], []];
     void this.send(requests).then((replies) => {
-      replies.forEach((reply, index) => resolvers[index]!(reply));
+      for (let at = 0; at < resolvers.length; at++) resolvers[at]!(replies[at]!);
     });
+  };
+}
+
+/** Keeps leases alive. One timer serves all the members, and runs only while there are any. */
+export class Renewer<Member> {
+  private readonly members = new Set<Member>();
+  private cancel: Cancel | undefined;
+
+  /** `renew` is called every `interval`, whether or not its last call has been answered. */
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly interval: number,
+    private readonly renew: (members: Member[]) => unknown,
+  ) {}
+
+  get all(): Member[] {
+    return [...this.members];
+  }
+
+  has(member: Member): boolean {
+    return this.members.has(member);
+  }
+
+  /** `age` is how much of its lease has gone already. */
+  add(member: Member, age = 0): void {
+    this.members.add(member);
+    this.cancel ??= this.runtime.after(this.interval - age, this.beat);
+  }
+
+  delete(member: Member): void {
+    if (!this.members.delete(member) || this.members.size > 0) return;
+    this.cancel?.();
+    this.cancel = undefined;
+  }
+
+  private readonly beat = (): void => {
+    this.cancel = this.runtime.after(this.interval, this.beat);
+    this.renew(this.all);
   };
 }

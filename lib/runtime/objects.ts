@@ -22,3 +22,21 @@ export function detach(text: string): string {
 export function classNameOf(value: object): string {
   return prototypeOf(value)?.constructor?.name || '(anonymous)';
 }
+
+/** A set of members for each name. A name is forgotten with its last member. */
+export class Index<Member> {
+  readonly byName = new Map<string, Set<Member>>();
+
+  get(name: string): Iterable<Member> {
+    return this.byName.get(name) ?? [];
+  }
+
+  add(name: string, member: Member): void {
+    if (!this.byName.get(name)?.add(member)) this.byName.set(name, new Set([member]));
+  }
+
+  delete(name: string, member: Member): void {
+    const members = this.byName.get(name);
+    if (members?.delete(member) && members.size === 0) this.byName.delete(name);
+  }
+}

@@ -1,3 +1,6 @@
+import { randomUUID } from 'node:crypto';
+import { setImmediate } from 'node:timers';
+
 export type Cancel = () => void;
 
 /** A place in the order of one process's events. Lower is earlier, and no two are equal. */
@@ -26,4 +29,112 @@ export abstract class Runtime {
   jittered(delay: number, share = 0.5): number {
     return Math.ceil(delay * (1 - this.random() * share));
   }
+}
+
+/** Node fires a longer timeout at once. */
+const LONGEST_TIMEOUT = 2 ** 31 - 1;
+
+/** Taken now: under a test's fake timers the clock stands still, but calls must still be answered. */
+const realSetImmediate = setImmediate;
+
+/** The real runtime. Its clock and timeouts are the global ones, so fake timers move them. */
+export class NodeRuntime extends Runtime {
+  private readonly timers = new Set<NodeJS.Timeout>();
+  private clock = performance;
+  private origin = performance.timeOrigin;
+  private closed = false;
+
+  now(): number {
+    const clock = performance;
+    if (clock !== this.clock) [this.clock, this.origin] = [clock, clock.timeOrigin];
+    return this.origin + clock.now();
+  }
+
+  after(delay: number, action: () => void): Cancel {
+    let timer: NodeJS.Timeout;
+    const start = (left: number): void => {
+      timer = setTimeout(
+        () => {
+          this.timers.delete(timer);
+          if (left > LONGEST_TIMEOUT) start(left - LONGEST_TIMEOUT);
+          else action();
+        },
+        Math.min(left, LONGEST_TIMEOUT),
+      );
+      this.timers.add(this.closed ? timer.unref() : timer);
+    };
+    start(Math.max(0, Math.ceil(delay)));
+    return () => {
+      this.timers.delete(timer);
+      clearTimeout(timer);
+    };
+  }
+
+  soon(action: () => void): void {
+    realSetImmediate(action);
+  }
+
+  random(): number {
+    return Math.random();
+  }
+
+  readonly randomId = randomId;
+
+  /** From now on, no timeout keeps the process alive. */
+  close(): void {
+    this.closed = true;
+    for (const timer of this.timers) timer.unref();
+  }
+}
+
+/** Names one lock acquisition, one write or one process: 32 hex digits. */
+export function randomId(): string {
+  return randomUUID().replaceAll('-', '');
+}
+
+/** Shortens a delay by a random share, so that processes do not act in step. */
+export function jittered(delay: number, share = 0.5): number {
+  return Math.ceil(delay * (1 - Math.random() * share));
+}
+
+/** Lets one task sleep until some state has changed. Whoever changes that state calls `check`. */
+export class Condition {
+  private sleeper?: { isMet: () => boolean; wake: () => void };
+
+  constructor(private readonly runtime: Runtime) {}
+
+  until(isMet: () => boolean, timeout?: number): Promise<void> {
+    return new Promise((resolve) => {
+      if (isMet()) return resolve();
+      const wake = (): void => {
+        this.sleeper = undefined;
+        cancel?.();
+        resolve();
+      };
+      const cancel = timeout === undefined ? undefined : this.runtime.after(timeout, wake);
+      this.sleeper = { isMet, wake };
+    });
+  }
+
+  readonly check = (): void => {
+    if (this.sleeper?.isMet()) this.sleeper.wake();
+  };
+}
+
+const actionsOnAbort = new WeakMap<AbortSignal, Set<() => void>>();
+
+/** Gives a signal one listener, however many calls wait on it: Node warns past ten. */
+export function onAbort(signal: AbortSignal, action: () => void): Cancel {
+  if (signal.aborted) action();
+  const actions = actionsOnAbort.get(signal) ?? new Set();
+  if (!actionsOnAbort.has(signal)) {
+    actionsOnAbort.set(signal, actions);
+    signal.addEventListener('abort', callEach.bind(null, actions), { once: true });
+  }
+  actions.add(action);
+  return () => actions.delete(action);
+}
+
+function callEach(actions: Set<() => void>): void {
+  for (const action of actions) action();
 }

@@ -1,28 +1,7 @@
 import type { Scope } from '../options/scopes.js';
-import type { Settings } from '../options/settings.js';
-import type { CallContext } from '../runtime/call-context.js';
-import type { Runtime } from '../runtime/runtime.js';
-import type { Store } from '../store/store.interface.js';
-import type { Telemetry } from '../telemetry/telemetry.js';
 import { EvictionSet, type KeyOperation, type Operation } from './eviction-set.js';
-import { Intents } from './intents.js';
-import type { Follower } from './validity.interface.js';
-import { Write } from './write.js';
-
-/** Evictions that are sent together. More would crowd out the reads that share the connection. */
-const SET_SIZE = 1_000;
-
-interface Parts {
-  readonly settings: Settings;
-  readonly store: Store;
-  readonly context: CallContext;
-  readonly runtime: Runtime;
-  readonly telemetry: Telemetry;
-  readonly validity: {
-    readonly follower: Follower | undefined;
-    aside<T>(work: () => Promise<T>): Promise<T>;
-  };
-}
+import { type Environment, inSets, type Validity } from './validity.js';
+import { Intents, Write } from './write.js';
 
 type Report = (error: unknown) => void;
 
@@ -31,8 +10,9 @@ export class Invalidator {
   private readonly intents: Intents;
   /** While it is 0, a hit does not look at its async context. */
   private transactions = 0;
+  private readonly report: Report = (error) => this.parts.telemetry.error('evict', error);
 
-  constructor(private readonly parts: Parts) {
+  constructor(private readonly parts: Environment & { readonly validity: Validity }) {
     this.intents = new Intents(parts.store, parts.runtime, parts.settings.lease);
   }
 
@@ -45,10 +25,9 @@ export class Invalidator {
   /** In a transaction they are sent again at its end, since until then others load the old row. */
   async now(evictions: EvictionSet): Promise<void> {
     void this.transaction?.add(evictions);
-    const report: Report = (error) => this.parts.telemetry.error('evict', error);
-    this.parts.validity.follower?.afterTransaction(async () => {
-      await this.trySend(evictions, report);
-    });
+    this.parts.validity.follower?.afterTransaction(
+      async () => void (await this.trySend(evictions)),
+    );
     await this.parts.validity.aside(() => Promise.all(this.send(evictions)));
   }
 
@@ -72,7 +51,7 @@ export class Invalidator {
       return await this.parts.context.run([write], work);
     } finally {
       this.transactions--;
-      await this.end(write, (error) => this.parts.telemetry.error('evict', error));
+      await this.end(write, this.report);
     }
   }
 
@@ -131,7 +110,7 @@ export class Invalidator {
   }
 
   /** Resolves to whether all were sent. */
-  private async trySend(evictions: EvictionSet, report: Report): Promise<boolean> {
+  private async trySend(evictions: EvictionSet, report = this.report): Promise<boolean> {
     const results = await this.parts.validity.aside(() => Promise.allSettled(this.send(evictions)));
     const failures = results.filter((result) => result.status === 'rejected');
     for (const { reason } of failures) report(reason);
@@ -155,17 +134,4 @@ export class Invalidator {
     await this.parts.store.clear();
     this.parts.telemetry.evicted({ operation: 'clear', keys: [], tags: [] });
   }
-}
-
-/** Tries every set, so that each failure is replayed later, and then rejects with the first. */
-export async function inSets<T>(
-  items: readonly T[],
-  send: (set: T[]) => Promise<unknown>,
-): Promise<void> {
-  let failure: PromiseRejectedResult | undefined;
-  for (let start = 0; start < items.length; start += SET_SIZE) {
-    const [result] = await Promise.allSettled([send(items.slice(start, start + SET_SIZE))]);
-    if (result.status === 'rejected') failure ??= result;
-  }
-  if (failure) throw failure.reason;
 }

@@ -1,3 +1,4 @@
+import { CacheConfigError } from '../errors.js';
 import * as parse from '../options/parsers.js';
 import { MAX_NAMES, type Policy } from '../options/policy.js';
 import { findEnclosing } from '../runtime/call-context.js';
@@ -49,9 +50,12 @@ export class Sources {
     readonly isBackground = false,
   ) {}
 
-  /** One name past the limit is kept, which is enough to refuse the result. */
+  /** A list that lacks a name would miss its eviction, so past the limit the result is refused. */
   add(names: Iterable<string>): void {
-    for (const name of names) if (this.names.size <= MAX_NAMES) this.names.add(name);
+    for (const name of names) {
+      if (this.names.size < MAX_NAMES) this.names.add(name);
+      else if (!this.names.has(name)) this.refusal ??= tooManyNames();
+    }
   }
 
   expireBy(time: number): void {
@@ -85,6 +89,11 @@ export class Sources {
     this.readAsOf(inner.asOf);
     if (inner.refusal) this.refuse(inner.refusal, inner.isPrivate);
   }
+}
+
+export function tooManyNames(): CacheConfigError {
+  const fix = 'Use broader tags, or call uncached code inside it.';
+  return new CacheConfigError(`It depends on more than ${MAX_NAMES} tags, entries or rows. ${fix}`);
 }
 
 /**

@@ -1,80 +1,70 @@
-import type { Policy } from '../options/policy.js';
+import type { RedisLockService } from '../lock/redis-lock.service.js';
+import type { Settings } from '../options/settings.js';
 import type { CallContext } from '../runtime/call-context.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { Store } from '../store/store.interface.js';
-import { inSets } from './invalidator.js';
-import { Sources, type Subject } from './sources.js';
-import type { Stamps } from './stamps.js';
+import type { OpenTelemetry } from '../telemetry/open-telemetry.js';
+import type { Telemetry } from '../telemetry/telemetry.js';
+import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
+import { Fences } from './fence.js';
+import { Sources } from './sources.js';
 import type { Follower, ValidityFace } from './validity.interface.js';
 
-// One rule says whether an entry is valid:
-//
-// 1. A name is whatever can be evicted: a tag, a key, leading arguments, a table or a row.
-// 2. Each name has a random stamp in the store. An eviction deletes the stamp and notes the name in
-//    a ledger, in one step (`Store.evict`).
-// 3. A load collects the names of all that it reads (sources.ts). It gets a name's stamp only if it
-//    began after that name's last eviction (fence.ts).
-// 4. An entry lists its names with their stamps, and is valid while all of them stand (stamps.ts).
-//
-// An entry does not list its own key, as that eviction deletes the entry itself. Whatever the store
-// loses, a stamp or a ledger, can only make an entry invalid.
+/** Evictions that are sent together. More would crowd out the reads that share the connection. */
+const SET_SIZE = 1_000;
 
-/** Knows what each load reads, and lets a follower add to that. */
+/** What the core is given: by Nest's container in an application, and by hand in the simulator. */
+export interface Environment {
+  readonly settings: Settings;
+  readonly runtime: Runtime;
+  readonly context: CallContext;
+  readonly store: Store;
+  readonly locks: RedisLockService;
+  readonly serializer: EnvelopeSerializer;
+  readonly telemetry: Telemetry;
+  readonly otel: OpenTelemetry;
+}
+
+/** Knows the load that the running code is in, and the follower that adds to what it has read. */
 export class Validity implements ValidityFace {
   follower: Follower | undefined;
+  readonly fences: Fences;
 
-  constructor(
-    private readonly store: Store,
-    private readonly stamps: Stamps,
-    private readonly context: CallContext,
-    private readonly runtime: Runtime,
-  ) {}
+  constructor(private readonly parts: Environment) {
+    this.fences = new Fences(parts);
+  }
 
   get sources(): Sources | undefined {
-    return this.context.isIdle ? undefined : this.context.find(Sources);
+    return this.parts.context.find(Sources);
   }
 
   follow(follower: Follower): void {
     this.follower = follower;
   }
 
-  /** Call it in the async context of the run's caller. */
-  begin(subject: Subject): Sources {
-    const isBackground = subject.isBackground || this.sources?.isBackground;
-    return new Sources(subject, this.runtime.moment(), isBackground);
-  }
-
-  run(sources: Sources, method: () => unknown): unknown {
-    return this.follower ? this.follower.run(sources, method) : method();
-  }
-
+  /** Runs the library's own work, whose trips to Redis are no reads of the load around it. */
   aside<T>(work: () => Promise<T>): Promise<T> {
     return this.follower && this.sources ? this.follower.aside(work) : work();
   }
 
-  complete(sources: Sources, result?: unknown): void | Promise<void> {
-    return this.follower?.complete(sources, result);
-  }
-
-  /** The names that an entry must have under a policy with these tags. */
-  required(policy: Policy, tags: readonly string[]): readonly string[] {
-    const name = this.follower?.requiredName(policy);
-    return name === undefined ? tags : [...tags, name];
-  }
-
-  objectsTo(entry: { readonly names: ReadonlySet<string> }): boolean {
-    return this.follower?.objectsTo(entry) === true;
-  }
-
-  catchUp(): Promise<void> | undefined {
-    return this.follower?.catchUp();
-  }
-
   evict(names: readonly string[]): Promise<void> {
-    return inSets(names, (set) => this.store.evict(set));
+    return inSets(names, (set) => this.parts.store.evict(set));
   }
 
-  stampOf(name: string, keepFor: number): Promise<string | undefined> {
-    return this.stamps.current(name, keepFor);
+  async stampOf(name: string, keepFor: number): Promise<string | undefined> {
+    return (await this.fences.stamp([name], keepFor, 0))[0]?.stamp;
   }
+}
+
+/** Tries every set, so that each failure is replayed later, and then rejects with the first. */
+export async function inSets<T>(
+  items: readonly T[],
+  send: (set: T[]) => Promise<unknown>,
+): Promise<void> {
+  let failure: PromiseRejectedResult | undefined;
+  for (let start = 0; start < items.length; start += SET_SIZE) {
+    const [result] = await Promise.allSettled([send(items.slice(start, start + SET_SIZE))]);
+    if (result.status === 'rejected') failure ??= result;
+  }
+  if (failure) throw failure.reason;
 }

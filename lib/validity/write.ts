@@ -1,8 +1,53 @@
+import { CacheConfigError } from '../errors.js';
+import * as parse from '../options/parsers.js';
 import { requireScope } from '../options/scopes.js';
 import type { Settings } from '../options/settings.js';
-import { EVICT_AFTER, type KeysAndTags } from './evict-after.js';
+import { Batcher, Renewer } from '../runtime/batcher.js';
+import { CallContext, findEnclosing } from '../runtime/call-context.js';
+import type { Cancel, Runtime } from '../runtime/runtime.js';
+import type { Store } from '../store/store.interface.js';
 import { EvictionSet } from './eviction-set.js';
-import type { Intents } from './intents.js';
+
+/** What `evictAfter` evicts. */
+export interface EvictAfterNames {
+  /** The key or keys, in the scope of the running code. */
+  key?: string | readonly string[];
+  /** The tag or tags. */
+  tags?: string | readonly string[];
+}
+
+export type KeysAndTags = Record<keyof EvictAfterNames, readonly string[]>;
+
+/** A registered symbol, as the write may be of the other of the ESM and CommonJS builds. */
+const EVICT_AFTER = Symbol.for('nestjs-cache-guard:evict-after');
+
+const parseNames = parse.options({ key: parse.texts, tags: parse.texts });
+
+/**
+ * Adds to what the enclosing `@HotCacheEvict()` method or `aroundTransaction` evicts when it ends.
+ * Anywhere else it throws a `CacheConfigError`.
+ *
+ * @example evictAfter({ tags: `author:${post.authorId}` });
+ */
+export function evictAfter(names: EvictAfterNames): void {
+  const { key = [], tags = [] } = parseNames(names, { owner: 'evictAfter', option: '' });
+  const write = findEnclosing((subject) => EVICT_AFTER in subject);
+  if (!write) {
+    throw new CacheConfigError(
+      'evictAfter: no write is running. Call it inside a method that has @HotCacheEvict(), or ' +
+        "inside aroundTransaction. Elsewhere, use CacheGuardService's evict or evictTags.",
+    );
+  }
+  (write as { [EVICT_AFTER](names: KeysAndTags): void })[EVICT_AFTER]({ key, tags });
+}
+
+/** Runs a write where there is no cache. `listener` gets what `evictAfter` names in it. */
+export function hearingEvictAfter<T>(
+  listener: (names: KeysAndTags) => void,
+  work: () => T | PromiseLike<T>,
+): Promise<T> {
+  return new CallContext().run([{ [EVICT_AFTER]: listener }], work);
+}
 
 /** A `@HotCacheEvict` method or an `aroundTransaction` that is running, and what it must evict. */
 export class Write {
@@ -32,5 +77,126 @@ export class Write {
     const evictions = new EvictionSet().addTags(tags);
     if (key.length > 0) evictions.addKeys('evict', key, requireScope(this.settings, 'evictAfter'));
     void this.add(evictions);
+  }
+}
+
+const LOOK_EVERY = 500;
+const NAMES_PER_INTENT = 1_000;
+/** How long the intent of a write is renewed while `deferEvict` has not evicted. */
+const LONGEST_DEFERRAL = 60_000;
+
+interface Change {
+  readonly hold?: readonly string[];
+  readonly drop?: readonly string[];
+}
+
+/**
+ * A write records what it will evict before it runs, under a lease. If its process dies between
+ * the commit and the eviction, the lease lapses and any other process evicts in its place.
+ */
+export class Intents {
+  private readonly held: Renewer<string>;
+  private readonly abandonAt = new Map<string, number>();
+  private readonly changes: Batcher<Change, void>;
+  /** Whether an intent may have been recorded since the last look began. */
+  private hasNews = false;
+  private stopLooking: Cancel | undefined;
+  private lastDrop: Promise<void> | undefined;
+  private closed = false;
+
+  constructor(
+    private readonly store: Store,
+    private readonly runtime: Runtime,
+    private readonly lease: number,
+  ) {
+    this.held = new Renewer(runtime, lease / 3, (hold) => this.renew(hold));
+    this.changes = new Batcher(runtime, (changes) => this.send(changes));
+    if (!store.intents) return;
+    store.notices$.subscribe(({ type }) => {
+      if (type !== 'intent' && type !== 'gap') return;
+      this.hasNews = true;
+      if (!this.stopLooking) this.lookSoon();
+    });
+  }
+
+  /** Adds the intents for these names to `list`. Never rejects: with Redis away, a write still runs. */
+  async record(names: readonly string[], list: string[]): Promise<void> {
+    if (!this.store.intents || names.length === 0) return;
+    const hold: string[] = [];
+    for (let start = 0; start < names.length; start += NAMES_PER_INTENT) {
+      const part = names.slice(start, start + NAMES_PER_INTENT);
+      hold.push(JSON.stringify([this.runtime.randomId(), ...part]));
+    }
+    for (const intent of hold) this.held.add(intent);
+    list.push(...hold);
+    await this.changes.add({ hold });
+  }
+
+  /** Their names are evicted when the leases lapse, unless they are dropped before that. */
+  abandon(intents: readonly string[]): void {
+    for (const intent of intents) {
+      this.held.delete(intent);
+      this.abandonAt.delete(intent);
+    }
+  }
+
+  /** Renews them for a while yet, and then abandons those that have not been dropped. */
+  abandonLater(intents: readonly string[]): void {
+    const at = this.runtime.now() + LONGEST_DEFERRAL;
+    for (const intent of intents) if (this.held.has(intent)) this.abandonAt.set(intent, at);
+  }
+
+  /** Their names have been evicted. */
+  drop(intents: readonly string[]): void {
+    this.abandon(intents);
+    if (intents.length > 0) this.lastDrop = this.changes.add({ drop: intents });
+  }
+
+  /** Resolves when the last drops have been sent. */
+  async close(): Promise<void> {
+    this.closed = true;
+    this.stopLooking?.();
+    this.abandon(this.held.all);
+    await this.lastDrop;
+  }
+
+  private renew(hold: readonly string[]): Promise<void> {
+    const now = this.runtime.now();
+    this.abandon(hold.filter((intent) => (this.abandonAt.get(intent) ?? Infinity) <= now));
+    return this.changes.add({ hold });
+  }
+
+  private async send(changes: Change[]): Promise<void[]> {
+    const hold = changes.flatMap(({ hold = [] }) => hold).filter((each) => this.held.has(each));
+    const drop = changes.flatMap(({ drop = [] }) => drop);
+    // A hold that fails is sent again with the renewal. A drop that fails costs an eviction.
+    await this.store.intents!.update(hold, drop, this.lease).catch(() => {});
+    return changes.map(() => {});
+  }
+
+  private lookSoon(): void {
+    if (this.closed) return;
+    this.stopLooking = this.runtime.after(LOOK_EVERY, () => {
+      this.hasNews = false;
+      void this.evictLapsed().then((isEmpty) => {
+        this.stopLooking = undefined;
+        if (!isEmpty || this.hasNews || !this.store.isListening) this.lookSoon();
+      });
+    });
+  }
+
+  /** Resolves to whether the fleet has no intents. Those that it fails to evict lapse again. */
+  private async evictLapsed(): Promise<boolean> {
+    try {
+      const { lapsed, isEmpty } = await this.store.intents!.takeLapsed(this.lease);
+      for (const intent of lapsed) {
+        await this.store.evict((JSON.parse(intent) as string[]).slice(1));
+        // Its write may be this process's own, and still running.
+        if (!this.held.has(intent)) this.drop([intent]);
+      }
+      return isEmpty;
+    } catch {
+      return false;
+    }
   }
 }

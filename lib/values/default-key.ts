@@ -37,7 +37,7 @@ export function defaultKeys(prefix: string): (self: unknown, args: readonly unkn
       : defaultKey(prefix, args);
 }
 
-export function isShort(value: unknown): boolean {
+function isShort(value: unknown): boolean {
   return typeof value === 'string' ? value.length <= LONGEST_ARGUMENTS : typeof value === 'number';
 }
 

@@ -1,21 +1,18 @@
 import { expect, it } from '@jest/globals';
-import { SlotQueue, type SlotRequest } from '../../lib/origin/slot-queue.js';
+import { type Queued, SlotQueue } from '../../lib/origin/slot-queue.js';
 import type { Runtime } from '../../lib/runtime/runtime.js';
 import { range } from './harness.js';
 
-/** A request's name begins with its scope. The queue for refreshes holds 1,000. */
+/** A request's name begins with its scope. The queue holds 1,000. */
 function start() {
   const clock = { time: 0 };
-  const queue = new SlotQueue({ now: () => clock.time } as Runtime);
-  const [names, dropped] = [new Map<SlotRequest | undefined, string>(), [] as string[]];
+  const queue = new SlotQueue(1_000, { now: () => clock.time } as Runtime);
+  const [names, dropped] = [new Map<Queued | undefined, string>(), [] as string[]];
   const add = (...all: string[]) => {
     for (const name of all) {
-      const request: SlotRequest = {
-        priority: 'refresh',
+      const request: Queued = {
         scope: name[0]!,
         isReturning: false,
-        granted: () => {},
-        delayed: () => {},
         dropped: () => dropped.push(name),
       };
       names.set(request, name);

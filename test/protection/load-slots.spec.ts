@@ -150,16 +150,15 @@ onBothStores('maxConcurrentLoads', (start) => {
     await cache.expire('stale');
     // Bare requests stand in for all but the last: that many real calls take seconds under jest.
     const slots = module.get(Core)['slots'];
-    const tickets = Array.from({ length: 49_999 }, () =>
-      slots.request({
-        priority: 'caller',
-        scope: null,
-        isReturning: true,
-        granted() {},
-        delayed() {},
-        dropped() {},
-      }),
-    );
+    const requests = Array.from({ length: 49_999 }, () => ({
+      priority: 'caller' as const,
+      scope: null,
+      isReturning: true,
+      granted() {},
+      delayed() {},
+      dropped() {},
+    }));
+    for (const request of requests) slots.request(request);
     const last = read('last', patient);
     await waiting(1);
 
@@ -168,7 +167,7 @@ onBothStores('maxConcurrentLoads', (start) => {
     const error = await rejection(read('cold', patient));
     expect([error.getStatus(), error.message]).toEqual([503, expect.stringContaining('is full')]);
 
-    for (const ticket of tickets) ticket!.withdraw();
+    for (const request of requests) slots.withdraw(request);
     await free();
     expect(await last).toBe('loaded');
   });

@@ -1,4 +1,4 @@
-import { evictAfter } from '../../lib/validity/evict-after.js';
+import { evictAfter } from '../../lib/validity/write.js';
 import { EvictionSet } from '../../lib/validity/eviction-set.js';
 import type { Application } from './application.js';
 import { checkWrite } from './checks/index.js';

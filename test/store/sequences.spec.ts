@@ -1,6 +1,6 @@
 import { beforeAll, expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { NodeRuntime } from '../../lib/runtime/node-runtime.js';
+import { NodeRuntime } from '../../lib/runtime/runtime.js';
 import { PAUSE } from '../../lib/store/load-store.interface.js';
 import { readAll } from '../../lib/store/store.interface.js';
 import { sleep } from '../support/async.js';

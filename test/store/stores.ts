@@ -1,7 +1,5 @@
 import { formatEnvelope } from '../../lib/values/envelope.js';
-import { NodeRuntime } from '../../lib/runtime/node-runtime.js';
-import { randomId } from '../../lib/runtime/random.js';
-import type { Runtime } from '../../lib/runtime/runtime.js';
+import { NodeRuntime, randomId, type Runtime } from '../../lib/runtime/runtime.js';
 import { createStore } from '../../lib/store/create-store.js';
 import { TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
 import type { ClaimRequest } from '../../lib/store/load-store.interface.js';

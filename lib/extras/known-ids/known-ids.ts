@@ -1,8 +1,7 @@
 import { kindOf } from '../../flight/entry-builder.js';
 import type { Settings } from '../../options/settings.js';
-import type { Gate, Report } from '../../origin/gate.interface.js';
+import type { Gate, Report, Applicant } from '../../origin/run.js';
 import type { Call } from '../../read/call.js';
-import type { Applicant } from '../../origin/run.js';
 import type { Meter } from '../../telemetry/meter.js';
 import { hashOf, LearntKeys, MAX_LEARNT } from './bloom-filter.js';
 import { type Filter, type FilterParts, Filters, nameOf } from './filters.js';

@@ -13,7 +13,7 @@ import type {
 } from '../../options/cache-policy.interface.js';
 import { isObject } from '../../runtime/objects.js';
 import { LOG_CONTEXT } from '../../telemetry/quiet-logger.js';
-import { hearingEvictAfter } from '../../validity/evict-after.js';
+import { hearingEvictAfter } from '../../validity/write.js';
 import { copyOf } from '../../values/arguments.js';
 import { whyUncacheable } from '../routes/route.js';
 

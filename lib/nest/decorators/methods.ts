@@ -116,7 +116,7 @@ export class Methods {
       if (key) return { policy, meter, key, load };
       const keyPrefix = this.keyPrefixOf(declaration, prototype, owner);
       const version = policy.version ?? this.versionOf(declaration, prototype, policy.types);
-      const keys = { key: defaultKeys(keyPrefix), keyPrefix, hits: new Map() };
+      const keys = { key: defaultKeys(keyPrefix), keyPrefix };
       return { policy: { ...policy, version }, meter, ...keys, load };
     }
     const { key, idOf, maxBatch, ...own } = manyOptions(declaration.options ?? {}, place);

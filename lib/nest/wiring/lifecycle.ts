@@ -13,7 +13,7 @@ import { CacheConfigError } from '../../errors.js';
 import { RedisLockService } from '../../lock/redis-lock.service.js';
 import { Settings } from '../../options/settings.js';
 import { PostgresFollower } from '../../postgres/postgres-follower.js';
-import { NodeRuntime } from '../../runtime/node-runtime.js';
+import { NodeRuntime } from '../../runtime/runtime.js';
 import { Store } from '../../store/store.interface.js';
 import { OpenTelemetry } from '../../telemetry/open-telemetry.js';
 import { LOG_CONTEXT } from '../../telemetry/quiet-logger.js';

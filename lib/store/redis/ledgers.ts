@@ -1,5 +1,5 @@
 import slotOf from 'cluster-key-slot';
-import { randomId } from '../../runtime/random.js';
+import { randomId } from '../../runtime/runtime.js';
 import type { Mark } from '../load-store.interface.js';
 import { NOTES_KEPT_FOR, type Stamped, type StampRequest, type Store } from '../store.interface.js';
 import type { Link } from './link/link.js';

@@ -1,5 +1,5 @@
 import { Subject } from 'rxjs';
-import { jittered } from '../../runtime/random.js';
+import { jittered } from '../../runtime/runtime.js';
 import { Store } from '../store.interface.js';
 import type {
   EntryAction,

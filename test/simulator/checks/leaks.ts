@@ -57,11 +57,13 @@ function checkEmpty(world: World, holder: string, counts: Record<string, number>
 
 function heldBy({ core, locks }: Process) {
   return {
-    flights: core['flights']['byId'].size,
-    'names of flights': core['flights']['byName'].size,
+    flights: core['parts'].flights['byId'].size,
+    'names of flights': core['parts'].flights['byName'].byName.size,
     slots: core['slots']['using'],
+    'slots in an outage': core['slots']['usingInOutage'],
+    'queued batches': core.origin.queued.byName.size,
     'requests for slots': core['slots']['queued'],
-    'locks of loads': locks.loads['held'].size,
+    'locks of loads': core.validity.fences.held.all.length,
     intents: core.invalidator['intents']['held'].all.length,
     leases: locks['leases'].size,
     'waiters for locks': locks['lines']['size'],

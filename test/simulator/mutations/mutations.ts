@@ -14,16 +14,12 @@ export interface Mutation {
 export type Edits = Record<string, Record<string, [from: string, to?: string]>>;
 
 const EDITS: Edits = {
-  'lock/load-locks.ts': {
-    'the renewal of leases': ['this.renewer.add(hold);', ''],
-    "the end of the watchdog's timer": ['this.renewer.delete(hold);', ''],
-  },
   'flight/load.ts': {
     'the rule for calls that join a load late': ['call.began < confirmed.moment', 'true'],
-    "the check of a late call's tags": ['call.required.every((name) => checked.has(name))', 'true'],
+    "the check of a late call's tags": ['call.required.every(isChecked)', 'true'],
     'the ban on keeping a fenced result': [
       "telemetry.record('fenced', call);",
-      'local.keep(call, built.entry!, this.ask());',
+      'local.keep(call, built.entry!, ask(this.parts.runtime));',
     ],
     "the check of a waiter's version": ['call.policy.version !== policy.version'],
     "the retry after another caller's abort": ['if (this.wasAborted) {', 'if (false) {'],
@@ -35,25 +31,26 @@ const EDITS: Edits = {
       'waiter.call.began < reading.asked.moment',
       'true',
     ],
-    'the loads side by side after two failures': ['this.others.keepFailing'],
+    'the loads side by side after two failures': ['this.failures >= ENOUGH'],
     'the loads side by side of an unstored result': ["this.reading.found === 'pass' ||", ''],
   },
   'flight/flight.ts': {
     "the flight's clean-up": ['this.place?.leave();', ''],
     'the poll behind a notice': ['hasNewcomer(), claimant.retryIn)', 'hasNewcomer())'],
+    'one flight for each key': ['flights.get(call.id)', 'undefined'],
   },
-  'flight/flights.ts': {
-    'one flight for each key': ['const current = flights.get(id);', 'const current = undefined;'],
-  },
-  'flight/waiter.ts': {
+  'flight/waiters.ts': {
     'the ban on waiting inside a batch': ['this.parent?.mayBlock(this.call.id) ?? false'],
   },
   'validity/fence.ts': {
-    "the commit's check of tags": ['if (stamped.length === 0) return commit;', 'return commit;'],
-    'the difference between an outage and an eviction': ["stamp !== ''", 'true'],
-  },
-  'validity/stamps.ts': {
-    "a hit's check of its stamps": ['now !== stamp'],
+    'the renewal of leases': ['this.held.add(fence);', ''],
+    "the end of the watchdog's timer": ['fences.held.delete(this);', ''],
+    "the commit's check of tags": [
+      "entry === 'held' || names === 'fenced' ? names : entry",
+      'entry',
+    ],
+    'the difference between an outage and an eviction': ["stamp === ''"],
+    "a hit's check of its stamps": ['now !== stamp)', 'false)'],
   },
   'read/reader.ts': {
     "a hit's check for missing tags": ['entry.has(call.required) &&', ''],
@@ -65,9 +62,9 @@ const EDITS: Edits = {
       'true',
     ],
     'the drop of an evicted key from memory': ['this.drop(notice.name);', ';'],
-    'the drop of an evicted tag from memory': ['this.idsByName.get(name) ?? []', '[]'],
+    'the drop of an evicted tag from memory': ['this.idsByName.get(name)', '[]'],
     "memoryTtl's limit": ['asked.time + policy.memoryTtl', 'Infinity'],
-    "outageTtl's limit": ['this.runtime.now() < kept.asked.time + outageTtl', 'true'],
+    "outageTtl's limit": ['this.parts.runtime.now() < kept.asked.time + outageTtl', 'true'],
   },
   'core/read-path.ts': {
     'a copy for each caller': [
@@ -75,24 +72,27 @@ const EDITS: Edits = {
       'return value.take(true);',
     ],
     softTimeout: ['stale && policy.softTimeout !== undefined'],
-    signalOf: ['stops.push(this.aborts.add(signal, abort));', ''],
+    signalOf: ['[onAbort(signal, abort)]', '[]'],
     'the second read before a stale value': [
-      "latest.found === 'unknown' ? { ...latest, entry: stale.entry } : latest",
-      'stale',
+      "latest.found === 'unknown' ? { ...latest, entry: stale } : latest",
+      "{ ...latest, found: 'unknown', entry: stale }",
     ],
   },
-  'origin/loader.ts': {
+  'origin/run.ts': {
     loadTimeout: ["resolve({ status: 'failure', error });", ''],
   },
   'origin/origin.ts': {
-    'the slot that nested loads share': ['parent?.slot?.share()', 'undefined'],
+    'the slot that nested loads share': ['parent?.slot.users'],
     maxBatch: ['open.size < batch.size', 'true'],
   },
   'origin/slots.ts': {
     "the fleet's limit on loads": ['return grant?.granted;', 'return undefined;'],
-    maxLoadsInOutage: ['(isAway ? maxLoadsInOutage : undefined)', 'undefined'],
+    maxLoadsInOutage: [
+      'const { maxConcurrentLoads, maxLoadsInOutage } = this.parts.settings;',
+      'const { maxConcurrentLoads, maxLoadsInOutage } = Object.assign(this.parts.settings, { maxLoadsInOutage: undefined });',
+    ],
   },
-  'origin/line.ts': {
+  'origin/slot-queue.ts': {
     'newest first in overload': ['this.isOverloaded ? this.newest : this.oldest', 'this.oldest'],
   },
 };

@@ -6,19 +6,17 @@ export const VALIDITY_EDITS: Edits = {
     'the ledger for late names': ['this.beganAfter(stamped, age)', 'true'],
     "the age of another shard's note": ['quietFor > age', 'true'],
     'settleTime for names': ['evictedAgo - age', 'Infinity'],
-    'settleTime for keys': ['fence.evictedBefore = claim.evictedAgo;', ''],
-  },
-  'validity/stamps.ts': {
-    'the miss for a stamp that is gone': ['now !== stamp', 'now !== null && now !== stamp'],
+    'settleTime for keys': [', claim.evictedAgo)', ')'],
+    'the miss for a stamp that is gone': ['now !== stamp)', 'now !== null && now !== stamp)'],
   },
   'read/reader.ts': {
     'the doubt of a stamp that cannot be read': [
-      "else if (status === 'unreachable')",
-      'else if (false)',
+      "else reading = { ...reading, found: 'unknown', entry: undefined };",
+      '',
     ],
     'the second read for names that only the entry lists': [
-      "if (status === 'unreachable' && listed!.some(([name]) => !stamps.has(name))) return false;",
-      "if (status === 'unreachable' && listed!.some(([name]) => !stamps.has(name))) return resolve(read), true;",
+      '!stamps.has(name))) return false;',
+      '!stamps.has(name))) return resolve(reading), true;',
     ],
   },
   'read/local-cache.ts': {
@@ -39,8 +37,8 @@ export const VALIDITY_EDITS: Edits = {
   },
   'core/operations.ts': {
     "a refresh's eviction of what was built from the entry": [
-      '.evict([nameOfKey(call.id)], action)',
-      ".evict(action === 'keep' ? [] : [nameOfKey(call.id)], action)",
+      '.evict(names, action)',
+      ".evict(action === 'keep' ? [] : names, action)",
     ],
   },
   'validity/sources.ts': {
@@ -57,11 +55,9 @@ export const VALIDITY_EDITS: Edits = {
       'this.intents.drop(write.intents); if (await this.trySend(write.evictions, report))',
     ],
   },
-  'validity/intents.ts': {
+  'validity/write.ts': {
     'the takeover of a lapsed intent': ['await this.store.evict(', 'void ('],
     'the look for intents without notices': [' || !this.store.isListening', ''],
-  },
-  'validity/write.ts': {
     evictAfter: ['void this.add(evictions);', ''],
   },
 };

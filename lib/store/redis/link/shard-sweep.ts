@@ -1,5 +1,5 @@
 import { performance } from 'node:perf_hooks';
-import { randomId } from '../../../runtime/random.js';
+import { randomId } from '../../../runtime/runtime.js';
 import type { Connection, Keys } from './connection.js';
 import type { Keyspace } from '../keyspace.js';
 import { script } from '../scripts/script.js';

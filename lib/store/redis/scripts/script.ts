@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { randomId } from '../../../runtime/random.js';
+import { randomId } from '../../../runtime/runtime.js';
 import { TOKEN_PREFIX_LENGTH } from '../../load-store.interface.js';
 
 // Users' text reaches a script only as KEYS and ARGV.
