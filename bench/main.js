@@ -8,6 +8,7 @@ import { behaviour } from './parts/behaviour.js';
 import { bookkeeping } from './parts/bookkeeping.js';
 import { heap } from './parts/heap.js';
 import { hits } from './parts/hits.js';
+import { postgresCosts } from './parts/postgres-costs.js';
 import { postgres } from './parts/postgres.js';
 import { sizes } from './parts/sizes.js';
 import { trouble } from './parts/trouble.js';
@@ -27,6 +28,7 @@ const PARTS = {
   heap,
   awaits,
   postgres,
+  'postgres-costs': postgresCosts,
 };
 const FLAGS = ['--quick', '--chart'];
 const CHART = new URL('../docs/images/benchmark.svg', import.meta.url);
