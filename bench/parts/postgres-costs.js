@@ -22,7 +22,8 @@ const TABLES = 5_000;
 
 /** The CPU that following costs writes, and what it costs a database of many tables. */
 export async function postgresCosts(redis, { quick, only = '' }) {
-  if (!existsSync('/proc/self/stat')) return console.log('postgres-costs needs the /proc of Linux.');
+  if (!existsSync('/proc/self/stat'))
+    return console.log('postgres-costs needs the /proc of Linux.');
   const servers = await import(compiled('sample-app/servers/temporary-postgres.ts'));
   const server = await servers.startTemporaryPostgres();
   const admin = new pg.Client(server.url);
@@ -65,7 +66,10 @@ const statOf = (pid) => readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1]
 
 /** The milliseconds of a process and of its children, also of those that have ended. */
 function cpuOf(pid) {
-  const ended = () => statOf(pid).slice(13, 15).reduce((sum, ticks) => sum + 10 * ticks, 0);
+  const ended = () =>
+    statOf(pid)
+      .slice(13, 15)
+      .reduce((sum, ticks) => sum + 10 * ticks, 0);
   const own = (id) => readFileSync(`/proc/${id}/schedstat`, 'utf8').split(' ')[0] / 1e6;
   for (;;) {
     try {
@@ -86,7 +90,9 @@ async function writes(withApp, quick) {
     { name: 'Unwatched' },
     { name: 'No readers', ...watched },
     { name: 'With readers', ...watched, isRead: true },
-    ...(BASELINE ? [{ name: 'BASELINE', ...watched, isRead: true, checkout: resolve(BASELINE) }] : []),
+    ...(BASELINE
+      ? [{ name: 'BASELINE', ...watched, isRead: true, checkout: resolve(BASELINE) }]
+      : []),
   ];
   const workloads = [
     ['2,000 updates of a counter', 'update', { count: 2_000, column: 'views' }],
@@ -126,7 +132,11 @@ async function tables(withApp, quick) {
       const began = performance.now();
       const { value, database } = await measure('pass', { seconds, text });
       const perSecond = (total) => number((total * 1_000) / (performance.now() - began), 1);
-      rows.push({ Application: title, 'Statements a second': perSecond(value), 'CPU, ms a second': perSecond(database) });
+      rows.push({
+        Application: title,
+        'Statements a second': perSecond(value),
+        'CPU, ms a second': perSecond(database),
+      });
     };
     for (const count of [50, quick ? 500 : TABLES]) {
       await run('read', texts.slice(0, count));

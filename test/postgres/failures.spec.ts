@@ -6,19 +6,12 @@ import { gate, until } from '../support/async.js';
 import { startWorker } from '../support/fleet.js';
 import { PostgresServer } from '../support/postgres-server.js';
 import { RedisServer } from '../support/redis-server.js';
-import {
-  BLOG,
-  connect,
-  createDatabase,
-  retitle,
-  startReader,
-  TITLE,
-  useServers,
-} from './support.js';
+import { useServers } from '../support/postgres-topology.js';
+import { BLOG, connect, createDatabase, retitle, startReader, TITLE } from './support.js';
 import type { ReaderApp } from './support.js';
 import type { Commands } from './worker.js';
 
-const { servers, start } = useServers();
+const { servers, start, join } = useServers();
 const cached = (app: ReaderApp) => until(() => app.isHit(TITLE).catch(() => false));
 const titleBecomes = (app: ReaderApp, title: string) =>
   until(async () => (await app.title().catch(() => '')) === title);
@@ -27,10 +20,10 @@ describe('a fleet', () => {
   it("sees each other's writes at once, and those of others after its leader is killed", async () => {
     const { url, outside } = await createDatabase(servers.postgres);
     const env = { REDIS: servers.redis.url, DATABASE: url, NAMESPACE: uniqueNamespace() };
-    const join = () => startWorker<Commands>(new URL('worker.ts', import.meta.url), env);
-    const first = await join();
+    const fork = () => startWorker<Commands>(new URL('worker.ts', import.meta.url), env);
+    const first = await fork();
     // A process that starts takes a step, and so is the leader.
-    const leader = await join();
+    const leader = await fork();
     for (let turn = 0; turn < 30; turn++) {
       const [writer, reader] = turn % 2 ? [first, leader] : [leader, first];
       await reader.call.read(TITLE);
@@ -57,7 +50,7 @@ describe('a fleet', () => {
     await Promise.all([before.title(), before.read('TABLE author')]);
     await before.close();
     await before.outside(retitle('Meanwhile'));
-    const after = await startReader(servers.redis.url, before.url, { namespace });
+    const after = await join(before.url, { namespace });
     expect([await after.title(), await after.isHit('TABLE author')]).toEqual(['Meanwhile', true]);
   });
 
@@ -95,7 +88,7 @@ it('misses no query of a load that runs while the application closes', async () 
   held.open();
   await loading;
   await Promise.all([blocker.query('ROLLBACK'), closing]);
-  const next = await startReader(servers.redis.url, app.url, { namespace });
+  const next = await join(app.url, { namespace });
   await client.query(retitle('Later'));
   expect((await next.load('k', work)).value).toEqual([{ title: 'Later' }]);
 });
@@ -138,7 +131,7 @@ describe('an outage', () => {
   it('of PostgreSQL, which empties the outbox, loses no write', async () => {
     const [server, namespace] = [await PostgresServer.start(), uniqueNamespace()];
     const { url, outside } = await createDatabase(server);
-    const app = await startReader(servers.redis.url, url, { namespace });
+    const app = await join(url, { namespace });
     await cached(app);
     const blocker = await connect(url);
     await blocker.query('BEGIN; LOCK cache_guard.state');

@@ -5,9 +5,10 @@ import pg from 'pg';
 import { run } from '../cli/command.js';
 import { startApp } from '../support/app.js';
 import { rejection, until } from '../support/async.js';
-import { BLOG, createDatabase, retitle, startReader, TITLE, useServers } from './support.js';
+import { useServers } from '../support/postgres-topology.js';
+import { BLOG, createDatabase, retitle, TITLE } from './support.js';
 
-const { servers, start } = useServers();
+const { servers, start, join } = useServers();
 const VERSION_2 = readFileSync(
   new URL('../fixtures/postgres-schema-2.sql', import.meta.url),
   'utf8',
@@ -27,7 +28,7 @@ describe('the migration', () => {
     await asOwner(`${BLOG} GRANT ALL ON post TO app; ${VERSION_2} ${postgresMigration('post')}`);
     expect(await outside(TRIGGERS)).toBe('6');
 
-    const app = await startReader(servers.redis.url, servers.postgres.urlOf(name, 'app'));
+    const app = await join(servers.postgres.urlOf(name, 'app'));
     await app.pool.query(retitle('Allowed'));
     expect(app.logs.map(({ message }) => message)).toEqual([
       expect.stringContaining('GRANT USAGE'),
@@ -53,7 +54,7 @@ describe('the migration', () => {
     await outside(out.join('\n'));
     expect(await outside(TRIGGERS)).toBe('6');
 
-    const app = await startReader(servers.redis.url, url);
+    const app = await join(url);
     const [text, value] = [
       `SELECT "%1$s'" AS n FROM ${name} WHERE ${column} = $1`,
       `'); DROP TABLE post; --`,
@@ -77,14 +78,19 @@ describe('the migration', () => {
     expect(() => postgresMigration([''])).toThrow('`tables` must be a string that is not empty');
   });
 
-  it('takes in a new partition and a new index when it runs again', async () => {
+  it('follows a later partition at once, and a new index when it runs again', async () => {
     const app = await start(`CREATE TABLE log (id int, kind int) PARTITION BY LIST (id);
       CREATE TABLE log_1 PARTITION OF log FOR VALUES IN (1)`);
     const text = 'SELECT id FROM log WHERE kind = 5';
     await app.pool.query('CREATE TABLE log_2 PARTITION OF log DEFAULT');
-    await app.pool.query(postgresMigration('log'));
     await app.read(text);
     expect(await app.isHit(text)).toBe(true);
+    for (const run of [(sql: string) => app.pool.query(sql), app.outside]) {
+      await run('INSERT INTO log_2 VALUES (2, 5)');
+      await until(async () => (await app.read(text)).length === 1);
+      await run('TRUNCATE log_2');
+      await until(async () => (await app.read(text)).length === 0);
+    }
 
     await app.pool.query(`CREATE INDEX ON log (kind); ${postgresMigration('log')}`);
     await app.read(text);
@@ -95,9 +101,25 @@ describe('the migration', () => {
     expect(await app.outside(TRIGGERS)).toBe('4');
   });
 
+  it('tells why a table is not followed, and mends that when it runs again', async () => {
+    const { outside } = await createDatabase(servers.postgres);
+    const fault = `SELECT cache_guard.watched('post') ->> 'fault';`;
+    const faults = await outside(`ALTER TABLE post DISABLE TRIGGER ALL; ${fault}
+      ALTER TABLE post ENABLE TRIGGER ALL; ${fault} DROP TRIGGER cache_guard_truncate ON post; ${fault}
+      ${postgresMigration()} CREATE TABLE draft () INHERITS (post); ${fault}
+      ${postgresMigration('post')} SELECT cache_guard.watched('post') -> 'others'`);
+    expect(faults.split('\n')).toEqual([
+      'disabled',
+      'not always',
+      'unwatched',
+      'unwatched',
+      '["public.draft"]',
+    ]);
+  });
+
   it('may run after the application has started', async () => {
     const { url, outside } = await createDatabase(servers.postgres, BLOG, false);
-    const app = await startReader(servers.redis.url, url);
+    const app = await join(url);
     expect(app.logs[0]?.message).toContain('Run the SQL of `cache-guard sql`');
     expect([await app.title(), await app.isHit(TITLE)]).toEqual(['One', false]);
     await outside(postgresMigration());
@@ -164,7 +186,7 @@ describe('a change of schema by another client', () => {
 });
 
 it('shows the lag and what an entry depends on', async () => {
-  const app = await start(BLOG, { namespace: 'shown' });
+  const app = await start(BLOG, { namespace: 'shown', redis: servers.redis.url });
   await app.load('k', async () => (await app.pool.query(TITLE)).rows);
   const postgres = {
     following: true,
@@ -183,6 +205,7 @@ it('shows the lag and what an entry depends on', async () => {
 it.each([
   [{ url: undefined, driver: pg }, '`postgres.url` must be a string'],
   [{ url: 'postgres://me:a#b/c@127.0.0.1', driver: pg }, 'pg cannot use `postgres.url`'],
+  [{ connection: 'postgres://127.0.0.1', driver: pg }, '`postgres.connection` must be an object'],
   [{ url: 'postgres://127.0.0.1', driver: pg.Pool }, '`postgres.driver` must be the pg module'],
   [{ url: 'postgres://127.0.0.1', driver: pg, maxLag: 5 }, '`postgres.maxLag` must be a duration'],
 ])('refuses bad options: %#', async (postgres: any, message) => {

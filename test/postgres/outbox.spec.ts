@@ -1,19 +1,10 @@
 import { describe, expect, it } from '@jest/globals';
-import { postgresMigration } from 'nestjs-cache-guard';
 import { uniqueNamespace } from '../support/app.js';
 import { times, until } from '../support/async.js';
-import {
-  BLOG,
-  connect,
-  createDatabase,
-  inAnotherRequest,
-  retitle,
-  startReader,
-  TITLE,
-  useServers,
-} from './support.js';
+import { useServers } from '../support/postgres-topology.js';
+import { BLOG, connect, createDatabase, inAnotherRequest, retitle, TITLE } from './support.js';
 
-const { servers, start } = useServers();
+const { servers, start, join } = useServers();
 const ROWS = 'SELECT count(*) FROM cache_guard.outbox';
 const HALF_A_MINUTE = `UPDATE cache_guard.state SET due_since = now() - interval '31 seconds';`;
 const busy = (rows: number) => `INSERT INTO cache_guard.outbox
@@ -38,10 +29,10 @@ describe('the outbox', () => {
     expect([await app.title(), await app.isHit('TABLE comment')]).toEqual(['Late', true]);
   });
 
-  it('is pruned by writers while no application runs, and what was lost is evicted', async () => {
+  it('is pruned by writers while no application runs, and the tables that lost rows are evicted', async () => {
     const namespace = uniqueNamespace();
     const app = await start(BLOG, { namespace });
-    await app.title();
+    await Promise.all([app.title(), app.read('TABLE comment')]);
     await app.close();
     await app.outside(retitle('Pruned'));
     const halfAMinute = `${HALF_A_MINUTE}
@@ -53,9 +44,14 @@ describe('the outbox', () => {
       )
     ).split('|');
     expect([Number(rows) < 2 * 260 + 20, posts]).toEqual([true, '0']);
-    expect(await (await startReader(servers.redis.url, app.url, { namespace })).title()).toBe(
-      'Pruned',
-    );
+    const next = await join(app.url, { namespace });
+    expect([await next.title(), await next.isHit('TABLE comment')]).toEqual(['Pruned', true]);
+  });
+
+  it('is pruned by writers before any application has run', async () => {
+    const { outside } = await createDatabase(servers.postgres);
+    await outside(busy(1_000) + 'UPDATE author SET karma = karma + 1 WHERE id = 1;'.repeat(510));
+    expect(Number(await outside(ROWS))).toBeLessThan(1_000);
   });
 
   it('takes 101 rows at most for a table in a transaction', async () => {
@@ -72,11 +68,11 @@ describe('the outbox', () => {
     expect(Number(await outside(ROWS))).toBeLessThan(5_000);
   });
 
-  it('names whole tables in a backlog that would take long to sort', async () => {
+  it('names a whole table that has a large backlog', async () => {
     const app = await start();
     const other = 'SELECT name FROM author WHERE id = 2';
     await Promise.all([app.title(), app.read(other)]);
-    await app.outside(busy(20_001));
+    await app.outside(busy(2_001));
     await app.caughtUp();
     expect([await app.isHit(other), await app.isHit(TITLE)]).toEqual([false, true]);
   });
@@ -98,7 +94,7 @@ describe('the cursor', () => {
   it('starts anew when the database is made again from a template', async () => {
     const namespace = uniqueNamespace();
     const template = await createDatabase(servers.postgres);
-    await template.outside(`SELECT cache_guard.prune('1 hour')`);
+    await template.outside('SELECT cache_guard.poll(NULL, NULL)');
     const url = servers.postgres.urlOf('copy');
     const remake = () =>
       servers.postgres.psql(
@@ -106,7 +102,7 @@ describe('the cursor', () => {
         `DROP DATABASE IF EXISTS copy (FORCE); CREATE DATABASE copy TEMPLATE ${template.name}`,
       );
     await remake();
-    const app = await startReader(servers.redis.url, url, { namespace });
+    const app = await join(url, { namespace });
     await app.pool.query(retitle('Dropped'));
     await until(() => app.isHit(TITLE));
     await remake();
@@ -117,7 +113,7 @@ describe('the cursor', () => {
   it('is moved by a few processes at a time while the database is slow', async () => {
     const { url, outside } = await createDatabase(servers.postgres);
     const namespace = uniqueNamespace();
-    const apps = await times(8, () => startReader(servers.redis.url, url, { namespace }));
+    const apps = await times(8, () => join(url, { namespace }));
     const blocker = await connect(url);
     await blocker.query('BEGIN; LOCK cache_guard.state');
     await until(() => apps[0]!.cache.stats().postgres!.lag > 1_000);
@@ -130,24 +126,24 @@ describe('the cursor', () => {
   });
 });
 
-describe('while a transaction writes', () => {
-  it('the migration runs again without waiting for it, and evicts nothing', async () => {
-    const app = await start();
-    const writer = await connect(app.url);
-    await app.title();
-    await writer.query(`BEGIN; UPDATE author SET name = 'x'`);
-    await app.pool.query(`SET LOCAL lock_timeout = '1s'; ${postgresMigration()}`);
-    await writer.query('COMMIT');
-    expect(await app.isHit(TITLE)).toBe(true);
-  });
+it('tells of each eviction, by whichever client wrote', async () => {
+  const app = await start();
+  await app.pool.query(retitle('Own'));
+  await app.outside(`UPDATE author SET name = 'Outside'`);
+  await app.caughtUp();
+  const evictions = app.eventsOf('evict');
+  expect(new Set(evictions.map(({ operation, tables }) => `${operation} ${tables}`))).toEqual(
+    new Set(['postgres public.post', 'postgres public.author']),
+  );
+  expect(app.cache.stats().evictions).toBe(evictions.length);
+});
 
-  it('the way back does not deadlock with it', async () => {
-    const { url, outside } = await createDatabase(servers.postgres);
-    const writer = await connect(url);
-    await writer.query('BEGIN; UPDATE post SET views = 1 WHERE false');
-    const down = outside(postgresMigration([], { down: true }));
-    await until(async () => (await outside('SELECT 1 FROM pg_locks WHERE NOT granted')) !== '');
-    await Promise.all([writer.query(`${retitle('Written')}; COMMIT`), down]);
-    expect(await outside(TITLE)).toBe('Written');
-  });
+it('evicts by row what another process has read', async () => {
+  const namespace = uniqueNamespace();
+  const first = await start(BLOG, { namespace });
+  await first.title();
+  await first.close();
+  const second = await join(first.url, { namespace });
+  await second.pool.query(`UPDATE post SET title = 'Other' WHERE id = 2`);
+  expect(await second.isHit(TITLE)).toBe(true);
 });

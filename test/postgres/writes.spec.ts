@@ -3,19 +3,11 @@ import { once } from 'node:events';
 import pg from 'pg';
 import { gate, rejection, until } from '../support/async.js';
 import { startBouncer } from '../support/postgres-bouncer.js';
-import {
-  BLOG,
-  connect,
-  createDatabase,
-  inAnotherRequest,
-  retitle,
-  startReader,
-  TITLE,
-  useServers,
-} from './support.js';
+import { useServers } from '../support/postgres-topology.js';
+import { BLOG, connect, createDatabase, inAnotherRequest, retitle, TITLE } from './support.js';
 import type { ReaderApp } from './support.js';
 
-const { servers } = useServers();
+const { servers, join } = useServers();
 const WRITE = retitle('New');
 const SCHEMA = `${BLOG}
   CREATE PROCEDURE half() LANGUAGE plpgsql AS $$ BEGIN ${WRITE}; COMMIT; RAISE 'late'; END $$`;
@@ -30,7 +22,7 @@ describe.each(['directly', 'behind PgBouncer'])('a write that is made %s', (rout
     const database = await createDatabase(servers.postgres, SCHEMA);
     const host = route === 'directly' ? servers.postgres : await startBouncer(servers.postgres);
     [url, outside] = [host.urlOf(database.name), database.outside];
-    app = await startReader(servers.redis.url, url);
+    app = await join(url);
   });
   beforeEach(async () => {
     client = await connect(url);
