@@ -51,16 +51,21 @@ export function argumentCount(args: readonly unknown[]): number {
 /** `ProductService.findOne(42)`. Arguments that differ give different keys. */
 function defaultKey(prefix: string, args: readonly unknown[]): string {
   const count = argumentCount(args);
-  let text = '';
+  let [text, order] = ['', ''];
   for (let index = 0; index < count; index++) {
     const value = args[index];
     const room = MAX_CHARACTERS - text.length;
-    const fits = typeof value !== 'string' || value.length <= room;
-    const part = (fits && primitive(value)) || new Canonizer(prefix, index, room).write(value);
+    let part = (typeof value !== 'string' || value.length <= room) && primitive(value);
+    if (!part) {
+      const canonizer = new Canonizer(prefix, index, room);
+      part = canonizer.write(value);
+      order += canonizer.order;
+    }
     text = index === 0 ? part : `${text},${part}`;
   }
+  const end = order ? `)${ORDER}${digest(order).slice(0, ORDER_LENGTH)}` : ')';
   // A template would keep its parts, and an argument may be a slice of a large string.
-  return [`${prefix}(`, text.length > LONGEST_ARGUMENTS ? digest(text) : text, ')'].join('');
+  return [`${prefix}(`, text.length > LONGEST_ARGUMENTS ? digest(text) : text, end].join('');
 }
 
 /**
@@ -101,6 +106,8 @@ function primitive(value: unknown): string | undefined {
 
 /** Writes one argument in a form that property order does not change. What it cannot see, it refuses. */
 class Canonizer {
+  /** The order of the fields that were sorted though it may matter. */
+  order = '';
   private readonly ancestors: object[] = [];
   private objects = 0;
   private items = 0;
@@ -170,7 +177,13 @@ class Canonizer {
     // Sequelize writes its operators as symbols: to skip them would give two queries one key.
     const extra = extraProperty(value, undefined, names.length);
     if (extra) this.refuse(extra);
-    if (names.length > 1 && !isSortOrder(value, names, field)) sort(names);
+    if (names.length > 1 && !isSortOrder(value, names, field)) {
+      const given = names.every((name) => mayBeDirection(value[name]))
+        ? names.filter((name) => value[name] !== undefined)
+        : [];
+      if (given.length > 1) this.order += JSON.stringify(given);
+      sort(names);
+    }
     let text = '';
     for (const name of names) {
       this.spend(name.length);
@@ -236,6 +249,18 @@ function isSortOrder(value: Fields, names: string[], field: string, depth = 0): 
   }
   // `{ page: 1, shop: 1 }` is none, unless its name says so.
   return isSure || SORT_FIELD.test(field);
+}
+
+const ANY_DIRECTION = /^(-?1|(asc|desc)(ending)?([ _]nulls[ _](first|last))?)$/i;
+
+/** Also text from a query string, `{ direction: 'ASC', nulls: 'LAST' }` and `{ $meta: 'textScore' }`. */
+function mayBeDirection(value: unknown, depth = 0): boolean {
+  if (typeof value === 'string') return ANY_DIRECTION.test(value);
+  if (!isObject(value)) return value === 1 || value === -1 || value === undefined;
+  const names = depth < 3 && kindOf(value) === OBJECT ? Object.keys(value) : [];
+  const fits = (name: string): boolean =>
+    name === 'nulls' || name === '$meta' || mayBeDirection(value[name], depth + 1);
+  return names.length > 0 && names.every(fits);
 }
 
 /** For the few fields that a query has, the built-in sort takes longer than the rest of its key. */

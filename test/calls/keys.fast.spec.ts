@@ -133,7 +133,7 @@ test('arguments share a key exactly when they are equal', () => {
 test('property order and an omitted last argument do not matter', () => {
   expect(keyOf({ a: 1, b: { c: 2, d: 3 } }, undefined)).toBe(keyOf({ b: { d: 3, c: 2 }, a: 1 }));
   expect(keyOf(new Query(1))).toBe(keyOf(new Query(1)));
-  expect(keyOf({ page: 1, shop: 1 })).toBe(keyOf({ shop: 1, page: 1 }));
+  expect(keyOf({ page: 1, shop: 2 })).toBe(keyOf({ shop: 2, page: 1 }));
   expect(keyOf({ by: 'name', way: 'ASC' })).toBe(keyOf({ way: 'ASC', by: 'name' }));
   expect(keyOf({ order: { id: 7, total: 1 } })).toBe(keyOf({ order: { total: 1, id: 7 } }));
 });

@@ -1,7 +1,8 @@
-import { describe, expect, it } from '@jest/globals';
+import { beforeAll, describe, expect, it } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { HotCache } from 'nestjs-cache-guard';
-import { startApp } from '../support/app.js';
+import { startApp, uniqueNamespace } from '../support/app.js';
+import { RedisServer } from '../support/redis-server.js';
 
 @Injectable()
 class Products {
@@ -13,10 +14,80 @@ class Products {
   }
 }
 
-async function start(redis = 'in-process', namespace = 'shop') {
-  const app = await startApp({ redis, namespace }, { providers: [Products] });
+let server: RedisServer;
+beforeAll(async () => void (server = await RedisServer.start()));
+
+async function start() {
+  const app = await startApp(
+    { redis: server.url, namespace: uniqueNamespace() },
+    { providers: [Products] },
+  );
   return { ...app, products: app.module.get(Products), handle: app.cache.of(Products, 'list') };
 }
+
+describe('fields that may be a sort order', () => {
+  const [byPrice, byName] = [
+    { price: 1, name: 1 },
+    { name: 1, price: 1 },
+  ];
+  /** The key of both orders before they were told apart. */
+  const SHARED_KEY = 'Products.list(7,{"name":1,"price":1})';
+
+  it.each([
+    [1, 1],
+    ['1', '-1'],
+    ['ASC_NULLS_LAST', 'DESC'],
+    [{ direction: 'ASC', nulls: 'LAST' }, 'ASC'],
+    [{ $meta: 'textScore' }, -1],
+  ])('have an entry for each order, with %j and %j', async (price, name) => {
+    const { products } = await start();
+    const got = [];
+    for (const sort of [
+      { price, name },
+      { name, price },
+    ]) {
+      got.push(
+        await products.list(sort),
+        await products.list(sort),
+        await products.list({ by: sort }),
+      );
+    }
+    expect(got).toEqual([1, 1, 2, 3, 3, 4]);
+  });
+
+  it('do not get what was stored for both orders', async () => {
+    const { cache, products } = await start();
+    await cache.set(SHARED_KEY, 0, { ttl: '1h' });
+    expect([await products.list(7, byPrice), await products.list(7, byName)]).toEqual([1, 2]);
+  });
+
+  it.each<[string, (app: Awaited<ReturnType<typeof start>>) => Promise<unknown>]>([
+    ['their arguments', ({ handle }) => handle.evict(7, byPrice)],
+    ['their arguments, with the id as text', ({ handle }) => handle.evict('7', byPrice)],
+    ['the first argument', ({ handle }) => handle.evict(7)],
+    ['the key of one order', ({ cache, handle }) => cache.evict(handle.key(7, byPrice))],
+    ['the key that has no order', ({ cache }) => cache.evict(SHARED_KEY)],
+    ['`expire`', ({ handle }) => handle.expire(7, byPrice)],
+    ['`refresh`', ({ handle }) => handle.refresh(7, byPrice)],
+    ['`set`', ({ handle }) => handle.set([7, byPrice], 3)],
+  ])('are replaced in every order by %s', async (_, change) => {
+    const app = await start();
+    const both = async () => [
+      await app.products.list(7, byPrice),
+      await app.products.list(7, byName),
+    ];
+    expect(await both()).toEqual([1, 2]);
+    await change(app);
+    expect(Math.min(...(await both()))).toBe(3);
+  });
+
+  it('are evicted in every order as leading arguments', async () => {
+    const { products, handle } = await start();
+    await products.list(byName, 'de');
+    await handle.evict(byPrice);
+    expect(await products.list(byName, 'de')).toBe(2);
+  });
+});
 
 describe('an argument that makes no key', () => {
   class Product {
