@@ -1,18 +1,18 @@
 import { beforeAll, describe, expect, it } from '@jest/globals';
 import { PATIENT, uniqueNamespace } from '../support/app.js';
 import { times, until } from '../support/async.js';
-import { startWorker, type Worker } from '../support/fleet.js';
-import { RedisServer } from '../support/redis-server.js';
-import { range, sorted } from './shop.js';
+import { range, sorted } from '../support/database.js';
+import { type Worker, startWorker } from '../support/fleet.js';
+import { server, useRedis } from '../support/stores.js';
 import type { Commands } from './worker.js';
 
-let redis: RedisServer;
+useRedis();
 let fleet: Worker<Commands>[];
 
 beforeAll(async () => {
   const worker = () => startWorker<Commands>(new URL('worker.ts', import.meta.url));
-  [redis, fleet] = await Promise.all([RedisServer.start(), times(4, worker)]);
-}, 120_000);
+  fleet = await times(4, worker);
+});
 
 const each = <T>(work: (call: Worker<Commands>['call'], index: number) => Promise<T>) =>
   Promise.all(fleet.map(({ call }, index) => work(call, index)));
@@ -20,7 +20,7 @@ const each = <T>(work: (call: Worker<Commands>['call'], index: number) => Promis
 function start(maxConcurrentLoads: number | undefined) {
   const options = {
     ...PATIENT,
-    redis: redis.url,
+    redis: server.url,
     namespace: uniqueNamespace(),
     maxConcurrentLoads,
     lock: { lease: '30s' },
@@ -35,11 +35,11 @@ const allMissed = (count: number) =>
 
 /** A different order of 1 to `length` for each process. */
 const shuffled = (length: number, index: number) =>
-  range(length).map((id) => ((id * [1, 7, 13, length - 1][index]!) % length) + 1);
+  range(1, length).map((id) => ((id * [1, 7, 13, length - 1][index]!) % length) + 1);
 
 describe('Four processes', () => {
   it.each([
-    [10, 'the same order', () => range(2_000)],
+    [10, 'the same order', () => range(1, 2_000)],
     // At worst, each of a process's four runs wins some ids.
     [16, 'different orders', (index: number) => shuffled(2_000, index)],
   ])(
@@ -54,7 +54,7 @@ describe('Four processes', () => {
 
       expect(await answers).toEqual([0, 1, 2, 3].map(idsOf));
       const queries = await allQueries();
-      expect(sorted(queries.flatMap(({ ids }) => ids))).toEqual(range(2_000));
+      expect(sorted(queries.flatMap(({ ids }) => ids))).toEqual(range(1, 2_000));
       expect(queries.length).toBeLessThanOrEqual(most);
     },
   );

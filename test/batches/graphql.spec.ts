@@ -3,11 +3,11 @@ import { ApolloDriver, type ApolloDriverConfig } from '@nestjs/apollo';
 import { GraphQLModule, Query, Resolver } from '@nestjs/graphql';
 import { serveApp } from '../ecosystem/http.js';
 import { Author, AuthorService, Post, PostResolver } from '../ecosystem/recipes/graphql.js';
+import { range, sorted } from '../support/database.js';
 import { RedisServer } from '../support/redis-server.js';
-import { range, sorted } from './shop.js';
 
 const DELETED = 7;
-const posts = range(200).map((id) => ({ title: `Post ${id}`, authorId: (id % 50) + 1 }));
+const posts = range(1, 200).map((id) => ({ title: `Post ${id}`, authorId: (id % 50) + 1 }));
 
 @Resolver()
 class Feed {
@@ -53,5 +53,5 @@ it('The GraphQL recipe loads the authors of 200 posts in one query, and then in 
   await expectFeed();
 
   // An id that a merged run leaves out is asked for again before it is cached as missing.
-  expect(queries).toEqual([range(50), [DELETED], [3]]);
+  expect(queries).toEqual([range(1, 50), [DELETED], [3]]);
 });

@@ -2,13 +2,14 @@ import { describe, expect, it } from '@jest/globals';
 import { Injectable, Scope } from '@nestjs/common';
 import DataLoader from 'dataloader';
 import { HotCache, HotCacheMany } from 'nestjs-cache-guard';
-import { lastValueFrom, Observable, of } from 'rxjs';
+import { Observable, lastValueFrom, of } from 'rxjs';
 import { startApp } from '../support/app.js';
 import { gate, rejection, times, until } from '../support/async.js';
-import { keyOf, type Policy, range, type Row, rows, sorted, startShop, Table } from './shop.js';
+import { Database, type Row, range, rows, sorted } from '../support/database.js';
+import { type Policy, keyOf, startBatches } from '../support/shop.js';
 
 const IN_PROCESS = { redis: 'in-process', defaults: { ttl: '1h' } };
-const open = (policy?: Policy, options = {}) => startShop({ ...IN_PROCESS, ...options }, policy);
+const open = (policy?: Policy, options = {}) => startBatches({ ...IN_PROCESS, ...options }, policy);
 const misconfigured = (message: RegExp) => ({
   name: 'CacheConfigError',
   message: expect.stringMatching(message),
@@ -21,27 +22,27 @@ async function start<T>(service: new () => T, options = {}) {
 
 describe('A load that returns the wrong shape gets a clear error, and stores nothing', () => {
   it.each([
-    ['findByIds', undefined, /returned undefined. With `idOf`, return an array/],
-    ['findByIds', new Map(), /an instance of Map. With `idOf`/],
-    ['findByIds', [rows([1, 2]), 2], /a row for which `idOf` gives undefined/],
-    ['findByIds', [{ productId: 1 }], /a row for which `idOf` gives undefined/],
-    ['findByIds', rows([1, 2, 2]), /two rows for one id.*Map of arrays/],
-    ['findByIds', rows([1, 20]), /a row that matches no id, and no row for another/],
+    ['findMany', undefined, /returned undefined. With `idOf`, return an array/],
+    ['findMany', new Map(), /an instance of Map. With `idOf`/],
+    ['findMany', [rows([1, 2]), 2], /a row for which `idOf` gives undefined/],
+    ['findMany', [{ productId: 1 }], /a row for which `idOf` gives undefined/],
+    ['findMany', rows([1, 2, 2]), /two rows for one id.*Map of arrays/],
+    ['findMany', rows([1, 20]), /a row that matches no id, and no row for another/],
     ['byId', null, /returned null. Return a Map by id/],
     ['byId', { 1: {} }, /an instance of Object. Return a Map by id/],
     ['byId', new Map([[keyOf(1), 1]]), /matches no id/],
   ] as const)('%s (%#)', async (method, result, message) => {
-    const { products, table, cache } = await open();
-    table.after = () => result;
+    const { products, db, cache } = await open();
+    db.after = () => result;
     expect(await rejection(products[method]([1, 2]))).toMatchObject(misconfigured(message));
     expect(await times(2, (index) => cache.peek(keyOf(index + 1)))).toEqual([undefined, undefined]);
   });
 
   it('is logged when a fallback hides it', async () => {
-    const { products, table, logs } = await open({ fallback: () => null });
-    table.after = () => undefined;
-    expect(await products.findByIds([1, 2])).toEqual([]);
-    expect(logs.at(-1)?.message).toMatch(/ProductService.findByIds.*return an array of rows/);
+    const { products, db, logs } = await open({ fallback: () => null });
+    db.after = () => undefined;
+    expect(await products.findMany([1, 2])).toEqual([]);
+    expect(logs.at(-1)?.message).toMatch(/Products.findMany.*return an array of rows/);
   });
 
   it('getOrLoadMany', async () => {
@@ -52,9 +53,9 @@ describe('A load that returns the wrong shape gets a clear error, and stores not
   });
 
   it('takes null rows, and rows that nobody asked for, if no id is then in doubt', async () => {
-    const { products, table, cache } = await open();
-    table.after = () => [null, ...rows([1, 9]), undefined];
-    expect(await products.findByIds([1])).toEqual(rows([1]));
+    const { products, db, cache } = await open();
+    db.after = () => [null, ...rows([1, 9]), undefined];
+    expect(await products.findMany([1])).toEqual(rows([1]));
     expect(await cache.peek(keyOf(9))).toBeUndefined();
   });
 });
@@ -65,28 +66,28 @@ describe('Bad input is refused before any load', () => {
     ['12', /but got string/],
     [undefined, /but got undefined/],
     [new Set([1]), /but got an instance of Set/],
-    [range(100_001), /100001 ids are over the limit of 100000/],
+    [range(1, 100_001), /100001 ids are over the limit of 100000/],
   ])('ids (%#)', async (ids, message) => {
-    const { products, cache, table } = await open();
-    expect(await rejection(products.findByIds(ids as never))).toMatchObject(misconfigured(message));
-    const many = cache.getOrLoadMany(ids as never, (keys) => table.select(keys));
+    const { products, cache, db } = await open();
+    expect(await rejection(products.findMany(ids as never))).toMatchObject(misconfigured(message));
+    const many = cache.getOrLoadMany(ids as never, (keys) => db.select(keys));
     expect(await rejection(many)).toMatchObject(misconfigured(/^getOrLoadMany/));
-    expect(table.queries).toEqual([]);
+    expect(db.queries).toEqual([]);
   });
 
   it('different ids whose key is "[object Object]", which would all get one row', async () => {
-    const { products, table } = await open();
+    const { products, db } = await open();
     expect(await rejection(products.byId([{ id: 1 }, { id: 2 }] as never))).toMatchObject(
       misconfigured(/`key\(\)`.*\[object Object\].*fields/),
     );
-    expect(table.queries).toEqual([]);
+    expect(db.queries).toEqual([]);
   });
 
   it('a key of getOrLoadMany that is no text', async () => {
-    const { cache, table } = await open();
-    const many = cache.getOrLoadMany(['a', 2 as never], (keys) => table.select(keys));
+    const { cache, db } = await open();
+    const many = cache.getOrLoadMany(['a', 2 as never], (keys) => db.select(keys));
     expect(await rejection(many)).toMatchObject(misconfigured(/keys.*a string/));
-    expect(table.queries).toEqual([]);
+    expect(db.queries).toEqual([]);
   });
 
   it.each([
@@ -107,9 +108,9 @@ describe('Bad input is refused before any load', () => {
   });
 
   it('rows that refer to each other in a cycle', async () => {
-    const { products, table } = await open();
-    table.after = ([row]: Row[]) => products.findByIds([3 - row!.id]);
-    expect(await rejection(products.findByIds([1]))).toMatchObject(misconfigured(/cycle/));
+    const { products, db } = await open();
+    db.after = ([row]: Row[]) => products.findMany([3 - row!.id]);
+    expect(await rejection(products.findMany([1]))).toMatchObject(misconfigured(/cycle/));
   });
 });
 
@@ -119,21 +120,21 @@ describe('A call that is not cached has the same shape, and the same maxBatch', 
     ['a lost scope', {}, { scope: () => undefined }],
     ['enabled: false', {}, { enabled: false }],
   ])('%s', async (_name, policy, options) => {
-    const { products, table } = await open({ maxBatch: 2, ...policy }, options);
-    expect(await products.findByIds([3, 1, -1, 3, 2])).toEqual(rows([3, 1, 2]));
+    const { products, db } = await open({ maxBatch: 2, ...policy }, options);
+    expect(await products.findMany([3, 1, -1, 3, 2])).toEqual(rows([3, 1, 2]));
     expect([...(await products.byId([3, 1, -1, 3, 2])).keys()]).toEqual([3, 1, 2]);
-    expect(await products.findByIds([])).toEqual([]);
-    expect(table.queries.join(' ')).toBe('1,3 -1,2 1,3 -1,2');
+    expect(await products.findMany([])).toEqual([]);
+    expect(db.queries.join(' ')).toBe('1,3 -1,2 1,3 -1,2');
   });
 });
 
 describe('Ordinary methods', () => {
   it('serve one-to-many, and values that are falsy, with a Map', async () => {
-    const { products, table } = await open();
+    const { products, db } = await open();
     const values = new Map(Object.entries({ a: rows([1, 2]), b: [], c: 0, d: false, e: '' }));
-    table.after = () => new Map([...values, ['f', undefined]]);
+    db.after = () => new Map([...values, ['f', undefined]]);
     const ask = () => products.byId([...'abcdef']);
-    expect([await ask(), await ask(), table.queries.length]).toEqual([values, values, 1]);
+    expect([await ask(), await ask(), db.queries.length]).toEqual([values, values, 1]);
   });
 
   it('take objects as ids, and give a Map by the very objects of the caller', async () => {
@@ -167,19 +168,19 @@ describe('Ordinary methods', () => {
   });
 
   it('load a very long list 5,000 ids at a time, as it was at the call', async () => {
-    const { products, table, cache } = await open({
+    const { products, db, cache } = await open({
       key: ({ id }) => keyOf(id),
       idOf: (row) => row,
     });
     const held = gate();
-    table.select = (async (ids: unknown[]) => (await held.pass(), ids)) as never;
-    const ids = rows(range(5_001));
-    const found = products.findByIds(ids as never);
+    db.select = (async (ids: unknown[]) => (await held.pass(), ids)) as never;
+    const ids = rows(range(1, 5_001));
+    const found = products.findMany(ids as never);
     ids[5_000]!.id = 0;
     await until(() => held.arrivals >= 10);
     expect(cache.stats().misses).toBe(5_000);
     held.open();
-    expect(await found).toEqual(rows(range(5_001)));
+    expect(await found).toEqual(rows(range(1, 5_001)));
   });
 
   it('return an Observable', async () => {
@@ -197,18 +198,18 @@ describe('Ordinary methods', () => {
   });
 
   it('share a run whether an optional argument is left out or undefined', async () => {
-    const { products, table } = await open();
-    await Promise.all([products.findByIds([1]), products.findByIds([2], undefined)]);
-    expect(table.queries).toEqual([[1, 2]]);
+    const { products, db } = await open();
+    await Promise.all([products.findMany([1]), products.findMany([2], undefined)]);
+    expect(db.queries).toEqual([[1, 2]]);
   });
 
   it('share no run between instances, or between enclosing loads', async () => {
-    const table = new Table();
+    const db = Database.withEveryId();
     @Injectable({ scope: Scope.TRANSIENT })
     class Service {
       @HotCacheMany({ key: keyOf, idOf: (row) => row.id })
       find(ids: number[]): Promise<Row[]> {
-        return table.select(ids);
+        return db.select(ids);
       }
     }
     const { service, module, cache } = await start(Service);
@@ -216,7 +217,7 @@ describe('Ordinary methods', () => {
     await Promise.all([service.find([1]), other.find([2]), service.find([3])]);
     const pair = (id: number) => Promise.all([service.find([id]), service.find([id + 1])]);
     await Promise.all([4, 6].map((id) => cache.getOrLoad(`pair:${id}`, () => pair(id))));
-    expect(table.queries.join(' ')).toBe('1,3 2 4,5 6,7');
+    expect(db.queries.join(' ')).toBe('1,3 2 4,5 6,7');
   });
 
   it('load their ids one by one, through a findOne with the same key', async () => {
@@ -238,7 +239,7 @@ describe('Ordinary methods', () => {
   });
 
   it('are called by a findOne with the same key', async () => {
-    const table = new Table();
+    const db = Database.withEveryId();
     @Injectable()
     class Service {
       @HotCache({ key: keyOf })
@@ -248,18 +249,18 @@ describe('Ordinary methods', () => {
 
       @HotCacheMany({ key: keyOf, idOf: (row) => row.id })
       find(ids: number[]): Promise<Row[]> {
-        return table.select(ids);
+        return db.select(ids);
       }
     }
     const { service } = await start(Service, { maxConcurrentLoads: 1 });
     expect([await service.findOne(1)]).toEqual(await service.find([1]));
-    expect(table.queries).toEqual([[1]]);
+    expect(db.queries).toEqual([[1]]);
   });
 });
 
 it('A DataLoader behind a cached findOne still fills a query for each round of slots', async () => {
-  const table = new Table();
-  const loader = new DataLoader<number, Row>(async (ids) => (await table.select(ids)).reverse(), {
+  const db = Database.withEveryId();
+  const loader = new DataLoader<number, Row>(async (ids) => (await db.select(ids)).reverse(), {
     cache: false,
   });
   @Injectable()
@@ -270,7 +271,7 @@ it('A DataLoader behind a cached findOne still fills a query for each round of s
     }
   }
   const { service } = await start(Service, { maxConcurrentLoads: 20 });
-  expect(await times(500, (index) => service.findOne(index + 1))).toEqual(rows(range(500)));
-  expect(sorted(table.queries.flat())).toEqual(range(500));
-  expect(table.queries).toHaveLength(25);
+  expect(await times(500, (index) => service.findOne(index + 1))).toEqual(rows(range(1, 500)));
+  expect(sorted(db.queries.flat())).toEqual(range(1, 500));
+  expect(db.queries).toHaveLength(25);
 });

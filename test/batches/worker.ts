@@ -1,4 +1,4 @@
-import { Injectable, type INestApplicationContext } from '@nestjs/common';
+import { type INestApplicationContext, Injectable } from '@nestjs/common';
 import { type CacheGuardOptions, CacheGuardService, HotCacheMany } from 'nestjs-cache-guard';
 import { gate, sleep } from '../support/async.js';
 import { bootstrap, serve } from '../support/serve.js';

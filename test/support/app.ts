@@ -16,6 +16,11 @@ import { onCleanUp } from './cleanup.js';
  */
 export const PATIENT = { redisTimeout: '10s', settleTime: 0 };
 
+/** So long that within a test no lease ends, and no renewal finds that a lock is gone. */
+export const ENDLESS_LEASE = { lock: { lease: '10m' } };
+
+export const STRATEGIES = ['mutex', 'logical-expire'] as const;
+
 export const uniqueNamespace = () => `test-${randomUUID().slice(0, 8)}`;
 
 /** Nest has one logger for the process, so these are the lines of the app that was made last. */

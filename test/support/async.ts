@@ -42,3 +42,13 @@ export function rejection(promise: Promise<unknown>): Promise<any> {
     (error) => error,
   );
 }
+
+/** What has become of a call so far. */
+export function track<T>(call: Promise<T>) {
+  const state: { value?: T; error?: any } = {};
+  call.then(
+    (value) => (state.value = value),
+    (error) => (state.error = error),
+  );
+  return state;
+}

@@ -2,9 +2,9 @@ import { expect, it } from '@jest/globals';
 import { startApp, uniqueNamespace } from '../support/app.js';
 import { sleep, until } from '../support/async.js';
 import { delay } from '../support/commands.js';
+import { Origin } from '../support/database.js';
 import { RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
-import { Rows } from '../validity/harness.js';
 
 // A client sends its unanswered commands again, to a server that may have gone back in time.
 
@@ -45,15 +45,15 @@ it('a server that has not been checked confirms nothing to a late caller', async
   const options = { namespace, defaults: { ttl: '1h' } } as const;
   const app = await startApp({ ...options, redis: server.client({ port: relay.port }) });
   const writer = await startApp({ ...options, redis: server.client() });
-  const rows = new Rows();
-  const read = () => app.cache.getOrLoad('key', () => rows.read(1));
-  const slow = rows.holdNext();
+  const db = new Origin<string>('old');
+  const read = () => app.cache.getOrLoad('key', () => db.load());
+  const slow = db.holdNext();
   const early = read();
   await slow.reached;
   await server.admin.save();
 
   relay.subscriber!.stall(); // The notice is slow.
-  rows.values.set(1, 'new');
+  db.answer = 'new';
   await writer.cache.evict('key');
   await writer.close();
   await app.cache.evict('other'); // So this process knows the count, and its check will doubt.

@@ -1,16 +1,17 @@
 import { describe, expect, it } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
-import { cacheTag, HotCache, HotCacheMany } from 'nestjs-cache-guard';
+import { HotCache, HotCacheMany, cacheTag } from 'nestjs-cache-guard';
 import { Core } from '../../lib/core/core.js';
 import { Store } from '../../lib/store/store.interface.js';
 import { sleep } from '../support/async.js';
-import { Rows, startWith, useServers } from './harness.js';
+import { Origin } from '../support/database.js';
+import { STORES, startWith, useRedis } from '../support/stores.js';
 
-const { stores } = useServers();
+useRedis();
 
 @Injectable()
 class Shop {
-  rows = new Rows();
+  db = new Origin<string>('old');
   tenant = 'a';
   runs: number[][] = [];
   onLoad = () => {};
@@ -18,7 +19,7 @@ class Shop {
   @HotCache({ tags: ['prices'] })
   async price(id: number) {
     this.onLoad();
-    return this.rows.read(id);
+    return this.db.load();
   }
   @HotCache()
   async page(id: number) {
@@ -36,7 +37,7 @@ class Shop {
     },
   })
   async mine(id: number) {
-    return this.rows.read(id);
+    return this.db.load();
   }
   @HotCacheMany({ key: (id) => `many:${id}`, session: (id) => ({ 'app.tenant': Number(id) % 2 }) })
   async many(ids: number[]) {
@@ -45,7 +46,7 @@ class Shop {
   }
 }
 
-describe.each(stores)('on %s', (_, redis) => {
+describe.each(STORES)('on %s', (_, redis) => {
   async function start(settleTime = 0) {
     const app = await startWith(Shop, { redis: redis(), settleTime });
     const [{ validity }, store] = [app.module.get(Core), app.module.get(Store)];
@@ -102,9 +103,9 @@ describe.each(stores)('on %s', (_, redis) => {
       const as = (tenant: string) => ((shop.tenant = tenant), shop.mine(1));
       await Promise.all([as('a'), as('b'), as('b')]);
       await Promise.all([as('a'), as('b')]);
-      expect(shop.rows.reads).toBe(2);
+      expect(shop.db.loads).toBe(2);
 
-      shop.rows.values.set(1, 'new');
+      shop.db.answer = 'new';
       const mine = cache.of(Shop, 'mine');
       await (operation === 'set' ? mine.set([1], 'new') : mine[operation](1));
       expect(await Promise.all([as('a'), as('b')])).toEqual(['new', 'new']);

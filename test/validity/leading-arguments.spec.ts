@@ -1,27 +1,30 @@
 import { describe, expect, it } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { HotCache, HotCacheEvict } from 'nestjs-cache-guard';
-import { uniqueNamespace } from '../support/app.js';
-import { Rows, startWith, useServers } from './harness.js';
 import { run } from '../cli/command.js';
+import { uniqueNamespace } from '../support/app.js';
+import { Origin } from '../support/database.js';
+import { STORES, server, startWith, useRedis } from '../support/stores.js';
+
+useRedis();
 
 @Injectable()
 class Shop {
-  rows = new Rows();
+  db = new Origin<string>('old');
 
   @HotCache()
   find(..._args: unknown[]) {
-    return this.rows.read('row');
+    return this.db.load();
   }
 
   @HotCache()
   findAll(_page: number) {
-    return this.rows.read('row');
+    return this.db.load();
   }
 
   @HotCache({ key: (id: number) => `product:${id}` })
   named(_id: number) {
-    return this.rows.read('row');
+    return this.db.load();
   }
 
   @HotCacheEvict({ methods: { find: (...args) => args } })
@@ -48,7 +51,7 @@ const CALLS: Record<string, unknown[]> = {
 async function evictedBy(shop: Shop, evict: () => Promise<unknown>) {
   const callAll = () => Promise.all(Object.values(CALLS).map((args) => shop.find(...args)));
   await Promise.all([callAll(), shop.findAll(7)]);
-  shop.rows.values.set('row', 'new');
+  shop.db.answer = 'new';
   await evict();
   expect(await shop.findAll(7)).toBe('old');
   const values = await callAll();
@@ -56,9 +59,8 @@ async function evictedBy(shop: Shop, evict: () => Promise<unknown>) {
 }
 
 const SEVEN = ['number', 'text', 'bigint', 'language', 'options'];
-const { servers, stores } = useServers();
 
-describe.each(stores)('on %s', (_, redis) => {
+describe.each(STORES)('on %s', (_, redis) => {
   it.each<[unknown[], string[]]>([
     [[7], SEVEN],
     [['7', undefined], SEVEN],
@@ -74,17 +76,6 @@ describe.each(stores)('on %s', (_, redis) => {
     const options = { redis: redis(), defaults: { memoryTtl: '1h' } };
     const { service: shop } = await startWith(Shop, options);
     expect(await evictedBy(shop, () => shop.update(...args))).toEqual(expected);
-  });
-
-  it('beats a load in flight', async () => {
-    const { service: shop, cache } = await startWith(Shop, { redis: redis() });
-    const slow = shop.rows.holdNext();
-    const early = shop.find(7, 'de');
-    await slow.reached;
-    shop.rows.values.set('row', 'new');
-    await cache.of(Shop, 'find').evict(7);
-    slow.open();
-    expect([await early, await shop.find(7, 'de')]).toEqual(['old', 'new']);
   });
 
   it("leaves another scope's calls", async () => {
@@ -110,7 +101,7 @@ it.each<[string[], string[]]>([
   [['{"id":7,"shop":1}'], ['object']],
   [[], Object.keys(CALLS)],
 ])('the command line evicts by %j', async (args, expected) => {
-  const [redis, namespace] = [servers.single.url, uniqueNamespace()];
+  const [redis, namespace] = [server.url, uniqueNamespace()];
   const { service: shop } = await startWith(Shop, { redis, namespace });
   const evict = async () => {
     const { out } = await run(

@@ -1,8 +1,12 @@
 // A process whose writes commit, and then never end.
-import 'reflect-metadata';
 import { Injectable } from '@nestjs/common';
-import { type CacheGuardOptions, CacheGuardService } from 'nestjs-cache-guard';
-import { evictAfter, HotCacheEvict } from 'nestjs-cache-guard';
+import {
+  type CacheGuardOptions,
+  CacheGuardService,
+  evictAfter,
+  HotCacheEvict,
+} from 'nestjs-cache-guard';
+import 'reflect-metadata';
 import { bootstrap, serve } from '../support/serve.js';
 
 type Hang = () => Promise<never>;

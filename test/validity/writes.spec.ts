@@ -1,15 +1,17 @@
 import { describe, expect, it } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
-import { CacheConfigError, evictAfter, HotCacheEvict } from 'nestjs-cache-guard';
-import { lastValueFrom, Observable } from 'rxjs';
+import { CacheConfigError, HotCacheEvict, evictAfter } from 'nestjs-cache-guard';
+import { Observable, lastValueFrom } from 'rxjs';
 import { Runtime } from '../../lib/runtime/runtime.js';
-import { urlAs } from '../fleet/members.js';
 import { PATIENT, uniqueNamespace } from '../support/app.js';
 import { gate, until } from '../support/async.js';
 import { startWorker } from '../support/fleet.js';
 import { RedisServer } from '../support/redis-server.js';
-import { startWith, useServers } from './harness.js';
+import { startServer, urlAs } from '../support/redis-users.js';
+import { STORES, server, startWith, useRedis } from '../support/stores.js';
 import type { Commands } from './writer-worker.js';
+
+useRedis();
 
 @Injectable()
 class Writer {
@@ -36,8 +38,6 @@ class Writer {
   }
 }
 
-const { servers, stores } = useServers();
-
 async function start(options: Parameters<typeof startWith>[1]) {
   const app = await startWith(Writer, options);
   await app.cache.set('key', 'old');
@@ -49,7 +49,7 @@ async function start(options: Parameters<typeof startWith>[1]) {
   return { ...app, left };
 }
 
-describe.each(stores)('evictAfter on %s', (_, redis) => {
+describe.each(STORES)('evictAfter on %s', (_, redis) => {
   it('evicts when the method ends, and not before', async () => {
     const { service, left } = await start({ redis: redis() });
     expect(await service.save(async () => expect(await left()).toBe(2))).toBe('saved');
@@ -106,15 +106,15 @@ describe('evictAfter', () => {
 });
 
 describe('the intent of a write', () => {
-  const intentsIn = (namespace: string, server = servers.single) =>
-    server.admin.zcard(`${namespace}:{intents}:fleet`);
+  const intentsIn = (namespace: string, where = server) =>
+    where.admin.zcard(`${namespace}:{intents}:fleet`);
   const leaseEndIn = async (namespace: string) => {
     const key = `${namespace}:{intents}:fleet`;
-    return Number((await servers.single.admin.zrange(key, 0, '0', 'WITHSCORES'))[1]);
+    return Number((await server.admin.zrange(key, 0, '0', 'WITHSCORES'))[1]);
   };
 
   it.each(['with', 'without'])('is carried out if its process dies, %s pub/sub', async (mode) => {
-    const server = await RedisServer.start({ config: ['user deaf on >pw ~* +@all -@pubsub'] });
+    const server = await startServer();
     const redis = mode === 'with' ? server.url : urlAs(server, 'deaf');
     const options = { ...PATIENT, redis, namespace: uniqueNamespace(), lock: { lease: 500 } };
     const { cache } = await startWith(Writer, options);
@@ -139,7 +139,7 @@ describe('the intent of a write', () => {
   it('is there before the method runs, is renewed while it runs, and goes with the eviction', async () => {
     const namespace = uniqueNamespace();
     const { service } = await start({
-      redis: servers.single.url,
+      redis: server.url,
       namespace,
       lock: { lease: 3_000 },
     });
@@ -155,7 +155,7 @@ describe('the intent of a write', () => {
 
   it('is renewed for a minute while deferEvict has not evicted', async () => {
     const namespace = uniqueNamespace();
-    const options = { redis: servers.single.url, namespace, lock: { lease: 600 } };
+    const options = { redis: server.url, namespace, lock: { lease: 600 } };
     const { module, service } = await start({ ...options, deferEvict: () => {} });
     await service.named(() => {});
     const first = await leaseEndIn(namespace);

@@ -5,7 +5,8 @@ import { EnvelopeSerializer } from 'nestjs-cache-guard';
 import type { CachePolicy, CacheType } from 'nestjs-cache-guard';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { randomUUID } from 'node:crypto';
-import { advance, settle, SHAPES, startShop, useFakeClock } from '../bad-days/harness.js';
+import { advance, settle, useFakeClock } from '../support/clock.js';
+import { SHAPES, startShop } from '../support/shop.js';
 import { startApp } from '../support/app.js';
 import { gate, rejection } from '../support/async.js';
 
