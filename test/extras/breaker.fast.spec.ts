@@ -205,6 +205,8 @@ it('Each source of getOrLoad has its own breaker, with its own numbers', async (
 });
 
 it('A process keeps 10,000 breakers, and forgets the one that was used longest ago', async () => {
+  // Fake timers are slow by the thousand.
+  jest.useRealTimers();
   const defaults = { ttl: '1h', breaker: { failures: 1, openFor: '1h' } };
   const { cache } = await startApp({ redis: 'in-process', defaults });
   const fail = (key: string) => rejection(cache.getOrLoad(key, () => Promise.reject(DOWN)));

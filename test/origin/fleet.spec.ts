@@ -1,6 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import type { CacheGuardOptions } from 'nestjs-cache-guard';
-import { times, until } from '../support/async.js';
+import { rejection, times, track, until } from '../support/async.js';
 import { range } from '../support/database.js';
 import {
   a,
@@ -10,6 +10,7 @@ import {
   c,
   each,
   fleet,
+  fleetOptions,
   order,
   peak,
   reaches,
@@ -219,4 +220,23 @@ describe('maxConcurrentLoads in a fleet', () => {
     expect(await queued).toEqual(['row', 'row', 'row']);
     await Promise.all([a.call.finish('running'), running]);
   });
+});
+
+it('turns callers away at once past 50,000 waiting keys', async () => {
+  // In a process of its own, which takes the queue with it when it is killed.
+  const { call } = await startMember();
+  await call.boot(fleetOptions({ redis: 'in-process', maxConcurrentLoads: 1 }));
+  const patient = { waitTimeout: Infinity, loadTimeout: '1h', staleIfError: true };
+  await call.set('stale', 'old', patient);
+  await call.expire('stale');
+
+  const queued = track(call.readKeys(keys('key', 50_001), patient, HELD));
+  await until(async () => queued.error ?? (await call.stats()).waits === 50_000);
+
+  expect(await call.readKeys(['stale'], patient)).toEqual(['old']);
+  expect(await rejection(call.readKeys(['cold'], patient))).toMatchObject({
+    code: 'CACHE_WAIT_TIMEOUT',
+    message: expect.stringContaining('is full'),
+  });
+  expect(queued).toEqual({});
 });

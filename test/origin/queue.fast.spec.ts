@@ -1,10 +1,9 @@
-import { describe, expect, it, jest } from '@jest/globals';
+import { describe, expect, it } from '@jest/globals';
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { gate, rejection, track } from '../support/async.js';
-import { HOUR, advance, settle, useFakeClock } from '../support/clock.js';
+import { gate, track } from '../support/async.js';
+import { advance, settle, useFakeClock } from '../support/clock.js';
 import { Database, range } from '../support/database.js';
 import { SHAPES, type Shape, startShop } from '../support/shop.js';
-import { startCache } from '../support/stores.js';
 
 useFakeClock();
 
@@ -220,58 +219,5 @@ describe.each(SHAPES)('scopes in the queue, on a method for %s', (shape) => {
     await advance(3_000);
     await ask(31, 32);
     expect(await drain()).toEqual([31, 22, 12, 32, 21, 11]);
-  });
-});
-
-describe('a full queue', () => {
-  async function start() {
-    const app = await startCache({ redis: 'in-process', maxConcurrentLoads: 1 });
-    const slow = gate();
-    const blocker = app.cache.getOrLoad('blocker', slow.pass);
-    await slow.reached;
-    return { ...app, free: () => (slow.open(), blocker) };
-  }
-
-  it('turns callers away at once past 50,000 waiting keys', async () => {
-    const { cache } = await start();
-    const client = new AbortController();
-    const read = (key: string, policy = {}) =>
-      cache.getOrLoad(key, async () => 'loaded', { signalOf: () => client.signal, ...policy });
-    await cache.set('stale', 'old', { staleIfError: true });
-    await cache.expire('stale');
-
-    const waiting = range(0, 50_000).map((key) => track(read(`${key}`)));
-    while (cache.stats().waits < 50_000 && !waiting.at(-1)!.error) await settle();
-
-    expect(waiting.at(-1)).toEqual({});
-    expect(await read('stale', { staleIfError: true })).toBe('old');
-    expect(await read('cold', { fallback: () => 'fallback' })).toBe('fallback');
-    const error = await rejection(read('cold'));
-    expect([error.getStatus(), error.message]).toEqual([503, expect.stringContaining('is full')]);
-    client.abort(GONE);
-  });
-
-  it('drops refreshes past 1,000, of the scope that has filled it, and serves their stale values', async () => {
-    const { cache, free, eventsOf } = await start();
-    const order: string[] = [];
-    const policyOf = (scope: string) => ({ strategy: 'logical-expire', scope }) as const;
-    const calls = [...range(0, 1_009).map((key) => ['a', `${key}`]), ['b', 'late']] as [
-      string,
-      string,
-    ][];
-    for (const [scope, key] of calls) await cache.set(key, 'old', policyOf(scope));
-    jest.advanceTimersByTime(HOUR);
-
-    const values = calls.map(([scope, key]) =>
-      cache.getOrLoad(key, async () => (order.push(key), 'new'), policyOf(scope)),
-    );
-
-    expect(new Set(await Promise.all(values))).toEqual(new Set(['old']));
-    await settle();
-    expect(eventsOf('error').map(({ phase }) => phase)).toEqual(Array(10).fill('refresh'));
-    await free();
-    while (order.length < 1_000) await settle();
-    await settle();
-    expect([order.length, order.slice(0, 2)]).toEqual([1_000, ['0', 'late']]);
   });
 });

@@ -334,3 +334,26 @@ describe.each(SHAPES)('maxLoadsInOutage, on a method for %s', (shape) => {
     expect(await Promise.all(calls)).toEqual(Array(6).fill(null));
   });
 });
+
+it('drops refreshes past 1,000 waiting ones, of the scope that has filled the queue, and serves their stale values', async () => {
+  const app = await startAging({ redis: 'in-process', maxConcurrentLoads: 1 });
+  const { cache, eventsOf } = app;
+  const policyOf = (key: string) => ({ ...logical, scope: key === 'late' ? 'b' : 'a' });
+  const keys = [...range(0, 1_009).map(String), 'late'];
+  await Promise.all(keys.map((key) => cache.set(key, 'old', policyOf(key))));
+  app.skip(HOUR);
+  const slot = gate();
+  const holder = cache.getOrLoad('holder', slot.pass);
+  await slot.reached;
+
+  const order: string[] = [];
+  const read = (key: string) =>
+    cache.getOrLoad(key, async () => (order.push(key), 'new'), policyOf(key));
+  expect(new Set(await Promise.all(keys.map(read)))).toEqual(new Set(['old']));
+
+  expect(eventsOf('error').map(({ phase }) => phase)).toEqual(Array(10).fill('refresh'));
+  slot.open();
+  await holder;
+  await until(() => order.length === 1_000);
+  expect(order.slice(0, 2)).toEqual(['0', 'late']);
+});
