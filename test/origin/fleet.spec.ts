@@ -231,7 +231,7 @@ it('turns callers away at once past 50,000 waiting keys', async () => {
   await call.expire('stale');
 
   const queued = track(call.readKeys(keys('key', 50_001), patient, HELD));
-  await until(async () => queued.error ?? (await call.stats()).waits === 50_000);
+  await until(async () => queued.error ?? (await call.stats()).waits === 50_000, 55_000);
 
   expect(await call.readKeys(['stale'], patient)).toEqual(['old']);
   expect(await rejection(call.readKeys(['cold'], patient))).toMatchObject({

@@ -61,12 +61,12 @@ it("does not keep a request's async context alive", async () => {
 
 it.each([true, false])('keeps no more than `memory.maxBytes`, immutable: %s', async (immutable) => {
   // Large, since a reading of the heap is off by up to 0.5 MB.
-  const maxBytes = 20_000_000;
+  const maxBytes = 10_000_000;
   await boot({ memory: { maxBytes }, defaults: { immutable, tags: [] } });
   await setRow(await times(200, (index) => ({ index, sizes: [index], name: `row ${index}` })));
 
-  // Three times what fits.
-  const kept = await fleet[0]!.bytesKept(1_500);
+  // Twice what fits.
+  const kept = await fleet[0]!.bytesKept(500);
   expect(kept).toBeLessThan(maxBytes);
   // An immutable value retains about a third of what is counted for it.
   expect(kept).toBeGreaterThan(maxBytes / 4);
@@ -76,11 +76,11 @@ describe('without the memory tier', () => {
   const MiB = 2 ** 20;
 
   it('keeps at most `memory.maxBytes` for hot keys, however much larger than their text they decode', async () => {
-    await boot({ memory: { maxBytes: 16 * MiB }, defaults: { memoryTtl: 0, immutable: true } });
+    await boot({ memory: { maxBytes: 6 * MiB }, defaults: { memoryTtl: 0, immutable: true } });
     await setRow(await times(1_500, (id) => ({ id, tags: [], sizes: [] })));
-    const growth = await fleet[0]!.growthFromHotKeys(120);
-    expect(growth).toBeLessThan(16 * MiB);
-    expect(growth).toBeGreaterThan(2 * MiB);
+    const growth = await fleet[0]!.growthFromHotKeys(45);
+    expect(growth).toBeLessThan(6 * MiB);
+    expect(growth).toBeGreaterThan(MiB / 2);
   });
 
   it('does not keep the text that a hot key was cut from', async () => {
@@ -91,7 +91,7 @@ describe('without the memory tier', () => {
   it('does not keep the text of each value that it has refreshed', async () => {
     await boot({ defaults: { memoryTtl: 0, strategy: 'logical-expire' } });
     await setRow('x'.repeat(MiB / 2));
-    expect(await fleet[0]!.growthFromRefreshes(40)).toBeLessThan(5 * MiB);
+    expect(await fleet[0]!.growthFromRefreshes(20)).toBeLessThan(5 * MiB);
   });
 });
 

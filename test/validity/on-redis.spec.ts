@@ -3,6 +3,7 @@ import { Injectable } from '@nestjs/common';
 import type { Redis } from 'ioredis';
 import type { CacheGuardOptions, CacheGuardService } from 'nestjs-cache-guard';
 import { HotCache, cacheTag } from 'nestjs-cache-guard';
+import { randomUUID } from 'node:crypto';
 import { UNAVAILABLE, read, recovered } from '../outage/helpers.js';
 import { startApp, uniqueNamespace } from '../support/app.js';
 import { gate, times } from '../support/async.js';
@@ -264,10 +265,11 @@ async function deleteAll(nodes: Redis[], pattern: string) {
 
 describe.each(['one server', 'Cluster'])('keys that Redis loses, on %s', (topology) => {
   async function start() {
-    const namespace = uniqueNamespace();
+    const namespace = 'losing';
     const redis = topology === 'Cluster' ? cluster.client() : server.url;
     const nodes = (topology === 'Cluster' ? cluster.primaries : [server]).map(({ admin }) => admin);
-    const app = await startWith(Shop, { redis, namespace });
+    const scope = randomUUID();
+    const app = await startWith(Shop, { redis, namespace, scope: () => scope });
     return { ...app, lose: (kind: string) => deleteAll(nodes, `${namespace}:*:${kind}`) };
   }
 

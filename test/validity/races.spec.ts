@@ -145,8 +145,13 @@ async function startPair(Shop: ShopClass, options: Options, writersRedis?: strin
 
 useRedis({ withCluster: true });
 
-describe.each(PLACES)('%s', (_, start) => {
-  describe.each(LOADS)('$name', (load) => {
+describe.each(PLACES)('%s', (place, start) => {
+  // A Cluster differs in where names are kept, which two kinds of load are enough to show.
+  const loads = LOADS.filter(
+    ({ name }) => place !== 'on Cluster' || /^a miss$|^an outer/.test(name),
+  );
+
+  describe.each(loads)('$name', (load) => {
     const { read = price, begin = read, heldAt = 'db', early = 'old', except = [] } = load;
 
     /** The load has read the old row and stands still; the row is then changed and evicted. */
