@@ -52,7 +52,7 @@ function oneWay(layer) {
 }
 
 export default defineConfig(
-  { ignores: ['**/dist/', '.compiled/', 'coverage/', 'orms/*/generated/'] },
+  { ignores: ['**/dist/', '.compiled/', 'coverage/', 'orms/*/generated/', 'bench/vendure/.data/'] },
   js.configs.recommended,
   typescript.configs.recommended,
   { languageOptions: { globals: globals.node } },

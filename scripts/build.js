@@ -12,7 +12,16 @@ const compile = (...flags) =>
 
 rmSync('dist', { recursive: true, force: true });
 compile();
-compile('--outDir', 'dist/cjs', '--module', 'commonjs', '--moduleResolution', 'bundler');
+// The first build has checked the types.
+compile(
+  '--noCheck',
+  '--outDir',
+  'dist/cjs',
+  '--module',
+  'commonjs',
+  '--moduleResolution',
+  'bundler',
+);
 writeFileSync('dist/cjs/package.json', '{ "type": "commonjs" }\n');
 
 // The command is run, never imported, so one build of it is enough.
