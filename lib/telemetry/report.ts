@@ -1,5 +1,9 @@
+import { performance } from 'node:perf_hooks';
 import { detach } from '../runtime/objects.js';
+import type { Store } from '../store/store.interface.js';
 import type { Meter, MethodReport, ReportCount } from './meter.js';
+import type { QuietLogger } from './quiet-logger.js';
+import { evictionText, type Miss, OWN_KEY } from './without-values.js';
 
 /** One process's answer to `cache-guard report`. */
 export interface Answer {
@@ -17,7 +21,10 @@ export const REPORT_TOPIC = 'report';
  */
 export interface Tally {
   readonly method: string;
-  readonly sums: ReturnType<typeof sumsOf>;
+  readonly sums: Record<
+    'served' | 'calls' | 'runsWithoutCache' | 'runs' | 'followedLoads' | 'statements' | 'added',
+    number
+  >;
   readonly evictedBy: readonly ReportCount[];
   readonly notStored: readonly ReportCount[];
   readonly wholeTables: MethodReport['wholeTables'];
@@ -25,6 +32,80 @@ export interface Tally {
 
 const KEPT = 20;
 const SHOWN = 5;
+const MANY_RUNS = 1_000;
+const NEXT_TO_NOTHING = 0.01;
+const MAX_EVICTED = 2_000;
+/** Later, another process may have loaded the entry, and its `ttl` may have ended. */
+const JUST_NOW = 10_000;
+
+/** This process's part of the report. A hit never reaches it. */
+export class Reporter {
+  /** When each entry was last evicted. A miss cannot tell one that was deleted from a new one. */
+  private readonly evictedAt = new Map<string, number>();
+  private readonly logged = new Set<Meter>();
+  private causeOf: ((name: string) => string | undefined) | undefined;
+
+  constructor(
+    private readonly meters: ReadonlyMap<string, Meter>,
+    private readonly logger: QuietLogger,
+    private readonly ownStatements: () => number | undefined,
+  ) {}
+
+  /** Answers `cache-guard report` from now on. `causeOf` describes the names of PostgreSQL. */
+  listen(store: Store, causeOf: (name: string) => string | undefined): void {
+    this.causeOf = causeOf;
+    store.notices$.subscribe(({ type, name, text }) => {
+      if (type === 'evicted') {
+        if (this.evictedAt.size === MAX_EVICTED) this.evictedAt.clear();
+        this.evictedAt.set(name, performance.now());
+      } else if (type === 'message' && name === REPORT_TOPIC) {
+        const answer: Answer = { methods: this.tallies(), statements: this.ownStatements() };
+        void store.announce(`${REPORT_TOPIC} ${text}`, JSON.stringify(answer));
+      }
+    });
+  }
+
+  rows(): MethodReport[] {
+    return reportOf(this.tallies());
+  }
+
+  evictedBy(call: Miss, name: string): void {
+    this.evictedAt.delete(call.id);
+    countText(call.meter.evictedBy, this.causeOf?.(name) ?? evictionText(call, name));
+  }
+
+  missed(meter: Meter, id: string): void {
+    const at = this.evictedAt.get(id);
+    if (at === undefined) return;
+    this.evictedAt.delete(id);
+    if (performance.now() - at < JUST_NOW) countText(meter.evictedBy, OWN_KEY);
+  }
+
+  /** Follows each run of a method. */
+  checkSavings(meter: Meter): void {
+    const runs = meter.counts.loads + meter.bypassed;
+    if (runs % MANY_RUNS !== 0 || this.logged.has(meter) || !isOfMethod(meter)) return;
+    const { row, saved } = assess([tallyOf(meter)]);
+    if (saved >= NEXT_TO_NOTHING) return;
+    this.logged.add(meter);
+    const sentences = [
+      `${row.method} has saved next to nothing in ${row.calls} calls.`,
+      ...row.evictedBy.slice(0, 1).map(({ text }) => `It is evicted most by: ${text}.`),
+      ...findingsOf(row),
+      'See `npx cache-guard report`, or stop caching it.',
+    ];
+    this.logger.always('warn', () => sentences.join(' '));
+  }
+
+  private tallies(): Tally[] {
+    return [...this.meters.values()].filter(isOfMethod).map(tallyOf);
+  }
+}
+
+/** The builds of `knownIds` have a meter too, and are not meant to be hit. */
+function isOfMethod({ method }: Meter): boolean {
+  return !method.endsWith('.knownIds');
+}
 
 /** Counts a text. When too many differ, the rarest makes room, so the frequent ones stay. */
 export function countText(counts: Map<string, number>, text: string): void {
@@ -43,7 +124,7 @@ export function tallyOf(meter: Meter): Tally {
   };
 }
 
-function sumsOf({ counts, costs, batches, bypassed, staleAfterMiss }: Meter) {
+function sumsOf({ counts, costs, batches, bypassed, staleAfterMiss }: Meter): Tally['sums'] {
   const served = counts.hits + counts.staleHits - staleAfterMiss;
   return {
     served,
@@ -64,13 +145,13 @@ export function reportOf(tallies: readonly Tally[]): MethodReport[] {
   }
   return [...byMethod.values()]
     .map(assess)
-    .filter(({ row }) => row.calls > 0)
+    .filter(({ row }) => row.calls > 0 || row.notStored.length > 0)
     .sort((a, b) => a.saved - b.saved || b.row.calls - a.row.calls)
     .map(({ row }) => row);
 }
 
 /** One method's row, and the share of its uncached work that was saved. */
-export function assess(tallies: readonly Tally[]): { row: MethodReport; saved: number } {
+function assess(tallies: readonly Tally[]): { row: MethodReport; saved: number } {
   const sum = (name: keyof Tally['sums']): number =>
     tallies.reduce((total, { sums }) => total + sums[name], 0);
   const mostFrequent = (list: 'evictedBy' | 'notStored'): ReportCount[] => {
@@ -92,7 +173,7 @@ export function assess(tallies: readonly Tally[]): { row: MethodReport; saved: n
   const row = {
     method: tallies[0]!.method,
     calls: sum('calls'),
-    hitRate: sum('served') / sum('calls'),
+    hitRate: sum('served') / (sum('calls') || 1),
     loadsSpared,
     // `|| 0` turns -0 into 0.
     ...(isFollowed && { statementsSpared: Math.round(statementsSpared) || 0 }),
@@ -101,7 +182,7 @@ export function assess(tallies: readonly Tally[]): { row: MethodReport; saved: n
     notStored: mostFrequent('notStored'),
   };
   const spared = perLoad > 0 ? statementsSpared / perLoad : loadsSpared;
-  return { row, saved: spared / sum('runsWithoutCache') };
+  return { row, saved: spared / (sum('runsWithoutCache') || 1) };
 }
 
 /** What a row says beside its figures, a sentence or two for each finding. */

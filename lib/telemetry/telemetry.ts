@@ -1,22 +1,12 @@
 import { Injectable } from '@nestjs/common';
-import { performance } from 'node:perf_hooks';
 import { Subject as Emitter } from 'rxjs';
 import { CacheConfigError } from '../errors.js';
-import type { Store, StoreObserver } from '../store/store.interface.js';
+import type { StoreObserver } from '../store/store.interface.js';
 import { COUNTER_NAMES, newMeter, zeroCounts } from './meter.js';
 import type { CacheStats, Meter, PostgresStats, Subject } from './meter.js';
 import { describe, QuietLogger } from './quiet-logger.js';
-import {
-  type Answer,
-  assess,
-  countText,
-  findingsOf,
-  REPORT_TOPIC,
-  reportOf,
-  type Tally,
-  tallyOf,
-} from './report.js';
-import { evictionText, type Miss, OWN_KEY, refusalText } from './without-values.js';
+import { countText, Reporter } from './report.js';
+import { type Miss, refusalText } from './without-values.js';
 
 /** Says which call an event is about. */
 interface OfCall {
@@ -166,12 +156,6 @@ const BYPASS = {
 const OVERTAKEN = 'An eviction came while the load ran. Evict less broadly, or load faster.';
 const THREW = 'The method threw, and no error is stored but a NotFoundException.';
 
-const MANY_RUNS = 1_000;
-const NEXT_TO_NOTHING = 0.01;
-const MAX_EVICTED = 2_000;
-/** Later, another process may have loaded the entry, and its `ttl` may have ended. */
-const JUST_NOW = 10_000;
-
 /** Turns what happens into counts, events and log lines. No event is built unless someone listens. */
 @Injectable()
 export class Telemetry {
@@ -179,14 +163,12 @@ export class Telemetry {
   private readonly logger = new QuietLogger();
   private readonly meters = new Map<string, Meter>();
   private readonly outsideCalls = { errors: 0, evictions: 0 };
-  private readonly useless = new Set<Meter>();
-  /** When each entry was last evicted. A miss cannot tell one that was deleted from a new one. */
-  private readonly evictedAt = new Map<string, number>();
   private degraded = false;
 
   /** Set by what follows PostgreSQL. */
   postgres: (() => PostgresStats) | undefined;
   readonly events$ = this.emitter.asObservable();
+  readonly reporter = new Reporter(this.meters, this.logger, () => this.postgres?.().statements);
 
   meter(method: string): Meter {
     let meter = this.meters.get(method);
@@ -201,29 +183,13 @@ export class Telemetry {
       degraded: this.degraded,
       ...(this.postgres && { postgres: this.postgres() }),
       methods: {},
-      report: reportOf(this.tallies()),
+      report: this.reporter.rows(),
     };
     for (const { method, counts } of this.meters.values()) {
       stats.methods[method] = { ...counts };
       for (const name of COUNTER_NAMES) stats[name] += counts[name];
     }
     return stats;
-  }
-
-  /** Answers `cache-guard report`, and hears which keys the fleet evicts. */
-  listen(store: Store): void {
-    store.notices$.subscribe(({ type, name, text }) => {
-      if (type === 'evicted') {
-        if (this.evictedAt.size === MAX_EVICTED) this.evictedAt.clear();
-        this.evictedAt.set(name, performance.now());
-      } else if (type === 'message' && name === REPORT_TOPIC) {
-        const answer: Answer = {
-          methods: this.tallies(),
-          statements: this.postgres?.().statements,
-        };
-        void store.announce(`${REPORT_TOPIC} ${text}`, JSON.stringify(answer));
-      }
-    });
   }
 
   hit(call: Subject, source: EventOf<'hit'>['source']): void {
@@ -235,13 +201,13 @@ export class Telemetry {
   record(type: keyof typeof COUNTER_OF | 'renew', call: Subject & { readonly id: string }): void {
     if (type !== 'renew') call.meter.counts[COUNTER_OF[type]]++;
     if (type === 'fenced') this.notStored(call.meter, OVERTAKEN);
-    if (type === 'miss' && this.wasJustEvicted(call.id)) countText(call.meter.evictedBy, OWN_KEY);
+    if (type === 'miss') this.reporter.missed(call.meter, call.id);
     if (this.emitter.observed) this.emitter.next({ type, ...about(call) });
   }
 
   loadBegan(call: Subject): void {
     call.meter.counts.loads++;
-    this.checkSavings(call.meter);
+    this.reporter.checkSavings(call.meter);
   }
 
   loadEnded(
@@ -308,7 +274,7 @@ export class Telemetry {
     // A call that starves has been counted as a miss, and its run as a load.
     if (reason !== 'starving') {
       meter.bypassed++;
-      this.checkSavings(meter);
+      this.reporter.checkSavings(meter);
     }
     if (this.emitter.observed) this.emitter.next({ type: 'bypass', method, reason });
   }
@@ -320,8 +286,7 @@ export class Telemetry {
 
   /** A miss found its entry, and the stamp of `name` was gone. */
   evictedBy(call: Miss, name: string): void {
-    this.evictedAt.delete(call.id);
-    countText(call.meter.evictedBy, evictionText(call, name));
+    this.reporter.evictedBy(call, name);
   }
 
   /** For the report: a reason and its remedy, which must hold no key or value. */
@@ -382,38 +347,8 @@ export class Telemetry {
   close(): void {
     this.emitter.complete();
   }
-
-  private tallies(): Tally[] {
-    return [...this.meters.values()].filter(isOfMethod).map(tallyOf);
-  }
-
-  private wasJustEvicted(id: string): boolean {
-    const at = this.evictedAt.get(id);
-    return at !== undefined && this.evictedAt.delete(id) && performance.now() - at < JUST_NOW;
-  }
-
-  /** Follows each run of a method, and so costs a hit nothing. */
-  private checkSavings(meter: Meter): void {
-    const runs = meter.counts.loads + meter.bypassed;
-    if (runs % MANY_RUNS !== 0 || this.useless.has(meter) || !isOfMethod(meter)) return;
-    const { row, saved } = assess([tallyOf(meter)]);
-    if (saved >= NEXT_TO_NOTHING) return;
-    this.useless.add(meter);
-    const lines = [
-      `${row.method} has saved next to nothing in ${row.calls} calls.`,
-      ...row.evictedBy.slice(0, 1).map(({ text }) => `It is evicted most by: ${text}.`),
-      ...findingsOf(row),
-      'See `npx cache-guard report`, or stop caching it.',
-    ];
-    this.logger.always('warn', () => lines.join(' '));
-  }
 }
 
 function about({ key, scope, meter }: Subject): Omit<EventOf<'miss'>, 'type'> {
   return { key, scope, method: meter.method };
-}
-
-/** The builds of `knownIds` have a meter too, and are not meant to be hit. */
-function isOfMethod({ method }: Meter): boolean {
-  return !method.endsWith('.knownIds');
 }

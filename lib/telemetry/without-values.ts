@@ -1,7 +1,6 @@
 import { CacheConfigError } from '../errors.js';
 import { sourceOf } from '../options/parsers.js';
 import type { Policy } from '../options/policy.js';
-import { causeOf } from '../postgres/names.js';
 import { classNameOf, isObject } from '../runtime/objects.js';
 import { idInName, isTagName, originalOf } from '../runtime/store-name.js';
 import type { Subject } from './meter.js';
@@ -28,7 +27,7 @@ const KIND_OF_TAG = /^[a-z][a-z_.-]{0,39}(?::|[/_-](?=\d+$))/i;
 export function evictionText(call: Miss, name: string): string {
   if (isTagName(name)) return tagText(call, name);
   const id = idInName(name);
-  if (id === undefined) return causeOf(name) ?? 'its method or first arguments';
+  if (id === undefined) return 'its method or first arguments';
   const isOwn = id === call.id || originalOf(id)?.text === call.key;
   return isOwn ? OWN_KEY : 'the key of a call inside it';
 }

@@ -23,3 +23,11 @@ it('prices the hits of every process by the loads of any, less what the cache ad
     ['Shop.list', 100, 295],
   ]);
 });
+
+it('has a row for what was only refused, as set can be', () => {
+  const meter = newMeter('set');
+  meter.notStored.set('It was not stored.', 3);
+  expect(reportOf([tallyOf(meter)])).toMatchObject([
+    { calls: 0, hitRate: 0, notStored: [{ count: 3 }] },
+  ]);
+});

@@ -141,7 +141,7 @@ describe('what evicts it', () => {
     };
     for (let round = 1; round <= 30; round++) {
       await miss(`${'a'.repeat(round)}:1`);
-      if (round > 20) (await miss(`common:${round}`), await miss(`common:${-round}`));
+      for (const id of round > 20 ? [round, -round] : []) await miss(`common:${id}`);
     }
     const { evictedBy } = row('getOrLoad');
     expect([evictedBy.length, evictedBy[0]]).toEqual([5, { text: 'tag common:*', count: 20 }]);

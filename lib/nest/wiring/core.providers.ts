@@ -3,6 +3,7 @@ import { ModuleRef } from '@nestjs/core';
 import { Core, type Environment } from '../../core/core.js';
 import { RedisLockService } from '../../lock/redis-lock.service.js';
 import { Settings } from '../../options/settings.js';
+import { causeOf } from '../../postgres/names.js';
 import { PostgresFollower } from '../../postgres/postgres-follower.js';
 import { CallContext } from '../../runtime/call-context.js';
 import { NodeRuntime, Runtime } from '../../runtime/runtime.js';
@@ -35,7 +36,7 @@ export const CORE_PROVIDERS: Provider[] = [
     useFactory: (settings: Settings, runtime: Runtime, telemetry: Telemetry) => {
       const observer = telemetry.observerOf(MAIN_SERVER);
       const store = createStore(settings.redis, settings, { runtime, observer, subscribe: true });
-      telemetry.listen(store);
+      telemetry.reporter.listen(store, causeOf);
       return store;
     },
   },
