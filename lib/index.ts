@@ -18,8 +18,7 @@ export { CacheGuardService } from './nest/cache-guard.service.js';
 export { HotCache, HotCacheEvict, HotCacheMany } from './nest/decorators/decorators.js';
 export type { CacheHandle } from './nest/handles.js';
 export { HotCacheInterceptor } from './nest/hot-cache.interceptor.js';
-export type { Lock, LockOptions } from './lock/lock.interface.js';
-export { RedisLockService } from './lock/redis-lock.service.js';
+export { type Lock, type LockOptions, RedisLockService } from './lock/redis-lock.service.js';
 export type {
   BatchPolicy,
   CachePolicy,

@@ -1,18 +1,19 @@
-import { Renewer } from '../runtime/batcher.js';
+import { LockLostError } from '../errors.js';
+import { Renewer } from '../runtime/renewer.js';
 import type { Cancel, Runtime } from '../runtime/runtime.js';
 import type { LockRef, LockStore } from '../store/store.interface.js';
 
 export interface LeaseTerms {
+  /** As the user gave it. */
+  readonly name: string;
   readonly store: LockStore;
   readonly ref: LockRef;
   readonly token: string;
   readonly duration: number;
-  readonly autoRenew: boolean;
-  /**
-   * When the lock was asked for, if the holder must take the lease as lost once it may have run
-   * out. A load need not: it finds out when it commits.
-   */
-  readonly askedAt?: number;
+  /** The lease counts from the request: a slow reply has used some of it up. */
+  readonly askedAt: number;
+  readonly autoRenew?: boolean;
+  readonly holdAtLeast?: number;
 }
 
 /** The part of a lease that can be counted on, though clocks tick at different rates. */
@@ -20,75 +21,76 @@ export function validity(duration: number): number {
   return duration - (duration / 100 + 2);
 }
 
-/** One hold on a lock, with the watchdog that renews it. */
+/** One hold on a lock, with the watchdog that renews it. It is lost once it may have run out. */
 export class Lease {
-  /** Called at most once, and never after `stop`. */
-  onLost: (() => void) | undefined;
-  private state: 'held' | 'lost' | 'stopped' = 'held';
+  private readonly loss = new AbortController();
+  readonly signal: AbortSignal = this.loss.signal;
+  isReleased = false;
+  /** The `withLock` blocks that run under it: a nested one may outlive the one that took it. */
+  blocks = 0;
+  /** The longest that any of those who took it has asked for. */
+  holdAtLeast: number;
   private readonly takenAt: number;
   private readonly renewer: Renewer<Lease>;
   private cancelExpiry: Cancel | undefined;
 
   constructor(
-    private readonly terms: LeaseTerms,
+    readonly terms: LeaseTerms,
     private readonly runtime: Runtime,
-    private readonly observer: { fault(error: unknown): void; ended(lease: Lease): void },
+    private readonly observer: { fault(error: unknown): void; ended(): void },
   ) {
     this.takenAt = runtime.now();
-    if (terms.askedAt !== undefined) this.expireFrom(terms.askedAt);
+    this.holdAtLeast = terms.holdAtLeast ?? 0;
+    this.expireFrom(terms.askedAt);
     this.renewer = new Renewer(runtime, terms.duration / 3, () => this.renew());
-    // The lease counts from the request: a slow reply has used some of it up.
-    if (terms.autoRenew) this.renewer.add(this, this.takenAt - (terms.askedAt ?? this.takenAt));
+    if (terms.autoRenew !== false) this.renewer.add(this, this.takenAt - terms.askedAt);
   }
 
-  get token(): string {
-    return this.terms.token;
-  }
-
-  get kind(): LockRef['kind'] {
-    return this.terms.ref.kind;
-  }
-
-  /** Asks the store. Throws if it cannot say. */
   async isHeld(): Promise<boolean> {
-    return this.state === 'held' && (await this.extend(0));
+    return !this.hasEnded && (await this.extend(0));
   }
 
-  /** Stops the watchdog, for a holder that frees the lock in some other way. */
-  stop(): void {
-    this.end('stopped');
+  /** The store sends an unlock that failed again, and the lease ends in any case. */
+  async release(): Promise<boolean> {
+    if (this.isReleased) return false;
+    this.isReleased = true;
+    this.stopTimers();
+    const { store, ref, token } = this.terms;
+    const left =
+      this.holdAtLeast && Math.ceil(this.takenAt + this.holdAtLeast - this.runtime.now());
+    const sent = left > 0 ? store.extend(ref, token, left) : store.unlock(ref, token);
+    const wasHeld = await sent.catch(() => false);
+    this.observer.ended();
+    return wasHeld && !this.signal.aborted;
   }
 
   lose(): void {
-    if (this.end('lost')) this.onLost?.();
+    if (this.hasEnded) return;
+    this.stopTimers();
+    const error = new LockLostError(this.terms.name);
+    // A load goes on without its lock.
+    if (this.terms.ref.kind === 'lock') this.observer.fault(error);
+    this.loss.abort(error);
+    this.observer.ended();
   }
 
-  /**
-   * Frees the lock, or leaves it to expire `holdAtLeast` after it was taken. Never rejects: the
-   * store sends an unlock that failed again, and the lease ends in any case.
-   */
-  async release(holdAtLeast = 0): Promise<boolean> {
-    this.stop();
-    const { store, ref, token } = this.terms;
-    const timeLeft = holdAtLeast && Math.ceil(this.takenAt + holdAtLeast - this.runtime.now());
-    const sent = timeLeft > 0 ? store.extend(ref, token, timeLeft) : store.unlock(ref, token);
-    return (await sent.catch(() => false)) && this.state !== 'lost';
+  private get hasEnded(): boolean {
+    return this.isReleased || this.signal.aborted;
   }
 
   private async extend(duration: number): Promise<boolean> {
     const { store, ref, token } = this.terms;
     // If a release has overtaken this command, "no" is no loss, and `lose` does nothing.
     if (!(await store.extend(ref, token, duration))) this.lose();
-    return this.state === 'held';
+    return !this.hasEnded;
   }
 
   private async renew(): Promise<void> {
     const askedAt = this.runtime.now();
     try {
-      const held = await this.extend(this.terms.duration);
-      if (held && this.cancelExpiry) this.expireFrom(askedAt);
+      if (await this.extend(this.terms.duration)) this.expireFrom(askedAt);
     } catch (error) {
-      if (this.state === 'held') this.observer.fault(error);
+      if (!this.hasEnded) this.observer.fault(error);
     }
   }
 
@@ -98,12 +100,8 @@ export class Lease {
     this.cancelExpiry = this.runtime.after(timeLeft, () => this.lose());
   }
 
-  private end(state: 'lost' | 'stopped'): boolean {
-    if (this.state !== 'held') return false;
-    this.state = state;
+  private stopTimers(): void {
     this.renewer.delete(this);
     this.cancelExpiry?.();
-    this.observer.ended(this);
-    return true;
   }
 }

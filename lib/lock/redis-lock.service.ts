@@ -1,5 +1,6 @@
 import { Injectable } from '@nestjs/common';
 import { CacheUnavailableError, LockTimeoutError } from '../errors.js';
+import type { Duration } from '../options/cache-policy.interface.js';
 import * as parse from '../options/parsers.js';
 import { leaseDuration, Settings } from '../options/settings.js';
 import { CallContext } from '../runtime/call-context.js';
@@ -7,12 +8,10 @@ import { isObject } from '../runtime/objects.js';
 import { Runtime } from '../runtime/runtime.js';
 import { createStore } from '../store/create-store.js';
 import { storeName } from '../runtime/store-name.js';
-import { type LockRef, type LockStore, type Notice, Store } from '../store/store.interface.js';
-import type { LoadStore } from '../store/load-store.interface.js';
+import { type LockRef, type Notice, Store } from '../store/store.interface.js';
 import { Telemetry } from '../telemetry/telemetry.js';
-import { HeldLock } from './held-lock.js';
 import { Lease, type LeaseTerms, validity } from './lease.js';
-import type { Lock, LockOptions } from './lock.interface.js';
+import { LoadLocks } from './load-locks.js';
 import { Quorum } from './quorum.js';
 import { MAX_WAITERS, type Try, WaitingLines } from './waiting-lines.js';
 
@@ -22,6 +21,45 @@ const CROWDED = `The lock is busy, and ${MAX_WAITERS} calls already wait for loc
 const GRANT_ATTEMPTS = 3;
 /** Short, since it goes to every process in a notice. */
 const PROCESS_NAME_LENGTH = 12;
+
+/** How a lock is taken and held. */
+export interface LockOptions {
+  /**
+   * The life of the lock if it is not renewed.
+   * @default the module's `lock.lease`
+   */
+  lease?: Duration;
+  /**
+   * The longest `acquire` and `withLock` wait for a busy lock. `0` tries once.
+   * @default '30s'
+   */
+  waitTimeout?: Duration;
+  /**
+   * Renew the lease until the lock is released. `false`: the lock is lost when the lease ends.
+   * @default true
+   */
+  autoRenew?: boolean;
+  /**
+   * A release keeps the lock in Redis until this long after it was taken. With `tryAcquire`, a job
+   * that every process schedules then runs once a tick, however soon it ends.
+   */
+  holdAtLeast?: Duration;
+  /** Ends the wait, with the signal's reason. It has no effect on a lock that is held. */
+  signal?: AbortSignal;
+}
+
+/** A lock that was acquired. */
+export interface Lock {
+  /** Aborts with a `LockLostError` if the lock is lost before it is released. */
+  readonly signal: AbortSignal;
+  /** Asks Redis. Rejects with `CacheUnavailableError` if it cannot say. */
+  isHeld(): Promise<boolean>;
+  /**
+   * Frees the lock, at once or after `holdAtLeast`, and says whether it was known to be held until
+   * now. Never rejects.
+   */
+  release(): Promise<boolean>;
+}
 
 const lockOptions = parse.options({
   lease: leaseDuration,
@@ -90,7 +128,7 @@ export class RedisLockService {
   ): Promise<T> {
     const request = this.parseRequest('withLock', name, options);
     parse.callback(work, { owner: 'withLock', option: 'work' });
-    const outer = this.context.find(HeldLock, (held) => held.name === name && !held.isReleased);
+    const outer = this.context.find(Lease, (held) => held.terms.name === name && !held.isReleased);
     request.signal?.throwIfAborted();
     outer?.signal.throwIfAborted();
     const lock = outer ?? (await this.wait(name, request));
@@ -109,11 +147,12 @@ export class RedisLockService {
    * Resolves to nothing if there is no quorum to ask. Never rejects.
    */
   async standIn(id: string): Promise<Lease | { retryIn: number } | undefined> {
-    const { quorum: store, settings } = this;
-    const [ref, token] = [{ kind: 'load', name: id } as const, this.runtime.randomId()];
-    const reply = await store?.lock(ref, token, settings.lease).catch(() => undefined);
-    if (!store || reply?.status !== 'won') return reply?.status === 'busy' ? reply : undefined;
-    return this.hold({ store, ref, token, duration: settings.lease, autoRenew: true });
+    if (!this.quorum) return undefined;
+    const terms = this.termsFor(id, { kind: 'load', name: id });
+    const reply = await this.quorum
+      .lock(terms.ref, terms.token, terms.duration)
+      .catch(() => undefined);
+    return reply?.status === 'won' ? this.hold(terms) : reply;
   }
 
   /** @internal */
@@ -128,8 +167,8 @@ export class RedisLockService {
    */
   async close(): Promise<void> {
     this.closed = true;
-    const standIns = [...this.leases].filter(({ kind }) => kind === 'load');
-    await Promise.all(standIns.map((lease) => lease.release()));
+    const standIns = [...this.leases].filter(({ terms }) => terms.ref.kind === 'load');
+    await Promise.all([this.loads.close(), ...standIns.map((lease) => lease.release())]);
     for (const lease of this.leases) lease.lose();
     this.quorum?.close();
     this.lines.wakeAll();
@@ -143,9 +182,9 @@ export class RedisLockService {
     this.store.unlock({ kind: 'lock', name }, this.runtime.randomId()).catch(() => {});
   }
 
-  private async wait(name: string, request: Request): Promise<HeldLock> {
+  private async wait(name: string, request: Request): Promise<Lease> {
     const { waitTimeout: timeout = 30_000, signal } = request;
-    const attempt: Try<HeldLock> = () => this.attempt(name, request, this.process);
+    const attempt: Try<Lease> = () => this.attempt(name, request, this.process);
     if (this.lines.isFull) {
       // A crowd at one lock must not keep callers from another that is free.
       const result = await attempt();
@@ -157,53 +196,41 @@ export class RedisLockService {
     return lock;
   }
 
-  private async attempt(
-    name: string,
-    request: Request,
-    waiter?: string,
-  ): ReturnType<Try<HeldLock>> {
-    const { lease: duration = this.settings.lease, autoRenew = true, signal } = request;
-    const store: LockStore = this.quorum ?? this.store;
-    const ref: LockRef = { kind: 'lock', name: storeName(name) };
-    if (!this.closed) await store.open();
+  private async attempt(name: string, request: Request, waiter?: string): ReturnType<Try<Lease>> {
+    const { signal } = request;
+    if (!this.closed) await (this.quorum ?? this.store).open();
 
     for (let wasted = 0; ; wasted++) {
       signal?.throwIfAborted();
       if (this.closed) throw new CacheUnavailableError(CLOSED);
       if (wasted === GRANT_ATTEMPTS) throw new CacheUnavailableError(TOO_SLOW);
 
-      const terms = {
-        store,
-        ref,
-        token: this.runtime.randomId(),
-        duration,
-        autoRenew,
-        askedAt: this.runtime.now(),
-      };
-      const attempt = await store.lock(ref, terms.token, duration, waiter);
-      if (attempt.status === 'busy') return attempt;
+      const terms = this.termsFor(name, { kind: 'lock', name: storeName(name) }, request);
+      const { store, ref, token, duration, askedAt } = terms;
+      const reply = await store.lock(ref, token, duration, waiter);
+      if (reply.status === 'busy') return reply;
       // If the reply took the whole lease, someone else may hold the lock by now.
-      const inTime = this.runtime.now() - terms.askedAt < validity(duration);
-      const isWanted = !signal?.aborted && !this.closed;
-      if (inTime && isWanted) return { won: this.grant(name, terms, request) };
-      await store.unlock(ref, terms.token).catch(() => false);
+      const inTime = this.runtime.now() - askedAt < validity(duration);
+      if (inTime && !signal?.aborted && !this.closed) return { won: this.hold(terms) };
+      await store.unlock(ref, token).catch(() => false);
     }
   }
 
-  private grant(name: string, terms: LeaseTerms, { holdAtLeast = 0 }: Request): HeldLock {
-    const lock = new HeldLock(name, this.hold(terms), {
-      lost: (error) => this.telemetry.error('lock', error),
-      // Where notices flow, the store says whose turn it is.
-      released: () => (this.quorum || !this.store.isListening) && this.lines.wake(terms.ref.name),
-    });
-    lock.holdAtLeast = holdAtLeast;
-    return lock;
+  private termsFor(name: string, ref: LockRef, request: Partial<Request> = {}): LeaseTerms {
+    const { lease: duration = this.settings.lease, autoRenew, holdAtLeast } = request;
+    const [token, askedAt] = [this.runtime.randomId(), this.runtime.now()];
+    const store = this.quorum ?? this.store;
+    return { name, store, ref, token, duration, askedAt, autoRenew, holdAtLeast };
   }
 
   private hold(terms: LeaseTerms): Lease {
-    const lease = new Lease(terms, this.runtime, {
+    const lease: Lease = new Lease(terms, this.runtime, {
       fault: (error) => this.telemetry.error('lock', error),
-      ended: (ended) => this.leases.delete(ended),
+      ended: () => {
+        this.leases.delete(lease);
+        // Where notices flow, the store says whose turn it is.
+        if (this.quorum || !this.store.isListening) this.lines.wake(terms.ref.name);
+      },
     });
     this.leases.add(lease);
     return lease;
