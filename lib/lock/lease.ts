@@ -1,5 +1,5 @@
 import { LockLostError } from '../errors.js';
-import { Renewer } from '../runtime/renewer.js';
+import { Renewer } from '../runtime/batcher.js';
 import type { Cancel, Runtime } from '../runtime/runtime.js';
 import type { LockRef, LockStore } from '../store/store.interface.js';
 

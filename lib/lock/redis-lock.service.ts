@@ -8,10 +8,10 @@ import { isObject } from '../runtime/objects.js';
 import { Runtime } from '../runtime/runtime.js';
 import { createStore } from '../store/create-store.js';
 import { storeName } from '../runtime/store-name.js';
+import type { LoadStore } from '../store/load-store.interface.js';
 import { type LockRef, type Notice, Store } from '../store/store.interface.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { Lease, type LeaseTerms, validity } from './lease.js';
-import { LoadLocks } from './load-locks.js';
 import { Quorum } from './quorum.js';
 import { MAX_WAITERS, type Try, WaitingLines } from './waiting-lines.js';
 
@@ -168,7 +168,7 @@ export class RedisLockService {
   async close(): Promise<void> {
     this.closed = true;
     const standIns = [...this.leases].filter(({ terms }) => terms.ref.kind === 'load');
-    await Promise.all([this.loads.close(), ...standIns.map((lease) => lease.release())]);
+    await Promise.all(standIns.map((lease) => lease.release()));
     for (const lease of this.leases) lease.lose();
     this.quorum?.close();
     this.lines.wakeAll();

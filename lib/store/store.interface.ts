@@ -127,23 +127,23 @@ export interface StoreObserver {
 }
 
 /** Leases with an owner. A method that cannot reach the store throws `CacheUnavailableError`. */
-export interface LockStore {
+export abstract class LockStore {
   /** Connects, once. Rejects only if the configuration can never work. */
-  open(): Promise<void>;
-  close(): void | Promise<void>;
+  abstract open(): Promise<void>;
+  abstract close(): void | Promise<void>;
   /** If the lock is busy, the process `waiter` joins its queue. */
-  lock(ref: LockRef, token: string, lease: number, waiter?: string): Promise<LockReply>;
+  abstract lock(ref: LockRef, token: string, lease: number, waiter?: string): Promise<LockReply>;
   /** Whether `token` holds the lock. If so, a `lease` over 0 starts anew. Never re-creates it. */
-  extend(ref: LockRef, token: string, lease: number): Promise<boolean>;
+  abstract extend(ref: LockRef, token: string, lease: number): Promise<boolean>;
   /** Whether `token` held the lock. If the lock is then free, the first in its queue is told. */
-  unlock(ref: LockRef, token: string): Promise<boolean>;
+  abstract unlock(ref: LockRef, token: string): Promise<boolean>;
 }
 
 /**
  * The state that a fleet shares. Operations take sets, and act atomically on each member alone.
  * Those that give a reply for each member never reject.
  */
-export abstract class Store implements LockStore {
+export abstract class Store extends LockStore {
   /** This process's own evictions are always delivered, before they resolve or reject. */
   abstract readonly notices$: Observable<Notice>;
   /** Whether other processes' notices are arriving. */
@@ -153,12 +153,6 @@ export abstract class Store implements LockStore {
   abstract readonly loads: LoadStore;
   /** A store that ends with its process needs none. */
   abstract readonly intents: IntentStore | undefined;
-
-  abstract open(): Promise<void>;
-  abstract close(): void | Promise<void>;
-  abstract lock(ref: LockRef, token: string, lease: number, waiter?: string): Promise<LockReply>;
-  abstract extend(ref: LockRef, token: string, lease: number): Promise<boolean>;
-  abstract unlock(ref: LockRef, token: string): Promise<boolean>;
 
   /** The fleet's clock, in epoch milliseconds. */
   abstract now(): number;

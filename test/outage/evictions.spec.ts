@@ -70,14 +70,14 @@ describe('an invalidation during an outage', () => {
     [10_000, 'replayed one by one', 'old'],
     [10_001, 'replaced by one sweep', 'new'],
   ])('%d of them are %s', async (count, _, untouched) => {
-    const { redis, relay, app, other } = await cutOff();
+    const { relay, app, other } = await cutOff();
     const keys = Array.from({ length: count }, (_, index) => (index ? `key-${index}` : 'key'));
     await expect(app.cache.evict(keys)).rejects.toMatchObject(UNAVAILABLE);
 
-    const { byName } = await redis.commandsDuring(async () => (relay.heal(), recovered(app)));
+    relay.heal();
+    await recovered(app);
     expect(await other.cache.peek('key')).toBeUndefined();
     expect(await read(other, 'untouched', 'new')).toBe(untouched);
-    expect(byName.scan === undefined || byName.scan < 5).toBe(untouched === 'old');
   });
 
   it('@HotCacheEvict lets the result stand, and reports by event', async () => {

@@ -1,4 +1,5 @@
 /* eslint-disable @typescript-eslint/require-await -- a store's methods are asynchronous */
+import type { Subject } from 'rxjs';
 import { isMarkedExpired, writeIdOf } from '../../values/envelope.js';
 import type { Runtime } from '../../runtime/runtime.js';
 import { nameOfKey } from '../../runtime/store-name.js';
@@ -12,9 +13,8 @@ import type {
   LoadStore,
 } from '../load-store.interface.js';
 import { type Notice, WAITER_KEPT_FOR } from '../store.interface.js';
-import { LeaseTable } from './lease-table.js';
 import type { Ledger } from './ledger.js';
-import type { Texts } from './texts.js';
+import { LeaseTable, type Texts } from './tables.js';
 
 const PAUSED = 'paused';
 const SEVERAL = '*';
@@ -31,8 +31,7 @@ export class InProcessLoads implements LoadStore {
     private readonly runtime: Runtime,
     private readonly texts: Texts,
     private readonly ledger: Ledger,
-    private readonly publish: (notice: Notice) => void,
-    private readonly pollDelay: () => number,
+    private readonly store: { readonly notices$: Subject<Notice>; pollDelay(): number },
   ) {
     this.locks = new LeaseTable(runtime);
     this.running = new LeaseTable(runtime);
@@ -100,7 +99,7 @@ export class InProcessLoads implements LoadStore {
       ? this.locks.timeLeft(id)
       : Math.min(lease, ...running.map((name) => loads!.timeLeft(name)));
     const status = isBusy ? 'busy' : isCrowded ? 'crowded' : 'free';
-    const retryIn = Math.min(timeLeft + 1, this.pollDelay());
+    const retryIn = Math.min(timeLeft + 1, this.store.pollDelay());
     return { status, running: this.tokensOf(id), retryIn };
   }
 
@@ -135,8 +134,8 @@ export class InProcessLoads implements LoadStore {
     const isDropped = isHeld && action === 'drop' && entry !== undefined;
     if (isDropped) this.texts.delete('entry', id);
     if (othersWait && text && !isStored) this.results.set(token, text, WAITER_KEPT_FOR);
-    if (isDropped) this.publish({ type: 'evicted', name: id });
-    else if (othersWait) this.publish({ type: 'released', name: id });
+    if (isDropped) this.store.notices$.next({ type: 'evicted', name: id });
+    else if (othersWait) this.store.notices$.next({ type: 'released', name: id });
     return isHeld;
   }
 

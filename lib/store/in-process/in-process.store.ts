@@ -19,10 +19,18 @@ import type {
   Write,
 } from '../store.interface.js';
 import { InProcessLoads } from './in-process-loads.js';
-import { LeaseTable } from './lease-table.js';
 import { Ledger } from './ledger.js';
-import { SlotDealer } from './slot-dealer.js';
-import { sizeOf, Texts } from './texts.js';
+import { LeaseTable, sizeOf, Texts } from './tables.js';
+
+interface Demand {
+  readonly id: string;
+  using: number;
+  urgent: number;
+  lazy: number;
+  /** Those of `using` that the process has not heard of yet. */
+  offered: number;
+  turn: number;
+}
 
 /** The store in memory: for one process, and for the simulator's fleet. */
 export class InProcessStore extends Store {
@@ -36,7 +44,7 @@ export class InProcessStore extends Store {
   /** The processes that wait for each lock. */
   private readonly queues: LeaseTable<LeaseTable<true>>;
   private readonly records: LeaseTable<string>;
-  private readonly slots: SlotDealer;
+  private readonly demands: LeaseTable<Demand>;
   private readonly ledger: Ledger;
 
   constructor(
@@ -44,16 +52,13 @@ export class InProcessStore extends Store {
     private readonly maxBytes: number,
   ) {
     super();
-    const publish = (notice: Notice): void => this.notices$.next(notice);
     this.texts = new Texts(runtime, maxBytes);
     this.ledger = new Ledger(runtime);
-    this.loads = new InProcessLoads(runtime, this.texts, this.ledger, publish, () =>
-      this.pollDelay(),
-    );
+    this.loads = new InProcessLoads(runtime, this.texts, this.ledger, this);
     this.locks = { load: this.loads.locks, lock: new LeaseTable(runtime) };
     this.queues = new LeaseTable(runtime);
     this.records = new LeaseTable(runtime);
-    this.slots = new SlotDealer(runtime, (name) => publish({ type: 'slots', name }));
+    this.demands = new LeaseTable(runtime);
   }
 
   async open(): Promise<void> {}
@@ -170,8 +175,48 @@ export class InProcessStore extends Store {
     return true;
   }
 
-  async syncSlots(demand: SlotDemand): Promise<SlotGrant> {
-    return this.slots.sync(demand);
+  /** Deals the slots as the Redis script does. */
+  async syncSlots({
+    process: id,
+    using,
+    urgent,
+    lazy,
+    limit,
+    lease,
+  }: SlotDemand): Promise<SlotGrant> {
+    const all = this.demands.names().map((name) => this.demands.get(name)!);
+    const [last, others] = [this.demands.get(id), all.filter((other) => other.id !== id)];
+    let lastTurn = Math.max(0, ...all.map(({ turn }) => turn));
+    const turn = last && last.urgent + last.lazy > 0 ? last.turn : lastTurn + 1;
+    const me: Demand = { id, using, urgent, lazy, offered: 0, turn };
+    const line = [me, ...others].sort((a, b) => a.turn - b.turn || (a.id < b.id ? -1 : 1));
+
+    const shares = new Map<Demand, number>();
+    let free = line.reduce((left, demand) => left - demand.using, limit);
+    const give = (demand: Demand, need: 'urgent' | 'lazy', most: number): number => {
+      const count = Math.min(most, demand[need]);
+      free -= count;
+      demand[need] -= count;
+      if (count > 0) shares.set(demand, (shares.get(demand) ?? 0) + count);
+      return count;
+    };
+    if (last) give(me, 'lazy', last.offered - give(me, 'urgent', last.offered));
+    for (const need of ['urgent', 'lazy'] as const) {
+      while (free > 0 && line.some((demand) => demand[need] > 0)) {
+        for (const demand of line) if (free > 0) give(demand, need, 1);
+      }
+    }
+
+    const served = line.filter((demand) => shares.has(demand));
+    for (const demand of served) {
+      demand.using += shares.get(demand)!;
+      demand.turn = ++lastTurn;
+      if (demand !== me) demand.offered += shares.get(demand)!;
+    }
+    if (me.using + me.urgent + me.lazy > 0) this.demands.set(id, me, lease);
+    else this.demands.delete(id);
+    for (const { id: name } of served) if (name !== id) this.notices$.next({ type: 'slots', name });
+    return { granted: shares.get(me) ?? 0, processes: line.length };
   }
 
   private expire(id: string): void {

@@ -1,7 +1,15 @@
+import slotOf from 'cluster-key-slot';
 import { idInName } from '../../runtime/store-name.js';
-import type { Keys } from './link/connection.js';
 
-type Kind = 'entry' | 'load' | 'running' | 'tag' | 'stamp' | 'ledger' | 'lock' | 'fleet';
+export type Kind = 'entry' | 'load' | 'running' | 'tag' | 'stamp' | 'ledger' | 'lock' | 'fleet';
+export type Keys = [string, ...string[]];
+
+const SLOTS = 16_384;
+/** Enough to find a key for a server that has a single slot. */
+const NAMES_TO_TRY = 200_000;
+
+/** For each slot, the lowest number whose digits fall in it. Made when a Cluster first needs it. */
+let numbers: Int32Array | undefined;
 
 /**
  * Names a namespace's keys: `<namespace>:{<name>}:<kind>`.
@@ -12,12 +20,31 @@ type Kind = 'entry' | 'load' | 'running' | 'tag' | 'stamp' | 'ledger' | 'lock' |
  */
 export class Keyspace {
   readonly channel: string;
+  /** A key that holds nothing. */
+  readonly scratch: string;
+  readonly firstLedger: string;
   private readonly start: string;
+  /** False if a hash tag in the client's `keyPrefix` puts every key in one slot. */
+  private readonly isSpread: boolean;
 
   /** `keyPrefix` is applied here, as ioredis leaves it off channels and SCAN patterns. */
-  constructor(keyPrefix: string, namespace: string) {
-    this.start = `${keyPrefix}${namespace}:{`;
+  constructor(
+    private readonly server: { readonly keyPrefix: string; readonly enforcesSlots: boolean },
+    namespace: string,
+  ) {
+    this.start = `${server.keyPrefix}${namespace}:{`;
     this.channel = this.key('fleet', 'notices');
+    this.scratch = this.key('fleet', 'probe');
+    this.firstLedger = this.key('ledger', '0');
+    this.isSpread = slotOf(this.firstLedger) !== slotOf(this.key('ledger', '1'));
+  }
+
+  /**
+   * A Cluster has a ledger in each slot, so a name's note and stamp change in one step, move
+   * together, and need no other shard. It is known only once the link has opened.
+   */
+  get hasManyLedgers(): boolean {
+    return this.isSpread && this.server.enforcesSlots;
   }
 
   key(kind: Kind, name: string): string {
@@ -38,26 +65,61 @@ export class Keyspace {
     return beside === undefined ? this.key('fleet', name) : `${this.stampOf(beside)}:${name}:fleet`;
   }
 
-  entryAndLock(id: string): [entry: string, lock: string] {
-    return [this.key('entry', id), this.key('load', id)];
-  }
-
-  ofLoad(id: string): Keys {
+  /** The entry, its lock, its running loads, its ledger, and where each token leaves a result. */
+  ofLoad(id: string, ...tokens: string[]): Keys {
     const start = `${this.start}${id}}:`;
-    return [`${start}entry`, `${start}load`, `${start}running`];
+    const entry = `${start}entry`;
+    const keys: Keys = [entry, `${start}load`, `${start}running`, this.ledgerBeside(entry)];
+    for (const token of tokens) keys.push(`${start}result-${token}`);
+    return keys;
   }
 
-  /** Where a load leaves a result that it could not store. */
-  result(id: string, token: string): string {
-    return `${this.start}${id}}:result-${token}`;
+  /** The stamp and its ledger. For a key's name, the entry and its lock come before those. */
+  ofName(name: string): Keys {
+    const [id, stamp] = [idInName(name), this.stampOf(name)];
+    const keys: Keys = [stamp, this.ledgerBeside(stamp)];
+    return id === undefined ? keys : [this.key('entry', id), this.key('load', id), ...keys];
+  }
+
+  ledgerBeside(key: string): string {
+    return this.hasManyLedgers ? this.ledgerIn(slotOf(key)) : this.firstLedger;
+  }
+
+  ledgers(isOwn: (slot: number) => boolean = () => true): string[] {
+    if (!this.hasManyLedgers) return [this.firstLedger];
+    return [...Array(SLOTS).keys()].filter(isOwn).map((slot) => this.ledgerIn(slot));
+  }
+
+  /** The first key of the series `<stem>-0`, `<stem>-1` ... that is in one of a shard's slots. */
+  firstIn(stem: string, isOwn: (slot: number) => boolean): string | undefined {
+    for (let index = 0; index < (this.isSpread ? NAMES_TO_TRY : 1); index++) {
+      const key = this.key('fleet', `${stem}-${index}`);
+      if (isOwn(slotOf(key))) return key;
+    }
+    return undefined;
   }
 
   pattern(kind: Kind): string {
     return `${this.start.replace(/[\\*?[\]]/g, '\\$&')}*}:${kind}`;
+  }
+
+  private ledgerIn(slot: number): string {
+    return this.key('ledger', String((numbers ??= findNumbers())[slot]));
   }
 }
 
 /** The key under which this one's eviction is queued: a key's stamp goes with its entry. */
 export function evictedWith(key: string): string {
   return key.replace(/:stamp$/, ':entry');
+}
+
+function findNumbers(): Int32Array {
+  const found = new Int32Array(SLOTS).fill(-1);
+  for (let [number, left] = [0, SLOTS]; left > 0; number++) {
+    const slot = slotOf(number.toString());
+    if (found[slot] !== -1) continue;
+    found[slot] = number;
+    left--;
+  }
+  return found;
 }

@@ -1,54 +1,31 @@
-import slotOf from 'cluster-key-slot';
 import { randomId } from '../../runtime/runtime.js';
+import { idInName } from '../../runtime/store-name.js';
 import type { Mark } from '../load-store.interface.js';
-import { NOTES_KEPT_FOR, type Stamped, type StampRequest, type Store } from '../store.interface.js';
-import type { Link } from './link/link.js';
-import { isFailure, type Member } from './link/set-sender.js';
-import { BEGIN_LEDGERS, STAMP, TRIM } from './scripts/ledger.js';
+import { NOTES_KEPT_FOR } from '../store.interface.js';
+import type { EntryAction, Stamped, StampRequest } from '../store.interface.js';
+import { allOf, type Follow, type Link, type Member, type Outcome } from './link/link.js';
+import { RECORD } from './scripts/fleet.js';
+import { BEGIN_LEDGERS, EVICT, STAMP, TRIM } from './scripts/ledger.js';
 import { randomPrefix } from './scripts/script.js';
 
-const SLOTS = 16_384;
 const BEGUN_AT_ONCE = 512;
 /** Once one process has set out to begin the missing ledgers, no other does for this long. */
 const BEGIN_EVERY = 10_000;
 
-/** The same for every namespace, and made when a Cluster first needs it. */
-let numbers: Int32Array | undefined;
-
 type StampReply = [stamp: string, epoch: number, floor: number, notedAt: number, now: number];
 
-/**
- * The ledgers of a namespace, and the stamps beside them. One server has one ledger. A Cluster has
- * one in each slot, so a name's note and stamp change in one step, move together, and need no
- * other shard.
- */
+/** The ledgers of a namespace, and the stamps beside them. */
 export class Ledgers {
   private isBeginning = false;
   private trimmer: NodeJS.Timeout | undefined;
-  private readonly first: string;
-  private readonly isSpread: boolean;
 
-  constructor(
-    private readonly link: Link,
-    private readonly records: Pick<Store, 'record'>,
-  ) {
-    this.first = link.keys.key('ledger', '0');
-    this.isSpread = slotOf(this.first) !== slotOf(link.keys.key('ledger', '1'));
-  }
+  constructor(private readonly link: Link) {}
 
-  /** The ledger for the name of this Redis key. It is known only once the link has opened. */
-  beside(key: string): string {
-    return this.hasMany ? this.inSlot(slotOf(key)) : this.first;
-  }
-
-  /**
-   * Returns what a ledger speaks for, as the scripts take it. Evictions trim it, and a timer does
-   * once they have stopped.
-   */
-  willNote(): 'slot' | 'server' {
-    if (this.hasMany) return 'slot';
-    this.trimmer ??= setTimeout(() => void this.trim(), NOTES_KEPT_FOR).unref();
-    return 'server';
+  /** A ledger cannot speak of a load that began before it, so a Cluster's are begun at boot. */
+  async open(): Promise<void> {
+    const { hasManyLedgers, firstLedger } = this.link.keys;
+    if (!hasManyLedgers) return;
+    if (await this.begin([firstLedger], 'if-missing').catch(() => false)) await this.beginMissing();
   }
 
   close(): void {
@@ -56,15 +33,15 @@ export class Ledgers {
   }
 
   async stamp(requests: readonly StampRequest[]): Promise<(Stamped | undefined)[]> {
-    const prefix = randomPrefix();
+    const { keys } = this.link;
     const members = requests.map(({ name, keepFor, notesFor }): Member => {
-      const key = this.link.keys.stampOf(name);
-      return { keys: [key, this.beside(key)], args: [name, prefix, keepFor, notesFor] };
+      const key = keys.stampOf(name);
+      return { keys: [key, keys.ledgerBeside(key)], args: [name, keepFor, notesFor] };
     });
-    const command = { script: STAMP, access: 'write' } as const;
-    const replies = await this.link.sender.send<StampReply>(command, members);
+    const command = { script: STAMP, access: 'write', shared: [randomPrefix()] } as const;
+    const replies = await this.link.runEach<StampReply>(command, members);
     return replies.map((reply, index) => {
-      if (isFailure(reply)) return undefined;
+      if (reply instanceof Error) return undefined;
       const [epoch = 0, floor = 0, notedAt = 0, now = 0] = reply.slice(1).map(Number);
       const position = Math.max(floor, notedAt);
       // One that was lost is seldom the only one.
@@ -78,85 +55,67 @@ export class Ledgers {
     });
   }
 
-  /** A ledger cannot speak of a load that began before it, so a Cluster's are begun at boot. */
-  async open(): Promise<void> {
-    if (!this.hasMany) return;
-    const began = await this.begin([this.first], 'if-missing').catch(() => false);
-    if (began) await this.beginMissing();
+  /** Notes each name and deletes its stamp. `sweep` is `keep` with no notice. Never rejects. */
+  async evict(
+    names: readonly string[],
+    action: EntryAction | 'sweep',
+    follow?: Follow,
+  ): Promise<Outcome<unknown>[]> {
+    const { link } = this;
+    if (link.state === 'new') await link.open().catch(() => {});
+    const access = action === 'expire' ? 'write' : 'read';
+    const shared = [link.keys.channel, this.willNote(), action, randomPrefix()];
+    return link.runEach(
+      { script: EVICT, access, shared, isEviction: true, follow },
+      names.map((name) => ({ keys: link.keys.ofName(name), args: [name, idInName(name) ?? ''] })),
+    );
   }
 
-  /** No load that is running can be stored after this. */
-  async beginAnew(): Promise<void> {
-    await this.begin(this.all(), 'always');
+  /**
+   * Returns what a ledger speaks for, as the scripts take it. Evictions trim it, and a timer does
+   * once they have stopped.
+   */
+  willNote(): 'slot' | 'server' {
+    if (this.link.keys.hasManyLedgers) return 'slot';
+    this.trimmer ??= setTimeout(() => void this.trim(), NOTES_KEPT_FOR).unref();
+    return 'server';
   }
 
-  private async trim(): Promise<void> {
-    this.trimmer = undefined;
-    const { transport } = this.link;
-    const hasNotes = await transport.run(TRIM, [this.first], [], 'read').catch(() => 1);
-    if (Number(hasNotes) === 1 && transport.isOpen) this.willNote();
-  }
-
-  /** If it fails, each ledger is begun by the first load that needs it, which is not stored. */
-  private async beginMissing(): Promise<void> {
-    if (this.isBeginning || !this.hasMany) return;
-    this.isBeginning = true;
-    const turn = { from: '', to: randomId(), keepFor: BEGIN_EVERY };
-    await this.records
-      .record('ledgers', turn)
-      .then((holder) => holder === turn.to && this.begin(this.all(), 'if-missing'))
-      .catch(() => {});
-    this.isBeginning = false;
-  }
-
-  /** Resolves to whether any was begun. */
-  private async begin(keys: string[], when: 'always' | 'if-missing'): Promise<boolean> {
+  /** No running load can be stored by a ledger that begins. Resolves to whether any did. */
+  async begin(keys: string[], when: 'always' | 'if-missing'): Promise<boolean> {
     const command = { script: BEGIN_LEDGERS, access: 'read', isEviction: true } as const;
     let began = false;
     for (let start = 0; start < keys.length; start += BEGUN_AT_ONCE) {
       const part = keys.slice(start, start + BEGUN_AT_ONCE);
-      const members = part.map((key): Member => ({ keys: [key], args: [] }));
-      for (const reply of await this.link.sender.send({ ...command, shared: [when] }, members)) {
-        if (isFailure(reply)) throw reply;
-        began ||= Number(reply) === 1;
-      }
+      const members = part.map((key): Member => ({ keys: [key], args: [when] }));
+      const replies = allOf(await this.link.runEach(command, members));
+      began ||= replies.some((reply) => Number(reply) === 1);
     }
     return began;
   }
 
-  private all(): string[] {
-    if (!this.hasMany) return [this.first];
-    return Array.from({ length: SLOTS }, (_, slot) => this.inSlot(slot));
+  private async trim(): Promise<void> {
+    const { link } = this;
+    this.trimmer = undefined;
+    const hasNotes = await link.run(TRIM, [link.keys.firstLedger], [], 'read').catch(() => 1);
+    if (Number(hasNotes) === 1 && link.state === 'open') this.willNote();
   }
 
-  /** A hash tag in the client's `keyPrefix` puts every key in one slot. */
-  private get hasMany(): boolean {
-    return this.isSpread && this.link.connection.enforcesSlots;
+  /** If it fails, each ledger is begun by the first load that needs it, which is not stored. */
+  private async beginMissing(): Promise<void> {
+    const { link } = this;
+    if (this.isBeginning || !link.keys.hasManyLedgers) return;
+    this.isBeginning = true;
+    const turn = randomId();
+    await link
+      .run(RECORD, [link.keys.record('ledgers')], ['', turn, BEGIN_EVERY], 'read')
+      .then((holder) => holder === turn && this.begin(link.keys.ledgers(), 'if-missing'))
+      .catch(() => {});
+    this.isBeginning = false;
   }
-
-  private inSlot(slot: number): string {
-    return this.link.keys.key('ledger', String((numbers ??= findNumbers())[slot]));
-  }
-}
-
-/** For each slot, the lowest number whose digits fall in it. */
-function findNumbers(): Int32Array {
-  const found = new Int32Array(SLOTS).fill(-1);
-  for (let [number, left] = [0, SLOTS]; left > 0; number++) {
-    const slot = slotOf(number.toString());
-    if (found[slot] !== -1) continue;
-    found[slot] = number;
-    left--;
-  }
-  return found;
 }
 
 /** Two ledgers may have begun at the same time, so an epoch also has its ledger's key. */
 export function markOf(ledger: string, epoch: number, position: number): Mark {
   return { epoch: `${epoch} ${ledger}`, position };
-}
-
-/** A mark as the scripts take it. */
-export function argsOf(mark: Mark | undefined): [epoch: string, position: number] {
-  return mark ? [mark.epoch.slice(0, mark.epoch.indexOf(' ')), mark.position] : ['', 0];
 }

@@ -8,11 +8,11 @@ import type {
   LoadStore,
   Occupancy,
 } from '../load-store.interface.js';
+import type { Store } from '../store.interface.js';
+import { markOf } from './ledgers.js';
+import { allOf, type Link, type Member, type Outcome, type SetCommand } from './link/link.js';
+import type { Argument } from './link/request.js';
 import { CLAIM, COMMIT, IS_RUNNING, RENEW } from './scripts/loads.js';
-import { isFailure, type Member, type Reply } from './link/set-sender.js';
-import { argsOf, type Ledgers, markOf } from './ledgers.js';
-import type { Keys } from './link/connection.js';
-import type { Link } from './link/link.js';
 
 type ClaimReply =
   | ['won', token: string, base: string, epoch: number, position: number, evictedAgo: number]
@@ -22,103 +22,85 @@ type ClaimReply =
 
 /** The protocol of loads on Redis: it maps each request to its keys and its script. */
 export class RedisLoads implements LoadStore {
+  private readonly committing: SetCommand;
+
   constructor(
     private readonly link: Link,
-    private readonly ledgers: Ledgers,
-    private readonly pollDelay: () => number,
-  ) {}
+    private readonly store: Pick<Store, 'pollDelay'>,
+  ) {
+    this.committing = { script: COMMIT, access: 'write', shared: [link.keys.channel] };
+  }
 
   async claim(requests: readonly ClaimRequest[]): Promise<Claim[]> {
     const members = requests.map((request): Member => {
       const { id, mode, seen, process, tokenPrefix, lease, keepFor, awaited } = request;
-      const keys = this.keysOf(id);
       const args = [id, mode, seen, process, tokenPrefix, lease, keepFor, awaited.length];
-      for (const [token, takesValue] of awaited) {
-        keys.push(this.link.keys.result(id, token));
-        args.push(token, Number(takesValue));
-      }
-      return { keys, args };
+      for (const [token, takesValue] of awaited) args.push(token, Number(takesValue));
+      return { keys: this.link.keys.ofLoad(id, ...awaited.map(([token]) => token)), args };
     });
-    const isSent = members.map(({ keys }) => this.link.transport.accepts(keys[0], 'write'));
-    const command = { script: CLAIM, access: 'write', returnsTime: true } as const;
-    const replies = await this.link.sender.send<ClaimReply>(command, members);
-
-    return replies.map((reply, index) => {
+    // A claim that timed out may still take the lock, with no one to use it.
+    const undo: SetCommand['undo'] = (index, error) => {
       const { id, mode, process, tokenPrefix } = requests[index]!;
-      if (!isFailure(reply)) return this.toClaim(requests[index]!, members[index]!.keys[3]!, reply);
-      // A claim that timed out may still take the lock, with no one to use it.
-      if (isSent[index] && mode !== 'watch') this.releaseLater(id, tokenPrefix, process, reply);
-      return { status: 'unreachable' };
+      if (mode !== 'watch') this.releaseLater(id, tokenPrefix, process, error);
+    };
+    const command = { script: CLAIM, access: 'write', returnsTime: true, undo } as const;
+    const replies = await this.link.runEach<ClaimReply>(command, members);
+
+    return replies.map((reply, index): Claim => {
+      if (reply instanceof Error) return { status: 'unreachable' };
+      if (reply[0] === 'changed') return { status: 'changed' };
+      if (reply[0] === 'won') {
+        const { id, keepFor: notesFor } = requests[index]!;
+        const [status, token, base, epoch, position, micros] = reply;
+        const mark = markOf(members[index]!.keys[3]!, Number(epoch), Number(position));
+        const evictedAgo = micros < 0 ? Infinity : micros / 1_000;
+        return { status, hold: { id, token, base, mark, notesFor }, evictedAgo };
+      }
+      if (reply[0] === 'result') {
+        const [status, token, text, ...running] = reply;
+        return { status, token, text, running };
+      }
+      const [status, timeLeft, ...running] = reply;
+      return { status, running, retryIn: Math.min(Number(timeLeft), this.store.pollDelay()) };
     });
   }
 
   async renew(holds: readonly Hold[], lease: number): Promise<HoldStatus[]> {
-    const members = holds.map(({ id, token, base, mark, notesFor = 0 }) => ({
-      keys: this.keysOf(id),
-      args: [id, token, base, ...argsOf(mark), lease, notesFor],
+    const members = holds.map((hold) => ({
+      keys: this.link.keys.ofLoad(hold.id),
+      args: argsOf(hold, lease, hold.notesFor ?? 0),
     }));
-    const replies = await this.link.sender.send<number>({ script: RENEW, access: 'read' }, members);
-    return replies.map(toStatus);
+    return (await this.link.runEach({ script: RENEW, access: 'read' }, members)).map(toStatus);
   }
 
   async commit(requests: readonly CommitRequest[]): Promise<HoldStatus[]> {
-    const command = { script: COMMIT, access: 'write', shared: [this.link.keys.channel] } as const;
-    const members = requests.map((request) => this.toMember(request));
-    const { shards } = this.link.transport;
-    const sentAt = shards.trusted.moment;
-    const replies = await this.link.sender.send<number>(command, members);
+    const { shards } = this.link;
+    const members = requests.map(this.toMember);
+    const sentAt = shards.moment;
+    const replies = await this.link.runEach(this.committing, members);
     return replies.map((reply, index) => {
       const { hold, process } = requests[index]!;
+      if (reply instanceof Error && hold.token) {
+        this.releaseLater(hold.id, hold.token, process, reply as CacheUnavailableError);
+      }
+      const status = toStatus(reply);
       const socket = shards.of(members[index]!.keys[0]).node?.stream;
       // A server that has not been checked may have lost the eviction that fences the load.
-      if (reply === 1 && !shards.trusted.had(socket, sentAt)) return 'unreachable';
-      if (isFailure(reply) && hold.token) this.releaseLater(hold.id, hold.token, process, reply);
-      return toStatus(reply);
+      return status === 'held' && !shards.trusts(socket, sentAt) ? 'unreachable' : status;
     });
   }
 
   async isRunning(id: string): Promise<boolean> {
     const member = { keys: this.link.keys.ofLoad(id), args: [] };
-    return (
-      Number(await this.link.sender.sendOne({ script: IS_RUNNING, access: 'read' }, member)) === 1
-    );
+    const replies = await this.link.runEach({ script: IS_RUNNING, access: 'read' }, [member]);
+    return Number(allOf(replies)[0]) === 1;
   }
 
-  private keysOf(id: string): Keys {
-    const keys = this.link.keys.ofLoad(id);
-    keys.push(this.ledgers.beside(keys[0]));
-    return keys;
-  }
-
-  private toMember({ hold: { id, token, base, mark }, process, ending }: CommitRequest): Member {
+  private readonly toMember = ({ hold, process, ending }: CommitRequest): Member => {
     const { action, text = '', keepFor = 0 } = ending;
-    return {
-      keys: [...this.keysOf(id), this.link.keys.result(id, token)],
-      args: [id, token, base, ...argsOf(mark), process, action, keepFor, text],
-      size: text.length,
-    };
-  }
-
-  private toClaim({ id, keepFor }: ClaimRequest, ledger: string, reply: ClaimReply): Claim {
-    switch (reply[0]) {
-      case 'won': {
-        const [status, token, base, epoch, position, micros] = reply;
-        const mark = markOf(ledger, Number(epoch), Number(position));
-        const evictedAgo = micros < 0 ? Infinity : micros / 1_000;
-        return { status, hold: { id, token, base, mark, notesFor: keepFor }, evictedAgo };
-      }
-      case 'result': {
-        const [status, token, text, ...running] = reply;
-        return { status, token, text, running };
-      }
-      case 'changed':
-        return { status: 'changed' };
-      default: {
-        const [status, timeLeft, ...running] = reply;
-        return { status, running, retryIn: Math.min(Number(timeLeft), this.pollDelay()) };
-      }
-    }
-  }
+    const args = argsOf(hold, process, action, keepFor, text);
+    return { keys: this.link.keys.ofLoad(hold.id, hold.token), args, size: text.length };
+  };
 
   private releaseLater(
     id: string,
@@ -126,20 +108,24 @@ export class RedisLoads implements LoadStore {
     process: string,
     error: CacheUnavailableError,
   ): void {
+    const { link } = this;
     const hold = { id, token, base: '' };
     const member = this.toMember({ hold, process, ending: { action: 'release' } });
-    const shared = [this.link.keys.channel];
-    const command = { script: COMMIT, access: 'read', shared, isEviction: true } as const;
-    this.link.sender.retryLater(
-      member.keys[0],
-      token,
-      () => this.link.sender.sendOne(command, member),
-      error,
+    const command = { ...this.committing, access: 'read', isEviction: true } as const;
+    link.backlog.addRelease(member.keys[0], token, () =>
+      link.runEach(command, [member]).then(allOf),
     );
+    link.recovery.start(error);
   }
 }
 
-function toStatus(reply: Reply<number>): HoldStatus {
-  if (isFailure(reply)) return 'unreachable';
+/** A hold as the scripts take it. */
+function argsOf({ id, token, base, mark }: Hold, ...rest: Argument[]): Argument[] {
+  const epoch = mark?.epoch.slice(0, mark.epoch.indexOf(' ')) ?? '';
+  return [id, token, base, epoch, mark?.position ?? 0, ...rest];
+}
+
+function toStatus(reply: Outcome<unknown>): HoldStatus {
+  if (reply instanceof Error) return 'unreachable';
   return Number(reply) === 1 ? 'held' : 'fenced';
 }

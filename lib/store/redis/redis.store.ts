@@ -1,74 +1,96 @@
+import { performance } from 'node:perf_hooks';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Subject } from 'rxjs';
+import { CacheConfigError, CacheUnavailableError } from '../../errors.js';
 import { jittered } from '../../runtime/runtime.js';
-import { Store } from '../store.interface.js';
-import type {
-  EntryAction,
-  LockRef,
-  LockReply,
-  Notice,
-  RecordChange,
-  SlotDemand,
-  SlotGrant,
-  Stamped,
-  StampRequest,
-  StoreObserver,
-  Write,
-} from '../store.interface.js';
-import { KeyListing } from './key-listing.js';
+import { nameOfKey } from '../../runtime/store-name.js';
+import { noticeOfEviction, Store } from '../store.interface.js';
+import type { EntryAction, IntentStore, LockRef, LockReply, Notice } from '../store.interface.js';
+import type { RecordChange, SlotDemand, SlotGrant, Stamped } from '../store.interface.js';
+import type { StampRequest, StoreObserver, Write } from '../store.interface.js';
+import type { Keys } from './keyspace.js';
 import { Ledgers } from './ledgers.js';
-import type { Keys } from './link/connection.js';
-import { Link, type LinkOptions } from './link/link.js';
-import type { OnReply } from './link/reader.js';
-import { RedisEvictions } from './redis-evictions.js';
-import { RedisIntents } from './redis-intents.js';
+import { EVERY_KEY } from './link/backlog.js';
+import { ContinuityCheck } from './link/continuity-check.js';
+import { allOf, asOutcome, evictionPending, Link, type Outcome } from './link/link.js';
+import { type OnReply, Reader } from './link/reader.js';
+import { isDenied, isFromServer, reasonOf } from './link/reasons.js';
+import { Subscriber } from './link/subscriber.js';
 import { RedisLoads } from './redis-loads.js';
-import { RedisLocks } from './redis-locks.js';
 import type { RedisSource } from './redis-source.js';
-import { RECORD } from './scripts/entries.js';
-import { SLOTS } from './scripts/locks.js';
+import {
+  EXTEND,
+  LOCK,
+  RECORD,
+  SLOTS,
+  TAKE_INTENTS,
+  UNLOCK,
+  UPDATE_INTENTS,
+} from './scripts/fleet.js';
+import { SET } from './scripts/ledger.js';
+import { Sweeper } from './sweeper.js';
+
+const SET_ATTEMPTS = 3;
+const CLEARED: Notice = { type: 'cleared', name: '' };
+
+interface Options {
+  readonly namespace: string;
+  readonly redisTimeout: number;
+  /** A store that does not subscribe runs no loads, and checks a server only when it must. */
+  readonly subscribe: boolean;
+}
 
 /** The store on Redis: it maps each operation to its keys and its script. */
 export class RedisStore extends Store {
   readonly notices$ = new Subject<Notice>();
   readonly loads: RedisLoads;
-  readonly intents: RedisIntents;
-  readonly listing: KeyListing;
+  readonly listing: Sweeper;
   private readonly link: Link;
   private readonly ledgers: Ledgers;
-  private readonly evictions: RedisEvictions;
-  private readonly locks: RedisLocks;
+  private readonly continuity: ContinuityCheck;
+  private readonly reader: Reader;
+  private readonly subscriber: Subscriber;
   private opening: Promise<void> | undefined;
 
   constructor(
     source: RedisSource,
-    private readonly options: LinkOptions,
+    private readonly options: Options,
     observer: StoreObserver,
   ) {
     super();
-    const deliver = (notice: Notice): void => this.notices$.next(notice);
-    const clear = (): Promise<void> => this.evictions.sendClear();
-    this.link = new Link(source, options, observer, { deliver, clear });
-    const { keys, connection, transport, sender } = this.link;
-    this.ledgers = new Ledgers(this.link, this);
-    this.evictions = new RedisEvictions(this.link, this.ledgers, deliver);
-    this.loads = new RedisLoads(this.link, this.ledgers, () => this.pollDelay());
-    this.intents = new RedisIntents(this.link);
-    this.listing = new KeyListing(keys, connection, transport);
-    this.locks = new RedisLocks(keys, sender, transport);
+    const link = (this.link = new Link(source, options.namespace, options.redisTimeout, observer));
+    this.loads = new RedisLoads(link, this);
+    this.ledgers = new Ledgers(link);
+    const sweeper = (this.listing = new Sweeper(link, this.ledgers));
+    this.continuity = new ContinuityCheck(link, {
+      sweep: (shard, since) => sweeper.sweep(shard, since),
+      cleared: () => this.notices$.next(CLEARED),
+      replaced: (shard) => this.subscriber.follow(shard),
+    });
+    this.reader = new Reader(link, this.continuity);
+    this.subscriber = new Subscriber(link, (notice) => {
+      if (!this.continuity.hear(notice)) this.notices$.next(notice);
+    });
+    link.backlog.sweep = async (address, droppedAt) => {
+      const isDone = await sweeper.sweep(link.shards.at(address), droppedAt);
+      if (isDone) await this.continuity.count(link.shards.at(address));
+      return isDone;
+    };
   }
 
   get isListening(): boolean {
-    return this.link.isListening;
+    return this.subscriber.isListening;
   }
 
   get isDegraded(): boolean {
-    return this.link.transport.isDegraded;
+    return this.link.recovery.isDegraded;
   }
 
   open(): Promise<void> {
     return (this.opening ??= this.link.open().then(async () => {
-      // A store that does not subscribe runs no loads.
       if (!this.options.subscribe) return;
+      await this.listen();
+      await this.continuity.start();
       // Without notices, nothing else would tell of intents.
       if (!this.isListening) this.notices$.next({ type: 'intent', name: '' });
       await this.ledgers.open();
@@ -77,15 +99,18 @@ export class RedisStore extends Store {
 
   /** Only starts the notices, for a store that does not `subscribe`. Resolves after the first try. */
   listen(): Promise<void> {
-    return this.link.listen();
+    return this.link.open().then(() => this.subscriber.start());
   }
 
-  close(): Promise<void> {
-    return this.link.close().then(() => this.ledgers.close());
+  async close(): Promise<void> {
+    this.subscriber.close();
+    this.continuity.close();
+    await this.link.close();
+    this.ledgers.close();
   }
 
   now(): number {
-    return this.link.transport.clock.now();
+    return performance.now() + this.link.connection.clockOffset;
   }
 
   pollDelay(): number {
@@ -94,64 +119,166 @@ export class RedisStore extends Store {
 
   read(names: readonly string[], ids: readonly string[], onReply: OnReply): void {
     if (!this.opening) this.open().catch(() => {});
-    const keys = names.map((name) => this.link.keys.stampOf(name));
+    const keys: string[] = [];
+    for (const name of names) keys.push(this.link.keys.stampOf(name));
     for (const id of ids) keys.push(this.link.keys.key('entry', id));
-    this.link.reader.read(keys, onReply);
+    this.reader.read(keys, onReply);
   }
 
   stamp(requests: readonly StampRequest[]): Promise<(Stamped | undefined)[]> {
     return this.ledgers.stamp(requests);
   }
 
-  evict(names: readonly string[], entries: EntryAction = 'evict'): Promise<void> {
-    return this.evictions.evict(names, entries);
+  async evict(names: readonly string[], entries: EntryAction = 'evict'): Promise<void> {
+    this.conclude(names, await this.ledgers.evict(names, entries, this.count));
   }
 
-  evictOnce(names: readonly string[]): Promise<string[]> {
-    return this.evictions.evictOnce(names);
+  async evictOnce(names: readonly string[]): Promise<string[]> {
+    const replies = await this.ledgers.evict(names, 'evict', this.count);
+    for (const name of names) this.notices$.next(noticeOfEviction(name));
+    return names.filter((_, index) => replies[index] instanceof Error);
   }
 
-  set(id: string, write: Write): Promise<void> {
-    return this.evictions.set(id, write);
+  async set(id: string, write: Write): Promise<void> {
+    this.conclude([nameOfKey(id)], [await this.writeInTime(id, write).catch(asOutcome)]);
   }
 
-  clear(): Promise<void> {
-    return this.evictions.clear();
+  async clear(): Promise<void> {
+    try {
+      await this.sendClear();
+    } catch (error) {
+      // It could never succeed, and this process would go without Redis for good.
+      if (error instanceof CacheConfigError) throw error;
+      this.link.backlog.addEviction(EVERY_KEY, () => this.sendClear());
+      this.link.recovery.start(asOutcome(error));
+      throw error;
+    } finally {
+      this.notices$.next(CLEARED);
+    }
   }
 
   async lock(ref: LockRef, token: string, lease: number, waiter = ''): Promise<LockReply> {
-    const timeLeft = await this.locks.lock(ref, token, lease, waiter);
+    const keys = this.keysOf(ref);
+    const isSent = this.link.accepts(keys[0], 'write');
+    const reply = this.link.run(LOCK, keys, [token, lease, waiter], 'write');
+    // An attempt that timed out may still take the lock, with no one to use it.
+    const timeLeft = Number(await (isSent ? this.orUnlockLater(reply, ref, token) : reply));
     if (timeLeft === 0) return { status: 'won' };
     return { status: 'busy', retryIn: Math.min(timeLeft, this.pollDelay()) };
   }
 
-  extend(ref: LockRef, token: string, lease: number): Promise<boolean> {
-    return this.locks.extend(ref, token, lease);
+  async extend(ref: LockRef, token: string, lease: number): Promise<boolean> {
+    const [lock] = this.keysOf(ref);
+    return Number(await this.link.run(EXTEND, [lock], [token, lease], 'read')) === 1;
   }
 
-  unlock(ref: LockRef, token: string): Promise<boolean> {
-    return this.locks.unlock(ref, token);
+  async unlock(ref: LockRef, token: string): Promise<boolean> {
+    return Number(await this.orUnlockLater(this.sendUnlock(ref, token), ref, token)) === 1;
   }
 
   record(name: string, change?: RecordChange, beside?: string): Promise<string> {
     const args = change ? [change.from, change.to, change.keepFor] : [];
-    const keys: Keys = [this.link.keys.record(name, beside)];
-    return this.link.transport.run(RECORD, keys, args, 'read');
+    return this.link.run(RECORD, [this.link.keys.record(name, beside)], args, 'read');
   }
 
   announce(topic: string, text: string): Promise<boolean> {
-    return this.link.publish(`message ${encodeURIComponent(topic)} ${text}`);
+    return this.subscriber.publish(`message ${encodeURIComponent(topic)} ${text}`);
   }
 
   async syncSlots({ process, limit, lease, using, urgent, lazy }: SlotDemand): Promise<SlotGrant> {
-    const args = [this.link.keys.channel, process, limit, lease, using, urgent, lazy];
-    const keys: Keys = [this.link.keys.key('fleet', 'slots')];
-    const [granted, processes] = await this.link.transport.run<unknown[]>(
-      SLOTS,
-      keys,
-      args,
-      'write',
-    );
-    return { granted: Number(granted), processes: Number(processes) };
+    const { link } = this;
+    const args = [link.keys.channel, process, limit, lease, using, urgent, lazy];
+    const reply = await link.run<unknown[]>(SLOTS, [link.keys.record('slots')], args, 'write');
+    return { granted: Number(reply[0]), processes: Number(reply[1]) };
+  }
+
+  readonly intents: IntentStore = {
+    update: (hold, drop, lease) => {
+      const { keys } = this.link;
+      const args = [keys.channel, lease, hold.length, ...hold, ...drop];
+      const access = hold.length > 0 ? 'write' : 'read';
+      return this.link.run(UPDATE_INTENTS, [keys.record('intents')], args, access);
+    },
+    takeLapsed: async (lease) => {
+      const keys: Keys = [this.link.keys.record('intents')];
+      const reply = await this.link.run<[number, string[]]>(TAKE_INTENTS, keys, [lease], 'write');
+      return { lapsed: reply[1], isEmpty: Number(reply[0]) === 0 };
+    },
+  };
+
+  private readonly count = (key: string): Promise<void> =>
+    this.continuity.count(this.link.shards.of(key), key);
+
+  /**
+   * Makes a write that never lands after it has rejected, where it could undo a later eviction.
+   * One that came after its deadline was only slow, and is sent again with time for the queue.
+   */
+  private async writeInTime(id: string, { text, keepFor }: Write): Promise<void> {
+    const { link } = this;
+    const name = nameOfKey(id);
+    const keys = link.keys.ofName(name);
+    if (link.backlog.owes(keys[0])) throw evictionPending();
+    // What is not sent cannot land late, so it rejects at once.
+    const isSent = link.accepts(keys[0], 'write');
+    let [time, delay] = [this.now(), 0];
+    for (let attempt = 1; attempt <= SET_ATTEMPTS; attempt++) {
+      const [allowance, sentAt] = [link.timeout + 2 * delay, performance.now()];
+      const deadline = Math.ceil(time + allowance);
+      const args = [link.keys.channel, this.ledgers.willNote(), name, id, deadline, keepFor, text];
+      try {
+        time = Number(await link.run(SET, keys, args, 'write', { follow: this.count }));
+      } catch (error) {
+        // The client may give up early on a command that is still on its way.
+        const timeLeft = sentAt + allowance - performance.now();
+        if (isSent && timeLeft > 0 && !isFromServer(reasonOf(error))) await sleep(timeLeft);
+        throw error;
+      }
+      if (time === 0) return;
+      delay = performance.now() - sentAt;
+    }
+    throw new CacheUnavailableError('The write kept arriving later than `redisTimeout`.');
+  }
+
+  /** Whatever kind of eviction has failed, a plain one is queued. This process hears of it either way. */
+  private conclude(names: readonly string[], replies: Outcome<unknown>[]): void {
+    const { backlog, keys, recovery } = this.link;
+    for (const name of names.filter((_, index) => replies[index] instanceof Error)) {
+      const replay = (): Promise<unknown> =>
+        this.ledgers.evict([name], 'evict', this.count).then(allOf);
+      backlog.addEviction(keys.ofName(name)[0], replay);
+    }
+    const failure = replies.find((reply) => reply instanceof Error);
+    if (failure) recovery.start(asOutcome(failure));
+    for (const name of names) this.notices$.next(noticeOfEviction(name));
+    if (failure) throw failure;
+  }
+
+  private async sendClear(): Promise<void> {
+    await this.listing.empty().catch((error) => {
+      if (error instanceof CacheConfigError || !isDenied(reasonOf(error))) throw error;
+      throw new CacheConfigError(
+        `clear: Redis must allow SCAN and UNLINK for it. It said: ${reasonOf(error)}`,
+      );
+    });
+    await Promise.all(this.link.shards.primaries.map((shard) => this.continuity.count(shard)));
+    await this.subscriber.publish('cleared ');
+  }
+
+  private sendUnlock(ref: LockRef, token: string): Promise<unknown> {
+    const args = [this.link.keys.channel, ref.name, token];
+    return this.link.run(UNLOCK, this.keysOf(ref), args, 'read');
+  }
+
+  private orUnlockLater(reply: Promise<unknown>, ref: LockRef, token: string): Promise<unknown> {
+    return reply.catch((error) => {
+      this.link.backlog.addRelease(this.keysOf(ref)[0], token, () => this.sendUnlock(ref, token));
+      this.link.recovery.start(asOutcome(error));
+      throw error;
+    });
+  }
+
+  private keysOf({ kind, name }: LockRef): Keys {
+    const lock = this.link.keys.key(kind, name);
+    return [lock, `${lock}-queue`];
   }
 }

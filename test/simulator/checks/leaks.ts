@@ -79,6 +79,6 @@ function heldOn({ store: server, intents }: Server) {
     'running loads': running.names().flatMap((id) => running.get(id)!.names()).length,
     "users' locks": server['locks'].lock.names().length,
     intents: intents.size,
-    'records of slots': server['slots']['demands'].names().length,
+    'records of slots': server['demands'].names().length,
   };
 }

@@ -11,7 +11,7 @@ import type {
   EntryAction,
   Write,
 } from '../../../lib/store/store.interface.js';
-import { idInName, nameOfKey } from '../../../lib/runtime/store-name.js';
+import { nameOfKey } from '../../../lib/runtime/store-name.js';
 import type { Command } from './connection.js';
 import { AWAY } from './link.js';
 import type { Network } from './network.js';
@@ -199,7 +199,7 @@ export class RemoteStore extends Store {
     return this.transport.home.send('unlock', (store) => store.unlock(ref, token));
   }
 
-  /** As on Redis: a pass over the entries, one over keys' stamps, and the notice. Loads go on between. */
+  /** As on Redis: a pass over the entries, one over the stamps, and the notice. Loads go on between. */
   private async sendClear() {
     const { links, home } = this.transport;
     const toAll = (name: string, action: (server: Server) => void) =>
@@ -209,10 +209,7 @@ export class RemoteStore extends Store {
     await beginLedgers();
     await toAll('clear each entry', (server) => server.delete('entry'));
     await beginLedgers();
-    await toAll('evict each key with a stamp', (server) => {
-      const keys = server.names('stamp').filter((name) => idInName(name) !== undefined);
-      void server.store.evict(keys, 'keep');
-    });
+    await toAll('evict each name with a stamp', (server) => server.sweepStamps());
     await beginLedgers();
     await home.send('announce clear', async (store) =>
       store.notices$.next({ type: 'cleared', name: '' }),

@@ -50,6 +50,12 @@ export class Server {
     for (const name of names) this.store['texts'].delete(kind, name);
   }
 
+  /** Notes each name and deletes its stamp, with no notice. */
+  sweepStamps() {
+    for (const name of this.names('stamp')) this.store['ledger'].note(name);
+    this.delete('stamp');
+  }
+
   beginLedger() {
     this.store['ledger'].beginAnew();
   }

@@ -1,67 +1,53 @@
 import { performance } from 'node:perf_hooks';
-import type { Connection } from './connection.js';
 import { evictedWith } from '../keyspace.js';
-
-export type Task = () => Promise<unknown>;
+import type { Connection } from './connection.js';
 
 interface Replay {
   /** The Redis key that the task acts on. */
   readonly key: string;
-  readonly task: Task;
+  readonly task: () => Promise<unknown>;
 }
 
-interface Sweeps {
-  /** Empties the namespace. */
-  clear(): Promise<unknown>;
-  /** Resolves to whether a sweep of that primary, begun after `droppedAt`, has finished. */
-  sweep(shard: string, droppedAt: number): Promise<boolean>;
-}
-
+/** Stands for a key, in the place of a `clear`. */
+export const EVERY_KEY = '';
 const LIMIT = 10_000;
 const REPLAY_BATCH = 100;
 
 /** What this process must still send after an outage: evictions, and locks to free. */
 export class Backlog {
+  /** Resolves to whether a sweep of that primary, begun after `droppedAt`, has finished. */
+  sweep!: (address: string, droppedAt: number) => Promise<boolean>;
   private readonly evictions = new Map<string, Replay>();
   private readonly releases = new Map<string, Replay>();
   /** The slots whose evictions were dropped for a sweep, and when that last was. */
   private readonly dropped = new Map<number, number>();
-  /** Counted, so that a clear that is asked for during a replay is not forgotten. */
-  private readonly clears = { asked: 0, done: 0 };
 
-  constructor(
-    private readonly connection: Connection,
-    private readonly sweeps: Sweeps,
-  ) {}
+  constructor(private readonly connection: Connection) {}
 
-  get isEmpty(): boolean {
-    return this.pendingEvictions + this.releases.size === 0;
+  get hasReleases(): boolean {
+    return this.releases.size > 0;
   }
 
   /** A clear counts as one, and so does a slot that waits for a sweep. */
   get pendingEvictions(): number {
-    return this.evictions.size + this.dropped.size + Number(this.hasPendingClear);
+    return this.evictions.size + this.dropped.size;
   }
 
   /** Whether Redis may hold, under this key, something that this process has evicted. */
-  hasPendingEviction(key: string): boolean {
-    if (this.hasPendingClear || (this.evictions.size > 0 && this.evictions.has(evictedWith(key))))
-      return true;
-    return this.dropped.size > 0 && this.dropped.has(this.connection.slotOf(key));
+  owes(key: string): boolean {
+    const { evictions, dropped } = this;
+    if (dropped.size > 0 && dropped.has(this.connection.slotOf(key))) return true;
+    return evictions.size > 0 && (evictions.has(EVERY_KEY) || evictions.has(evictedWith(key)));
   }
 
-  addEviction(key: string, task: Task): void {
+  addEviction(key: string, task: Replay['task']): void {
+    if (key === EVERY_KEY) this.evictions.clear();
     this.evictions.set(key, { key, task });
     if (this.evictions.size > LIMIT) this.dropForWorstShard();
   }
 
-  addClear(): void {
-    this.clears.asked++;
-    this.evictions.clear();
-  }
-
   /** Past the limit a lock is left to its lease. */
-  addRelease(key: string, token: string, task: Task): void {
+  addRelease(key: string, token: string, task: Replay['task']): void {
     if (this.releases.size < LIMIT) this.releases.set(token, { key, task });
   }
 
@@ -69,36 +55,26 @@ export class Backlog {
   async replay(isReachable: (key: string) => boolean): Promise<void> {
     await replayAll(this.evictions, isReachable);
     await replayAll(this.releases, isReachable);
-    await this.sweepDropped();
-    const { clears } = this;
-    const { asked } = clears;
-    if (this.hasPendingClear && (await succeeds(() => this.sweeps.clear())))
-      clears.done = Math.max(clears.done, asked);
-  }
-
-  /** Makes room at the cost of the primary that has the most evictions waiting, and of no other. */
-  private dropForWorstShard(): void {
-    const byShard = groupBy(this.evictions.keys(), (key) => this.connection.shardOf(key));
-    const [keys = []] = [...byShard.values()].sort((a, b) => b.length - a.length);
-    const now = performance.now();
-    for (const key of keys) {
-      this.evictions.delete(key);
-      this.dropped.set(this.connection.slotOf(key), now);
-    }
-  }
-
-  private async sweepDropped(): Promise<void> {
     const byShard = groupBy(this.dropped, ([slot]) => this.connection.ownerOf(slot));
-    for (const [shard, slots] of byShard) {
+    for (const [address, slots] of byShard) {
       const last = Math.max(...slots.map(([, droppedAt]) => droppedAt));
-      if (!(await this.sweeps.sweep(shard, last).catch(() => false))) continue;
+      if (!(await this.sweep(address, last).catch(() => false))) continue;
       // What was dropped during the sweep needs another.
       for (const [slot, at] of slots) if (this.dropped.get(slot) === at) this.dropped.delete(slot);
     }
   }
 
-  private get hasPendingClear(): boolean {
-    return this.clears.asked > this.clears.done;
+  /** Makes room at the cost of the primary that has the most evictions waiting, and of no other. */
+  private dropForWorstShard(): void {
+    const { connection } = this;
+    const all = [...this.evictions.keys()].filter((key) => key !== EVERY_KEY);
+    const byShard = groupBy(all, (key) => connection.ownerOf(connection.slotOf(key)));
+    const [keys = []] = [...byShard.values()].sort((a, b) => b.length - a.length);
+    const now = performance.now();
+    for (const key of keys) {
+      this.evictions.delete(key);
+      this.dropped.set(connection.slotOf(key), now);
+    }
   }
 }
 
@@ -110,7 +86,8 @@ async function replayAll(
   while (due.length > 0) {
     const done = await Promise.all(
       due.splice(0, REPLAY_BATCH).map(async ([name, replay]) => {
-        const isDone = await succeeds(replay.task);
+        const [{ status }] = await Promise.allSettled([replay.task()]);
+        const isDone = status === 'fulfilled';
         // The key may have been evicted again meanwhile, and that is still to be sent.
         if (replays.get(name) !== replay) return isDone;
         replays.delete(name);
@@ -130,11 +107,4 @@ function groupBy<T>(items: Iterable<T>, nameOf: (item: T) => string): Map<string
     if (!groups.get(name)?.push(item)) groups.set(name, [item]);
   }
   return groups;
-}
-
-function succeeds(task: Task): Promise<boolean> {
-  return task().then(
-    () => true,
-    () => false,
-  );
 }

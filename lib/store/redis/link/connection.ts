@@ -1,17 +1,15 @@
 import slotOf from 'cluster-key-slot';
-import { type Cluster, Redis, type RedisOptions } from 'ioredis';
+import { type Cluster, Command, Redis, type RedisOptions } from 'ioredis';
 import type { EventEmitter } from 'node:events';
-import { isIP } from 'node:net';
+import { isIP, type Socket } from 'node:net';
+import { performance } from 'node:perf_hooks';
 import type { ConnectionOptions } from 'node:tls';
-import { Database } from './database.js';
-import { reasonOf } from './reasons.js';
 import { isClient, type RedisSource } from '../redis-source.js';
+import { CLOSED, isDenied, isReply, NOT_SELECTED, reasonOf } from './reasons.js';
 import { type Argument, type Reply, Request } from './request.js';
-import { READ } from '../scripts/entries.js';
 
-export type { Argument };
-export type Keys = [string, ...string[]];
-
+/** MGET as a script, which a Cluster client always sends to a primary. */
+const READ = `return redis.call('MGET', unpack(KEYS))`;
 /** Few, so that this process works on one reply while Redis makes the next. */
 const KEYS_PER_COMMAND = 32;
 const BOOT_CHECKS = 10;
@@ -38,11 +36,14 @@ export class Connection {
   enforcesSlots: boolean;
   /** Why our own client last failed to connect. A borrowed one tells its owner. */
   lastFailure = '';
+  /** Redis's time, less the monotonic clock's: the host's date plays no part. */
+  clockOffset = performance.timeOrigin;
   private readonly client: Redis | Cluster;
-  private readonly database: Database | undefined;
   private readonly owned: boolean;
-  private stopListening: (() => void) | undefined;
-  private stopWaiting: ((reason: string) => void) | undefined;
+  private readonly onClose: (() => void)[] = [];
+  /** The socket that is known to be on the right database, and why another is not. */
+  private selected: Socket | undefined;
+  private refusal = '';
 
   constructor(source: RedisSource) {
     if (typeof source === 'string') {
@@ -54,7 +55,6 @@ export class Connection {
     }
     this.owned = this.client !== source;
     this.cluster = this.client.isCluster ? (this.client as Cluster) : undefined;
-    this.database = this.cluster ? undefined : new Database(this.client as Redis);
     this.enforcesSlots = this.client.isCluster;
     this.keyPrefix = String(this.client.options.keyPrefix ?? '');
     // Faults are reported when a command meets them; unheard, ioredis would print each retry.
@@ -64,6 +64,11 @@ export class Connection {
     this.client.on('ready', () => (this.lastFailure = ''));
   }
 
+  /** How many keys one MGET or UNLINK may carry. */
+  get keysPerCommand(): number {
+    return this.enforcesSlots ? 1 : KEYS_PER_COMMAND;
+  }
+
   get isReady(): boolean {
     return this.client.status === 'ready';
   }
@@ -71,14 +76,16 @@ export class Connection {
   /** Resolves when the first attempt to connect has ended: with what went wrong, or `''`. */
   connect(timeout: number): Promise<string> {
     if (this.client.status === 'end') return Promise.resolve('The client is closed.');
-    this.database?.watch();
+    // During each handshake, before ioredis resends what is unanswered.
+    this.listen('connect', () => void this.selectDatabase().catch(() => {}));
     const events: EventEmitter = this.client;
     return new Promise((resolve) => {
-      const finish = (this.stopWaiting = (reason: string): void => {
+      const finish = (reason: string): void => {
         clearInterval(timer);
         events.off('ready', onReady).off('error', onError);
         resolve(reason);
-      });
+      };
+      this.onClose.push(() => finish(CLOSED));
       const onError = (error: unknown): void => finish(reasonOf(error));
       const onReady = (): void => void this.connectPrimaries().then(() => finish(''));
       // In checks, as a boot often blocks the event loop.
@@ -93,9 +100,32 @@ export class Connection {
     });
   }
 
-  /** Commands are refused on a connection until it has selected the database. */
+  /**
+   * Commands are refused on a connection until this has succeeded. When SELECT fails, ioredis emits
+   * an error and carries on with database 0, and a borrowed client may have done so already.
+   */
   async selectDatabase(): Promise<void> {
-    await this.database?.select();
+    const client = this.client as Redis;
+    if (!this.checkDatabase(client.stream)) return;
+    try {
+      await client.sendCommand(new Command('select', [this.database]));
+      [this.selected, this.refusal] = [client.stream, ''];
+    } catch (error) {
+      if (!isReply(error)) throw error;
+      const reason = reasonOf(error);
+      this.refusal = `${isDenied(reason) ? 'Its user needs `+select`. ' : ''}It said: ${reason}`;
+    }
+  }
+
+  /**
+   * Redis read its clock between `sentAt` and now. The offset moves only if that proves it wrong, so
+   * a reply that sat behind a blocked event loop cannot drag it. It then goes by the send, which a
+   * busy process delays far less than the reply.
+   */
+  setClock(time: number, sentAt: number): void {
+    const isRight =
+      this.clockOffset <= time + 1 - sentAt && this.clockOffset >= time - performance.now();
+    if (!isRight) this.clockOffset = time - sentAt;
   }
 
   /**
@@ -115,23 +145,21 @@ export class Connection {
     }
   }
 
-  /** Calls `listener` each time that the client has connected, until this is closed. */
-  onReady(listener: () => void): void {
+  /** Listens to the client until this is closed. */
+  listen(event: 'connect' | 'ready', listener: () => void): void {
     const events: EventEmitter = this.client;
-    events.on('ready', listener);
-    this.stopListening = () => events.off('ready', listener);
+    events.on(event, listener);
+    this.onClose.push(() => events.off(event, listener));
   }
 
   close(): void {
-    this.stopWaiting?.('The application has closed.');
-    this.stopListening?.();
-    this.database?.close();
+    for (const end of this.onClose.splice(0)) end();
     if (this.owned) this.client.disconnect();
   }
 
   /** Sends the command as it is: past the client's `keyPrefix` and its auto-pipelining. */
   send(name: string, args: Argument[], via: Redis | Cluster = this.client): Reply {
-    return new Request(name, args, via === this.client ? this.database?.check : undefined).sendOn(
+    return new Request(name, args, via === this.client ? this.checkDatabase : undefined).sendOn(
       via,
     );
   }
@@ -144,43 +172,28 @@ export class Connection {
       : this.send('mget', keys, via);
   }
 
-  /** Splits keys, in order, into lists that one command may carry. */
-  groups(keys: string[]): Keys[] {
-    const size = this.enforcesSlots ? 1 : KEYS_PER_COMMAND;
-    const groups: Keys[] = [];
-    for (let start = 0; start < keys.length; start += size) {
-      groups.push(keys.slice(start, start + size) as Keys);
-    }
-    return groups;
-  }
-
-  /** The address of the primary that serves a key; `''` where there is only one. */
-  shardOf(key: string): string {
-    return this.ownerOf(this.slotOf(key));
-  }
-
   /** What stays the same about a key's place through a failover. One server is one slot. */
   slotOf(key: string): number {
     return this.cluster ? slotOf(key) : 0;
   }
 
+  /** The address of the primary that serves a slot; `''` where there is only one. */
   ownerOf(slot: number): string {
     return this.cluster?.slots[slot]?.[0] ?? '';
   }
 
-  /** Every primary's address, as the servers give it now. */
-  async shards(): Promise<string[]> {
+  /** Asks a Cluster which primary has which slot. */
+  async refreshSlots(): Promise<void> {
     const { cluster } = this;
-    if (!cluster) return [''];
+    if (!cluster) return;
     if (!this.isReady) throw new Error('The Cluster client is not connected.');
     await new Promise<void>((resolve, reject) =>
       cluster.refreshSlotsCache((error) => (error ? reject(error) : resolve())),
     );
-    return this.knownShards();
   }
 
   /** Every primary's address, as the client last heard. */
-  knownShards(): string[] {
+  knownPrimaries(): string[] {
     if (!this.cluster) return [''];
     const addresses = new Set<string>();
     this.cluster.slots.forEach(([primary]) => primary && addresses.add(primary));
@@ -208,9 +221,9 @@ export class Connection {
   /** A new connection to one primary, not yet opened, that never reconnects by itself. */
   duplicate(shard: string): Redis | undefined {
     const node = this.nodeOf(shard);
-    if (!node || this.database?.check(node.stream)) return undefined;
+    if (!node || this.checkDatabase(node.stream)) return undefined;
     return node.duplicate({
-      db: this.database?.number ?? 0,
+      db: this.database,
       lazyConnect: true,
       retryStrategy: null,
       sentinelRetryStrategy: () => null,
@@ -218,6 +231,18 @@ export class Connection {
       disconnectTimeout: OWN_OPTIONS.disconnectTimeout,
     });
   }
+
+  /** The owner of a borrowed client may have selected another than its options name. */
+  private get database(): number {
+    const { condition, options } = this.client as Redis;
+    return this.cluster ? 0 : Number(condition?.select ?? options.db ?? 0);
+  }
+
+  /** Why nothing may be sent on this socket, or `''`. */
+  private readonly checkDatabase = (socket: Socket): string => {
+    if (!this.database || socket === this.selected) return '';
+    return `${NOT_SELECTED} ${this.database}, and no other is used. ${this.refusal}`.trim();
+  };
 
   /** A Cluster client would open each on its first command, and that would count as silence. */
   private async connectPrimaries(): Promise<void> {

@@ -2,6 +2,11 @@ import { CacheUnavailableError } from '../../../errors.js';
 
 // What the errors of Redis and ioredis mean. They differ by version, and carry no codes.
 
+export const CLOSED = 'The application has closed.';
+
+/** What a script rejects with when the server does not have it. */
+export const NO_SCRIPT = new Error('The server does not have this script yet.');
+
 /** The reason of a command that stayed unanswered while its server answered later ones. */
 export const OVERTAKEN = 'A command was lost or redirected, and got no answer in time.';
 

@@ -1,9 +1,10 @@
 import type { Redis } from 'ioredis';
 import { unescape } from 'node:querystring';
 import type { Notice } from '../../store.interface.js';
-import type { Connection } from './connection.js';
+import { ADDRESSED } from '../scripts/fleet.js';
+import type { Link } from './link.js';
 import { isDenied, isFromServer, reasonOf } from './reasons.js';
-import { ADDRESSED } from '../scripts/locks.js';
+import type { Shard } from './shard.js';
 
 const RETRY_AFTER = 250;
 const RETRY_AFTER_REFUSAL = 30_000;
@@ -15,13 +16,6 @@ const FAILURES_TO_REPORT = 4;
 /** A notice that concerns no one: no process has an empty name. */
 const TRIAL_NOTICE = 'slots ';
 
-interface Listener {
-  deliver(notice: Notice): void;
-  fault(error: Error): void;
-  /** An outage is reported already, and explains a lost subscription. */
-  isDegraded(): boolean;
-}
-
 /**
  * Keeps one subscription to the namespace's channel. It makes each connection itself, where
  * ioredis would resubscribe in silence, because a gap in the notices has to be known.
@@ -30,7 +24,7 @@ export class Subscriber {
   /** Subscribed, and the fleet may publish. */
   isListening = false;
   /** The primary that it is connected to. */
-  shard = '';
+  private shard: Shard | undefined;
   private isSubscribed = false;
   private client: Redis | undefined;
   private timer: NodeJS.Timeout | undefined;
@@ -40,17 +34,17 @@ export class Subscriber {
   private closed = false;
 
   constructor(
-    private readonly connection: Connection,
-    private readonly channel: string,
-    private readonly listener: Listener,
+    private readonly link: Link,
+    private readonly deliver: (notice: Notice) => void,
   ) {}
 
   /** Resolves when the first attempt has ended, or has had a beat. It then keeps trying. */
   start(): Promise<void> {
-    const { connection } = this;
-    const shards = connection.knownShards();
-    this.shard = shards[Math.floor(Math.random() * shards.length)] ?? '';
-    const client = !this.closed && connection.isReady && connection.duplicate(this.shard);
+    const { connection } = this.link;
+    const { primaries } = this.link.shards;
+    this.shard = primaries[Math.floor(Math.random() * primaries.length)];
+    const address = this.shard?.address ?? '';
+    const client = !this.closed && connection.isReady && connection.duplicate(address);
     if (!client) return Promise.resolve(this.retry(RETRY_AFTER));
     this.client = client;
 
@@ -59,7 +53,7 @@ export class Subscriber {
     client.on('end', () => this.fail(client, reason));
     client.on('message', (_channel: string, message: string) => {
       this.silentBeats = 0;
-      this.listener.deliver(parse(message));
+      this.deliver(parse(message));
     });
     this.silentBeats = 0;
     return new Promise((resolve) => {
@@ -70,8 +64,23 @@ export class Subscriber {
   }
 
   /** Commands now go to another server. The old one may still answer, but it gets no notices. */
-  follow(shard: string): void {
+  follow(shard: Shard): void {
     if (this.client && shard === this.shard) this.retry(0);
+  }
+
+  /**
+   * On a Cluster, through the primary of the subscription, as that one is known to answer. Resolves
+   * to whether it was published.
+   */
+  async publish(message: string): Promise<boolean> {
+    const { link } = this;
+    await link.open().catch(() => {});
+    const { node, state, watch } = this.isListening
+      ? this.shard!
+      : link.shards.of(link.keys.channel);
+    if (link.state !== 'open' || state === 'down' || !node) return false;
+    const sent = watch.add(link.connection.send('publish', [link.keys.channel, message], node));
+    return (await Promise.allSettled([sent]))[0].status === 'fulfilled';
   }
 
   close(): void {
@@ -80,17 +89,18 @@ export class Subscriber {
   }
 
   private async subscribe(client: Redis): Promise<void> {
+    const { channel } = this.link.keys;
     await client.connect();
     // Scripts ignore a refusal to publish, so this is the one place where it shows.
-    const trial = client.publish(this.channel, TRIAL_NOTICE).then(() => '', reasonOf);
-    const [refusal] = await Promise.all([trial, client.subscribe(this.channel)]);
+    const trial = client.publish(channel, TRIAL_NOTICE).then(() => '', reasonOf);
+    const [refusal] = await Promise.all([trial, client.subscribe(channel)]);
     if (client !== this.client) return;
     this.isSubscribed = true;
     this.isListening = !isDenied(refusal);
     this.silentBeats = this.failures = 0;
     if (this.isListening) this.hasComplained = false;
     else this.complain(refusal);
-    this.listener.deliver({ type: 'gap', name: '' });
+    this.deliver({ type: 'gap', name: '' });
   }
 
   /** A subscriber sends nothing, so without a ping it would never notice a dead server. */
@@ -98,7 +108,7 @@ export class Subscriber {
     if (this.silentBeats++ === SILENT_BEATS) return this.fail(client, 'Redis was silent.');
     if (!this.isSubscribed) return;
     // A node that has left its Cluster still answers.
-    if (!this.connection.knownShards().includes(this.shard)) return this.follow(this.shard);
+    if (!this.link.shards.primaries.includes(this.shard!)) return this.retry(0);
     const heard = (): void => void (this.silentBeats = 0);
     // A borrowed client's `commandTimeout` is no answer.
     client.ping().then(heard, (error) => isFromServer(reasonOf(error)) && heard());
@@ -106,7 +116,8 @@ export class Subscriber {
 
   private fail(client: Redis, reason: string): void {
     if (client !== this.client) return;
-    this.failures = this.listener.isDegraded() ? 0 : this.failures + 1;
+    // An outage is reported already, and explains a lost subscription.
+    this.failures = this.link.recovery.isDegraded ? 0 : this.failures + 1;
     if (isDenied(reason) || this.failures >= FAILURES_TO_REPORT) this.complain(reason);
     this.retry(isDenied(reason) ? RETRY_AFTER_REFUSAL : RETRY_AFTER);
   }
@@ -115,7 +126,7 @@ export class Subscriber {
     if (this.hasComplained) return;
     this.hasComplained = true;
     const effect = 'waiters poll, and the memory tier lags by up to `memoryTtl`';
-    this.listener.fault(new Error(`No pub/sub, so ${effect}: ${reason}`));
+    this.link.observer.fault(new Error(`No pub/sub, so ${effect}: ${reason}`));
   }
 
   private retry(delay: number): void {

@@ -87,9 +87,10 @@ end
 export const STAMP = script(
   LEDGER_HELPERS,
   `
+local prefix = args(1)
 return each(function()
   local key, ledgerKey = keys(2)
-  local name, prefix, keepFor, notesFor = args(4)
+  local name, keepFor, notesFor = args(3)
   local stamp = get(key)
   if not stamp then
     stamp = prefix .. uniqueEnd()
@@ -123,10 +124,52 @@ return ledger.last > ledger.floor and 1 or 0
 export const BEGIN_LEDGERS = script(
   LEDGER_HELPERS,
   `
-local always = args(1) == 'always'
 return each(function()
-  local key = keys(1)
-  return (always or not findLedger(key)) and beginLedger(key) and 1
+  local key, when = keys(1), args(1)
+  return (when == 'always' or not findLedger(key)) and beginLedger(key) and 1
+end)
+`,
+);
+
+/** KEYS: entry, lock, stamp, ledger. Returns 0, or the time if it came too late and did nothing. */
+export const SET = script(
+  LEDGER_HELPERS,
+  `
+local channel, extent, name, id, deadline, keepFor, text = unpack(ARGV)
+if now() > tonumber(deadline) then return now() end
+put(KEYS[1], text, keepFor)
+redis.call('DEL', KEYS[2])
+evict(name, extent, KEYS[3], KEYS[4])
+publish(channel, 'evicted', id)
+return 0
+`,
+);
+
+/** KEYS: stamp, ledger; for a key's name, its entry and its lock before those. */
+export const EVICT = script(
+  LEDGER_HELPERS,
+  `
+-- Only the header is read and written, so a large value costs no more than a small one.
+local function expire(key, prefix)
+  local header = redis.pcall('GETRANGE', key, 0, 63)
+  local expiresAt = type(header) == 'string' and string.match(header, '^cg1|' .. string.rep('%x', 32) .. '|[01]|(%d+)|')
+  if not expiresAt then return redis.call('DEL', key) end
+  local digits = string.format('%0' .. #expiresAt .. '.0f', math.min(tonumber(expiresAt), now()))
+  redis.call('SETRANGE', key, 4, prefix .. uniqueEnd() .. '|1|' .. digits)
+end
+
+local channel, extent, action, prefix = args(4)
+return each(function()
+  local name, id = args(2)
+  if id ~= '' then
+    local entryKey, lockKey = keys(2)
+    -- The next load need not wait for one whose result can no longer be stored.
+    redis.call('DEL', lockKey, action == 'evict' and entryKey or lockKey)
+    if action == 'expire' then expire(entryKey, prefix) end
+  end
+  evict(name, extent, keys(2))
+  if action == 'sweep' then return end
+  if id ~= '' then publish(channel, 'evicted', id) else publish(channel, 'tag-evicted', name) end
 end)
 `,
 );

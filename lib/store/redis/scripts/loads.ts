@@ -164,7 +164,7 @@ end)
 `,
 );
 
-/** KEYS: entry, lock, running. */
+/** KEYS: entry, lock, running, ledger. */
 export const IS_RUNNING = script(
   LEASE_HELPERS,
   `
