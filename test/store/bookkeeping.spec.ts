@@ -90,3 +90,15 @@ test('notes are kept while a load with a long `loadTimeout` runs, and not afterw
   await app.cache.evictTags('one more');
   expect(await notes()).toBe(1);
 });
+
+test('`clear` leaves no stamp of entries that never expire', async () => {
+  const { app, key } = await setUp();
+  const policy = { strategy: 'logical-expire', staleTtl: Infinity, tags: ['tag'] } as const;
+  await app.cache.getOrLoad('outer', () => read(app, 'inner', 1, policy), policy);
+  const kinds = async () =>
+    (await redis.admin.keys(key.replace(/\{.*/, '*'))).map((each) => each.split(':').at(-1));
+  expect(await kinds()).toEqual(expect.arrayContaining(['entry', 'stamp', 'tag']));
+
+  await app.cache.clear();
+  expect((await kinds()).sort()).toEqual(['fleet', 'ledger']);
+});
