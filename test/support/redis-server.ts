@@ -1,5 +1,5 @@
 import { Redis, type RedisOptions } from 'ioredis';
-import { type ChildProcess, spawn } from 'node:child_process';
+import { type ChildProcess, execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -9,6 +9,12 @@ import { redisBinary } from '../../sample-app/servers/redis-binary.js';
 import { onCleanUp } from './cleanup.js';
 
 export { freePort, HOST };
+
+const binary = () => process.env.REDIS_SERVER || redisBinary();
+
+/** The lines of redis.conf that allow DEBUG. Redis 6 allows it anyway, and has no such setting. */
+export const allowDebug = () =>
+  execFileSync(binary(), ['--version']).includes(' v=6.') ? [] : ['enable-debug-command yes'];
 
 interface ServerOptions {
   /** Lines of redis.conf. A function is asked again if a port turns out to be taken. */
@@ -73,8 +79,7 @@ export class RedisServer {
       join(this.directory, 'redis.conf'),
       ...(this.options.sentinel ? ['--sentinel'] : []),
     ];
-    const binary = process.env.REDIS_SERVER || redisBinary();
-    const child = (this.child = spawn(binary, args, { stdio: ['ignore', 'pipe', 'pipe'] }));
+    const child = (this.child = spawn(binary(), args, { stdio: ['ignore', 'pipe', 'pipe'] }));
     let log = '';
     await new Promise<void>((resolve, reject) => {
       const read = (chunk: Buffer) => {

@@ -2,8 +2,8 @@ import { describe, expect, it } from '@jest/globals';
 import type { CacheGuardOptions, CacheGuardService } from 'nestjs-cache-guard';
 import { changes, expectCaching, read, recovered, start } from '../outage/helpers.js';
 import { type App, PATIENT } from '../support/app.js';
-import { gate, until } from '../support/async.js';
-import { HOST, RedisServer } from '../support/redis-server.js';
+import { gate, sleep, until } from '../support/async.js';
+import { allowDebug, HOST, RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
 import { cutOff, isPrimary, RedisCluster, startSentinel } from '../support/topologies.js';
 import { CREDENTIALS } from './acl.js';
@@ -137,6 +137,25 @@ describe('the same server', () => {
     expect(await read(app, 'key', 'new')).toBe('old');
     expect(app.logs).toEqual([]);
   });
+
+  it.each([
+    ['small', 'old'],
+    ['large', 'old'.repeat(30_000)],
+  ])(
+    'serves an evicted %s value for a second at most when it goes back in time',
+    async (_, old) => {
+      const redis = await RedisServer.start({ config: allowDebug() });
+      const app = await open(redis.url);
+      for (let call = 0; call < 3; call++) await read(app, 'key', old);
+      await redis.admin.save();
+      await app.cache.evict('key');
+      await redis.admin.call('debug', 'reload', 'nosave');
+      expect(await redis.admin.exists('shop:{key}:entry')).toBe(1);
+
+      await sleep(1_000);
+      await expectNeverOld(app, 'key', {});
+    },
+  );
 
   it('serves data that has no record, as older versions left it', async () => {
     const { redis, app } = await withSnapshot();

@@ -3,6 +3,7 @@ import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { CacheUnavailableError } from '../../../errors.js';
 import { judgeShard, type ShardRecord, type Verdict, type Witnessed } from '../../continuity.js';
+import type { Stored } from '../../store.interface.js';
 import { RECORD_NOTICE, VISIT } from '../scripts/fleet.js';
 import { randomPrefix } from '../scripts/script.js';
 import type { Link } from './link.js';
@@ -11,6 +12,8 @@ import type { Shard } from './shard.js';
 
 const RETRY_EVERY = 100;
 const REVIEW_EVERY = 10_000;
+/** A server that goes back in time behind an open connection is read for less than a second. */
+export const REREAD_EVERY = 900;
 const IN_DOUBT =
   'Redis has restarted or failed over, and may have lost evictions. Its entries are not used until they are confirmed or deleted.';
 
@@ -39,7 +42,7 @@ interface Effects {
  */
 export class ContinuityCheck {
   /** Clocks drift, and a proxy may change servers unseen. A process that only hits would not notice. */
-  reviewAt = performance.now() + REVIEW_EVERY;
+  private reviewAt = performance.now() + REVIEW_EVERY;
   /** By the record's key, which stays the same through a failover. */
   private readonly seen = new Map<string, Omit<Witnessed, 'age'> & { readonly at: number }>();
   private readonly lastHeard = new Map<string, string>();
@@ -84,12 +87,20 @@ export class ContinuityCheck {
     return true;
   }
 
-  async review(): Promise<void> {
-    this.reviewAt = performance.now() + REVIEW_EVERY;
-    await this.link.connection.refreshSlots().then(
-      () => this.checkAll(),
-      () => {},
-    );
+  /**
+   * The key of a shard's record, for a read to bring along, and what to do with its text. Unless
+   * that has all that this process has seen, the shard is checked before any reply is used.
+   */
+  reread(shard: Shard, beside: string): { key: string; compare(text: Stored): void } | undefined {
+    if (performance.now() > this.reviewAt) void this.review();
+    const key = this.recordKeys.get(shard);
+    const seen = key && this.seen.get(key);
+    if (!seen || key === beside) return undefined;
+    const compare = (text: Stored): void => {
+      const [, term, , , count] = text?.split(' ') ?? [];
+      if (term !== seen.term || Number(count) < seen.count) shard.distrust();
+    };
+    return { key, compare };
   }
 
   /** Checks the server behind a socket that has answered for `owner`. Never rejects. */
@@ -117,6 +128,14 @@ export class ContinuityCheck {
     });
     this.counts.set(shard, counted);
     return counted;
+  }
+
+  private async review(): Promise<void> {
+    this.reviewAt = performance.now() + REVIEW_EVERY;
+    await this.link.connection.refreshSlots().then(
+      () => this.checkAll(),
+      () => {},
+    );
   }
 
   /** An outage is left to the commands that meet it. */
@@ -153,6 +172,7 @@ export class ContinuityCheck {
     if (verdict === 'believe') {
       const isReplaced = shard.server !== undefined && shard.server !== record.server;
       shard.trust(socket, record.server);
+      shard.rereadAt = performance.now() + REREAD_EVERY;
       if (isReplaced) this.effects.replaced(shard);
       return true;
     }

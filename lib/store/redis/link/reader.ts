@@ -3,7 +3,7 @@ import { LRUCache } from 'lru-cache';
 import { performance } from 'node:perf_hooks';
 import type { Stored } from '../../store.interface.js';
 import type { Keys } from '../keyspace.js';
-import type { ContinuityCheck } from './continuity-check.js';
+import { type ContinuityCheck, REREAD_EVERY } from './continuity-check.js';
 import type { Link } from './link.js';
 import { isCut, reasonOf, SATURATED, UNCHECKED } from './reasons.js';
 import { idleTime, LONGEST_WAIT_IN_FLOW, type Reply } from './request.js';
@@ -19,6 +19,8 @@ const LARGE_KEYS_REMEMBERED = 10_000;
 const IN_FLIGHT = 16_000_000;
 /** The size of a key that may have closed the connection. It is over every limit, so it goes alone. */
 const UNKNOWN = Number.MAX_SAFE_INTEGER;
+
+const ignore = (): void => {};
 
 /**
  * The next read of a large value. Calls that come while its key is being read share it, as the read
@@ -46,9 +48,8 @@ export class Reader {
 
   /** Calls `onReply` once for each key, and never before it has returned. It must not throw. */
   read(keys: string[], onReply: OnReply, mayWait = true): void {
-    const { link, continuity } = this;
+    const { link } = this;
     if (link.state === 'new') return this.readAfter(link.open(), keys, onReply);
-    if (link.state === 'open' && performance.now() > continuity.reviewAt) void continuity.review();
     if (this.sizes.size > 0 && keys.some((key) => this.sizes.has(key))) {
       return this.readBySize(keys, onReply, mayWait);
     }
@@ -90,11 +91,23 @@ export class Reader {
     const { backlog, shards } = link;
     // Decided now: an eviction that is replayed while the read is on its way may run after it.
     const owed = backlog.pendingEvictions > 0 ? keys.map((key) => backlog.owes(key)) : undefined;
+    const shard = shards.of(keys[0]);
+    const isDue = !isLarge && performance.now() > shard.rereadAt;
+    if (isDue) shard.rereadAt = performance.now() + REREAD_EVERY;
+    // The second connection's replies are in no order with the first's, so each brings its own.
+    const record = isDue || isLarge ? this.continuity.reread(shard, keys[0]) : undefined;
+    // If the record cannot be in the same command, it goes ahead, so that its reply comes first.
+    const isAlong = record && !link.connection.enforcesSlots;
+    if (record && !isAlong) {
+      this.mget([record.key], (_, text) => record.compare(text), ignore, isLarge);
+    }
+    const all = isAlong ? [...keys, record.key] : keys;
     const sentAt = shards.moment;
     let reply: Reply | undefined;
-    const command = (via?: Redis): Reply => (reply = link.connection.mget(keys, via));
+    const command = (via?: Redis): Reply => (reply = link.connection.mget(all, via));
     link[isLarge ? 'sendLarge' : 'send']<Stored[]>(keys[0], 'lookup', command).then(
       (texts) => {
+        if (isAlong) record.compare(texts.at(-1));
         this.learnSizes(keys, texts);
         const { socket } = reply!.request!;
         if (shards.trusts(socket, sentAt)) {

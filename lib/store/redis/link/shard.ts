@@ -70,6 +70,8 @@ export class Shard {
   doubt = '';
   /** The `run_id` of the server that was last trusted at this address. */
   server: string | undefined;
+  /** When a read must next bring its record along, by `performance.now()`. */
+  rereadAt = 0;
   /** A key that it served when it failed, to aim probes at it. */
   probeKey = '';
   /** Whether a probe is on its way. */
@@ -183,9 +185,11 @@ class SideLine {
   close(): void {
     const { line } = this;
     this.line = undefined;
-    line?.opening.failAll(CUT);
-    line?.watch.failAll(CUT);
-    line?.client.disconnect();
+    if (!line) return;
+    this.shards.trusted.delete(line.client.stream);
+    line.opening.failAll(CUT);
+    line.watch.failAll(CUT);
+    line.client.disconnect();
   }
 
   private keepPinging(ping: () => Promise<unknown>): void {
