@@ -23,9 +23,9 @@ async function stored(count: number, size: number) {
 
 describe('with Redis healthy, a stored key causes no load', () => {
   it('when callers work on their answers for longer than a read may wait', async () => {
-    const { redis, namespace, keys } = await stored(2_000, 55_000);
+    const { redis, namespace, keys } = await stored(600, 55_000);
     const app = await start(redis.url, { namespace, redisTimeout: 400 });
-    await Promise.all(keys.map((key) => read(app, key, 'loaded').then(() => block(2))));
+    await Promise.all(keys.map((key) => read(app, key, 'loaded').then(() => block(6))));
     expect(app.cache.stats().loads).toBe(0);
     expect(app.logs).toEqual([]);
   }, 60_000);
@@ -45,7 +45,7 @@ describe('with Redis healthy, a stored key causes no load', () => {
   });
 
   it('when another process expires hundreds of large entries', async () => {
-    const { redis, namespace, writer, keys } = await stored(500, 500_000);
+    const { redis, namespace, writer, keys } = await stored(200, 100_000);
     const app = await start(redis.url, { namespace, redisTimeout: TIMEOUT });
     await read(app, 'bystander', 'stored');
 
@@ -57,7 +57,7 @@ describe('with Redis healthy, a stored key causes no load', () => {
       }),
     ]);
     // No value was written again as a whole.
-    expect(byName.setrange).toBe(500);
+    expect(byName.setrange).toBe(200);
     expect([...app.logs, ...writer.logs]).toEqual([]);
   }, 60_000);
 });

@@ -1,37 +1,15 @@
 import { describe, expect, it } from '@jest/globals';
-import { uniqueNamespace } from '../support/app.js';
 import { times, until } from '../support/async.js';
 import { HOST, RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
-import { RedisCluster, startSentinel } from '../support/topologies.js';
-import { expectCaching, forkWorker, isInstant, start, TIMEOUT } from './helpers.js';
-import type { Options, Source } from './worker.js';
+import { startSentinel } from '../support/topologies.js';
+import { closingProcess, expectCaching, isInstant, start } from './helpers.js';
+import type { Source } from './worker.js';
+import { overlapping } from './overlapping.js';
 
 const nothing = () => {};
 
-/** One process runs an app through each state. The faults stay until it has exited. */
-async function closingProcess() {
-  const { call, letGo } = await forkWorker();
-  return {
-    call,
-    async closeAfter(source: Source, fault: () => unknown, options: Options = {}) {
-      const all = { namespace: uniqueNamespace(), redisTimeout: TIMEOUT, maxConcurrentLoads: 4 };
-      await call.start(source, { ...all, ...options });
-      await call.leaveWork();
-      await call.startCalls();
-      await fault();
-      const status = await call.close();
-      expect(await call.stopCalls()).toEqual([]);
-      // Well within the 30 s that the load left running may take.
-      await until(async () => (await call.handles()).length === 0, 15_000);
-      return status;
-    },
-    degraded: () => until(async () => (await call.state()).degraded),
-    expectExit: async () => expect(await letGo()).toBe(0),
-  };
-}
-
-describe('app.close(), with a load, a waiter and a lock in flight', () => {
+overlapping('app.close(), with a load, a waiter and a lock in flight', (it) => {
   it.each(['own', 'borrowed'])('lets the process exit in any state: %s client', async (kind) => {
     const { call, closeAfter, degraded, expectExit } = await closingProcess();
     const source = ({ url, port }: { url: string; port: number }): Source =>
@@ -56,10 +34,9 @@ describe('app.close(), with a load, a waiter and a lock in flight', () => {
     await expectExit();
   });
 
-  it('lets the process exit when Sentinel, Cluster or quorum servers are away', async () => {
-    const [{ closeAfter, degraded, expectExit }, cluster, watched, members] = await Promise.all([
+  it('lets the process exit when Sentinel or quorum servers are away', async () => {
+    const [{ closeAfter, degraded, expectExit }, watched, members] = await Promise.all([
       closingProcess(),
-      RedisCluster.start(),
       startSentinel(),
       times(3, () => RedisServer.start()),
     ]);
@@ -70,18 +47,14 @@ describe('app.close(), with a load, a waiter and a lock in flight', () => {
       await watched.primary.kill();
       await degraded();
     });
-    const status = await closeAfter({ cluster: cluster.addresses }, async () => {
-      await cluster.primaries[0]!.kill();
-      cluster.primaries[1]!.freeze();
-      await degraded();
-    });
-    expect(status).toBe('ready');
     const lock = { quorum: members.map(({ url }) => url) };
     const lose = () => (members[1]!.freeze(), members[2]!.kill());
     await closeAfter({ own: members[0]!.url }, lose, { lock });
     await expectExit();
   });
+});
 
+describe('app.close()', () => {
   it('does not wait for a Redis that is known to be away', async () => {
     const redis = await RedisServer.start();
     const app = await start(redis.url);

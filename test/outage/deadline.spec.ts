@@ -7,42 +7,46 @@ import { HOST, RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
 import { changes, expectCaching, isInstant, read, recovered, start } from './helpers.js';
 import { TIMEOUT, UNAVAILABLE } from './helpers.js';
+import { overlapping } from './overlapping.js';
 
 const block = (duration: number) =>
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, duration);
 
-describe.each(['own', 'borrowed'])('an outage, on the %s client', (kind) => {
+describe('an outage', () => {
   it.each([
-    ['killed', 'kill', 'restart'],
-    ['frozen', 'freeze', 'thaw'],
-  ] as const)('%s: only the first call waits, and it is told once', async (_, fault, mend) => {
-    const redis = await RedisServer.start();
-    const app = await start(kind === 'own' ? redis.url : redis.client());
-    await read(app, 'key', 'cached');
-    await redis[fault]();
+    ['killed', 'borrowed', 'kill', 'restart'],
+    ['frozen', 'own', 'freeze', 'thaw'],
+  ] as const)(
+    '%s, on the %s client: only the first call waits, and it is told once',
+    async (_, kind, fault, mend) => {
+      const redis = await RedisServer.start();
+      const app = await start(kind === 'own' ? redis.url : redis.client());
+      await read(app, 'key', 'cached');
+      await redis[fault]();
 
-    const began = performance.now();
-    expect(await read(app, 'key', 'loaded')).toBe('loaded');
-    expect(performance.now() - began).toBeGreaterThan(TIMEOUT * 0.9);
-    expect(performance.now() - began).toBeLessThan(TIMEOUT * 8);
+      const began = performance.now();
+      expect(await read(app, 'key', 'loaded')).toBe('loaded');
+      expect(performance.now() - began).toBeGreaterThan(TIMEOUT * 0.9);
+      expect(performance.now() - began).toBeLessThan(TIMEOUT * 8);
 
-    for (let call = 0; call < 50; call++) expect(await isInstant(read(app, 'key', 1))).toBe(true);
-    const lock = app.locks.tryAcquire('lock');
-    expect(await isInstant(lock)).toBe(true);
-    await expect(lock).rejects.toMatchObject(UNAVAILABLE);
+      for (let call = 0; call < 50; call++) expect(await isInstant(read(app, 'key', 1))).toBe(true);
+      const lock = app.locks.tryAcquire('lock');
+      expect(await isInstant(lock)).toBe(true);
+      await expect(lock).rejects.toMatchObject(UNAVAILABLE);
 
-    await redis[mend]();
-    await recovered(app);
-    await expectCaching(app);
-    expect(changes(app)).toEqual(['degraded', 'recovered']);
-    expect(app.logs).toEqual([
-      { level: 'warn', message: expect.stringContaining(`silent for ${TIMEOUT} ms`) },
-      { level: 'log', message: 'Redis is back.' },
-    ]);
-  });
+      await redis[mend]();
+      await recovered(app);
+      await expectCaching(app);
+      expect(changes(app)).toEqual(['degraded', 'recovered']);
+      expect(app.logs).toEqual([
+        { level: 'warn', message: expect.stringContaining(`silent for ${TIMEOUT} ms`) },
+        { level: 'log', message: 'Redis is back.' },
+      ]);
+    },
+  );
 });
 
-describe('during an outage', () => {
+overlapping('during an outage', (it) => {
   async function withoutRedis(options = {}) {
     const redis = await RedisServer.start();
     await redis.kill();
@@ -109,8 +113,10 @@ describe('during an outage', () => {
     await recovered(app);
     expect(await app.locks.tryAcquire('lock')).not.toBeNull();
   });
+});
 
-  it('a borrowed client with no error listener crashes nothing', async () => {
+describe('in the process itself', () => {
+  it('a borrowed client with no error listener crashes nothing in an outage', async () => {
     const printed = jest.spyOn(console, 'error').mockImplementation(() => {});
     const redis = await RedisServer.start();
     const client = new Redis({ host: HOST, port: redis.port, disconnectTimeout: 50 });
@@ -124,20 +130,8 @@ describe('during an outage', () => {
     await recovered(app);
     await expectCaching(app);
   });
-});
 
-describe('no outage', () => {
-  async function slowLine(borrow = false) {
-    const redis = await RedisServer.start();
-    const relay = await Relay.start(redis);
-    const client = redis.client({ port: relay.port });
-    return { relay, client, app: await start(borrow ? client : relay.url) };
-  }
-  /** At this pace, `SLOW` bytes take more than twice the timeout. */
-  const STEP = 200;
-  const SLOW = STEP * (TIMEOUT / 10) * 2.5;
-
-  it('is a blocked event loop, however often', async () => {
+  it('a blocked event loop is no outage, however often', async () => {
     const redis = await RedisServer.start();
     const app = await start(redis.url);
     // The reply is still on its way when the first timer runs after each block.
@@ -154,6 +148,18 @@ describe('no outage', () => {
     expect(await read(app, 'key', 'loaded again')).toBe('stored');
     expect(changes(app)).toEqual([]);
   });
+});
+
+overlapping('no outage', (it) => {
+  async function slowLine(borrow = false) {
+    const redis = await RedisServer.start();
+    const relay = await Relay.start(redis);
+    const client = redis.client({ port: relay.port });
+    return { relay, client, app: await start(borrow ? client : relay.url) };
+  }
+  /** At this pace, `SLOW` bytes take more than twice the timeout. */
+  const STEP = 200;
+  const SLOW = STEP * (TIMEOUT / 10) * 2.5;
 
   it('is a long queue that moves', async () => {
     const { relay, app } = await slowLine();
@@ -194,7 +200,7 @@ describe('no outage', () => {
   });
 });
 
-describe('a connection that is cut in mid-command', () => {
+overlapping('a connection that is cut in mid-command', (it) => {
   it.each([
     ['the claim', ':load'],
     ['the commit', 'cg1|'],

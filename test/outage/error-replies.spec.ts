@@ -3,6 +3,7 @@ import { until } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
 import { changes, expectCaching, read, recovered, start, UNAVAILABLE } from './helpers.js';
+import { overlapping } from './overlapping.js';
 
 async function behindProxy() {
   const redis = await RedisServer.start();
@@ -29,7 +30,9 @@ describe('an error reply that the library does not know', () => {
       expect(changes(app)).toEqual([]);
     },
   );
+});
 
+overlapping('an error reply that the library does not know', (it) => {
   it('to a read fails that command alone', async () => {
     const { app, refuse } = await behindProxy();
     refuse('unwelcome', 'ERR not this key');

@@ -1,11 +1,13 @@
 import { Injectable } from '@nestjs/common';
 import { describe, expect, it } from '@jest/globals';
 import { type CacheGuardService, HotCacheEvict } from 'nestjs-cache-guard';
-import { startApp, uniqueNamespace } from '../support/app.js';
+import { PATIENT, startApp, uniqueNamespace } from '../support/app.js';
 import { until } from '../support/async.js';
+import { delayReply } from '../support/commands.js';
 import { RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
 import { changes, read, recovered, start, TIMEOUT, UNAVAILABLE } from './helpers.js';
+import { overlapping } from './overlapping.js';
 
 const policy = { tags: ['tag'], memoryTtl: '10m', strategy: 'logical-expire' } as const;
 
@@ -26,7 +28,7 @@ async function cutOff() {
   return { redis, relay, client, app, other };
 }
 
-describe('an invalidation during an outage', () => {
+overlapping('an invalidation during an outage', (it) => {
   it.each<[string, (cache: CacheGuardService) => Promise<void>]>([
     ['evict', (cache) => cache.evict('key')],
     ['expire', (cache) => cache.expire('key')],
@@ -64,6 +66,26 @@ describe('an invalidation during an outage', () => {
     await redis.admin.call('acl', 'setuser', 'default', '+del');
     await recovered(app);
     expect(await app.cache.peek('key')).toBeUndefined();
+  });
+
+  it('is sent again if it is repeated while its replay is on the way', async () => {
+    const redis = await RedisServer.start();
+    const [client, options] = [redis.client(), { ...PATIENT, namespace: uniqueNamespace() }];
+    const [app, other] = [await start(client, options), await start(redis.url, options)];
+    const evictInVain = async () => {
+      await redis.admin.call('acl', 'setuser', 'default', '-del');
+      await expect(app.cache.evict('key')).rejects.toMatchObject(UNAVAILABLE);
+      await redis.admin.call('acl', 'setuser', 'default', '+del');
+    };
+    const replay = delayReply(client, (_, args) => args.includes('evict'));
+    await evictInVain();
+    await replay.reached;
+    await read(other, 'key', 'between the two');
+    await evictInVain();
+
+    replay.open();
+    await recovered(app);
+    expect(await read(other, 'key', 'new')).toBe('new');
   });
 
   it.each([
@@ -114,7 +136,9 @@ describe('an invalidation during an outage', () => {
     expect(await redis.admin.keys('*:entry')).toEqual([]);
     expect(app.eventsOf('error')).toEqual([]);
   });
+});
 
+describe('an invalidation during an outage', () => {
   it('is reported if the application closes before it could be sent', async () => {
     const { app } = await cutOff();
     await expect(app.cache.evict(['a', 'b'])).rejects.toMatchObject(UNAVAILABLE);

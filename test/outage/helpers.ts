@@ -6,6 +6,7 @@ import { type App, startApp, uniqueNamespace } from '../support/app.js';
 import { times, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { startWorker } from '../support/fleet.js';
+import type { RedisServer } from '../support/redis-server.js';
 import type { Commands, Options, Source } from './worker.js';
 
 /** Longer than the default, so that only a test's own fault is taken for an outage. */
@@ -40,11 +41,12 @@ export async function expectCaching(app: App, key: string = randomUUID()) {
 }
 
 /** Uses every feature that reaches Redis, from two apps on one namespace with a limit on loads. */
-export async function expectEveryFeature(a: App, b: App, keys = ['product']) {
+export async function expectEveryFeature(a: App, b: App, keys = ['product'], clears = true) {
   for (const key of keys) await expectEntryFeatures(a, b, key);
 
   const locks = await Promise.all(keys.map((key) => a.locks.tryAcquire(key)));
-  await a.cache.clear();
+  // On a Cluster, a `clear` takes two commands for each of 16,384 slots.
+  await (clears ? a.cache.clear() : a.cache.evict(keys));
   for (const [index, key] of keys.entries()) {
     expect(await locks[index]!.isHeld()).toBe(true);
     expect(await b.locks.tryAcquire(key)).toBeNull();
@@ -92,12 +94,58 @@ export function startPair(redis: () => CacheGuardOptions['redis'], options: Opti
   return Promise.all([one(), one()]);
 }
 
+/** Reads all the time, until the key is stored again. */
+export async function expectNeverOld(
+  app: App,
+  key = 'key',
+  policy: CachePolicy = { tags: ['tag'] },
+) {
+  await until(async () => {
+    expect(await read(app, key, 'new', policy)).toBe('new');
+    return !app.cache.stats().degraded && (await app.cache.peek(key));
+  });
+}
+
+export async function expectKept(app: App, key = 'key') {
+  await until(() => app.cache.peek(key));
+  expect(await read(app, key, 'new')).toBe('old');
+}
+
+export async function expectNotices(app: App, other: App, key: string) {
+  const inMemory = { memoryTtl: '10m' };
+  await read(app, key, 'old', inMemory);
+  await other.cache.evict(key);
+  await until(async () => (await read(app, key, 'new', inMemory)) === 'new', 10_000);
+}
+
 export const overlaps = (spans: [bigint, bigint][]) =>
   spans
     .toSorted(([a], [b]) => Number(a - b))
     .filter(([began], index, sorted) => index > 0 && began < sorted[index - 1]![1]).length;
 
 export const forkWorker = () => startWorker<Commands>(new URL('./worker.ts', import.meta.url));
+
+/** One process runs an app through each state. The faults stay until it has exited. */
+export async function closingProcess() {
+  const { call, letGo } = await forkWorker();
+  return {
+    call,
+    async closeAfter(source: Source, fault: () => unknown, options: Options = {}) {
+      const all = { namespace: uniqueNamespace(), redisTimeout: TIMEOUT, maxConcurrentLoads: 4 };
+      await call.start(source, { ...all, ...options });
+      await call.leaveWork();
+      await call.startCalls();
+      await fault();
+      const status = await call.close();
+      expect(await call.stopCalls()).toEqual([]);
+      // Well within the 30 s that the load left running may take.
+      await until(async () => (await call.handles()).length === 0, 15_000);
+      return status;
+    },
+    degraded: () => until(async () => (await call.state()).degraded),
+    expectExit: async () => expect(await letGo()).toBe(0),
+  };
+}
 
 /** Child processes that serve a whole file. Each test starts its own apps in them. */
 export async function forkFleet(size = 3) {
@@ -137,3 +185,14 @@ export async function forkFleet(size = 3) {
 }
 
 export type Fleet = Awaited<ReturnType<typeof forkFleet>>;
+
+/** How often each server is sent a script's text, in a burst of one script that it lacks. */
+export async function sourcesSent({ locks }: App, servers: RedisServer[]) {
+  for (const { admin } of servers) {
+    await Promise.all([admin.script('FLUSH'), admin.config('RESETSTAT')]);
+  }
+  const held = await times(300, () => locks.tryAcquire(randomUUID(), { lease: '10m' }));
+  expect(held).not.toContain(null);
+  const stats = await Promise.all(servers.map(({ admin }) => admin.info('commandstats')));
+  return stats.map((text) => Number(/cmdstat_eval:calls=(\d+)/.exec(text)?.[1]));
+}

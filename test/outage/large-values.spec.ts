@@ -1,4 +1,4 @@
-import { describe, expect, it } from '@jest/globals';
+import { expect, type test } from '@jest/globals';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { inspect } from 'node:util';
 import { type App, PATIENT, uniqueNamespace } from '../support/app.js';
@@ -6,6 +6,7 @@ import { sleep, times, until } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
 import { changes, read, recovered, start, TIMEOUT, UNAVAILABLE } from './helpers.js';
+import { overlapping } from './overlapping.js';
 
 const MB = 1_000_000;
 /** `bytesPerStep` for a link of at most 2 MB/s. */
@@ -17,7 +18,7 @@ const troubles = (app: App) => [...changes(app), ...app.eventsOf('error')];
 const lengthOf = async (app: App, key: string) => (await read(app, key, 'loaded')).length;
 const expectSmallHit = async (app: App) => expect(await read(app, 'small', 'new')).toBe('stored');
 
-describe.each(['own', 'borrowed'])('on the %s client', (kind) => {
+const onClient = (kind: string) => (it: typeof test) => {
   /** `writer` goes past the relay, and `app` has not seen what it writes. */
   async function setUp(redisTimeout: string | number, config: string[] = []) {
     const redis = await RedisServer.start({ config });
@@ -58,7 +59,7 @@ describe.each(['own', 'borrowed'])('on the %s client', (kind) => {
     await expectSmallHit(app);
     expect(said(app, /client-query-buffer-limit/)).toBe(true);
     expect(changes(app)).toEqual([]);
-  }, 15_000);
+  });
 
   it('hits that together pass the output buffer limit are all served', async () => {
     const { redis, app, writer } = await setUp('10s', [
@@ -79,10 +80,10 @@ describe.each(['own', 'borrowed'])('on the %s client', (kind) => {
       const before = await connections();
       await readAll();
       return (await connections()) === before;
-    }, 10_000);
+    });
     expect(said(app, /client-output-buffer-limit/)).toBe(true);
     expect(changes(app)).toEqual([]);
-  }, 15_000);
+  });
 
   it('a value that alone passes that limit costs other keys nothing', async () => {
     const { relay, app, writer } = await setUp('10s', [
@@ -96,7 +97,7 @@ describe.each(['own', 'borrowed'])('on the %s client', (kind) => {
     await expectSmallHit(app);
     expect(relay.main).toBe(main);
     expect(changes(app)).toEqual([]);
-  }, 15_000);
+  });
 
   it('a command that was given up on is not sent on the next connection', async () => {
     const { relay, app } = await setUp(TIMEOUT);
@@ -224,5 +225,7 @@ describe.each(['own', 'borrowed'])('on the %s client', (kind) => {
     relay.bytesPerStep = 0;
     await Promise.all(calls);
     await until(() => app.cache.peek('small'));
-  }, 20_000);
-});
+  });
+};
+
+for (const kind of ['own', 'borrowed']) overlapping(`on the ${kind} client`, onClient(kind));

@@ -1,9 +1,10 @@
-import { describe, expect, it } from '@jest/globals';
+import { expect } from '@jest/globals';
 import { uniqueNamespace } from '../support/app.js';
 import { until } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
 import { changes, read, start } from './helpers.js';
+import { overlapping } from './overlapping.js';
 
 const policy = { memoryTtl: '10m' } as const;
 
@@ -19,7 +20,7 @@ async function startTwo(clientOptions?: object) {
   return { relay, app, other, get };
 }
 
-describe('the memory tier', () => {
+overlapping('the memory tier', (it) => {
   it('serves through an outage, and is emptied when the subscription is back', async () => {
     const { relay, app, other, get } = await startTwo();
     relay.partition();

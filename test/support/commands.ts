@@ -19,3 +19,15 @@ export function delay(client: Redis, test: (name: string, args: string[]) => boo
   };
   return slow;
 }
+
+/** Delays the first reply, other than an error, to a command that passes `test`. */
+export function delayReply(client: Redis, test: (name: string, args: string[]) => boolean) {
+  const slow = gate();
+  const send = client.sendCommand.bind(client);
+  client.sendCommand = (command: Command, stream?: any) => {
+    const sent = send(command, stream) as Promise<unknown>;
+    if (slow.arrivals > 0 || !test(command.name, argsOf(command))) return sent;
+    return sent.then((reply) => slow.pass().then(() => reply));
+  };
+  return slow;
+}

@@ -1,8 +1,9 @@
 import slotOf from 'cluster-key-slot';
 import { Cluster, type ClusterOptions } from 'ioredis';
+import { randomUUID } from 'node:crypto';
 import { times, until } from './async.js';
 import { onCleanUp } from './cleanup.js';
-import { HOST, RedisServer } from './redis-server.js';
+import { allowDebug, HOST, RedisServer } from './redis-server.js';
 
 const SLOTS = 16_384;
 const QUICK_SYNC = 'repl-diskless-sync-delay 0';
@@ -23,8 +24,20 @@ export async function cutOff(replica: RedisServer, primary: RedisServer) {
   await primary.admin.call('client', 'kill', 'type', 'replica');
 }
 
+/**
+ * A new namespace, in which only the ledgers that are used are begun. It spares a Cluster 16,384
+ * commands, and the first load that learns of a name only as it runs is not stored.
+ */
+export async function lightNamespace(nodes: RedisServer[], keyPrefix = '') {
+  const namespace = `test-${randomUUID().slice(0, 8)}`;
+  const turn = `${keyPrefix}${namespace}:{ledgers}:fleet`;
+  await Promise.any(nodes.map(({ admin }) => admin.set(turn, 'taken')));
+  return namespace;
+}
+
 async function startNode(): Promise<RedisServer> {
   const config = [
+    ...allowDebug(),
     'cluster-enabled yes',
     'cluster-require-full-coverage no',
     'cluster-allow-replica-migration no',
@@ -87,6 +100,10 @@ export class RedisCluster {
     return client.on('error', () => {});
   }
 
+  namespace(keyPrefix = '') {
+    return lightNamespace(this.nodes, keyPrefix);
+  }
+
   /** Lets the next test use the same namespace. A new one would begin a ledger in each slot. */
   async keepOnlyLedgers() {
     for (const { admin } of this.primaries) {
@@ -114,6 +131,18 @@ export class RedisCluster {
     }
   }
 
+  /** After the first primary has been replaced: makes it the replica, ready for the next failover. */
+  async swapFirst() {
+    [this.primaries[0], this.replicas[0]] = [this.replicas[0]!, this.primaries[0]!];
+    await this.replicas[0].admin.call('acl', 'setuser', 'default', '+@all');
+    await until(() => isReplicating(this.replicas[0]!));
+    const id = await idOf(this.primaries[0]);
+    for (const { admin } of this.nodes) {
+      await until(async () => String(await admin.cluster('NODES')).includes(`slave ${id}`));
+    }
+    await this.settled();
+  }
+
   /** Resolves when every node serves, knows the role of every other, and has its data. */
   async settled() {
     for (const { admin } of this.nodes) {
@@ -130,11 +159,16 @@ export class RedisCluster {
   /** Gives a primary's slots to another, without their keys, and forgets it. It still answers. */
   async remove(node: RedisServer) {
     const staying = this.primaries.filter((other) => other !== node);
-    const slots = [...Array(SLOTS).keys()].filter((slot) => this.primaries[ownerOf(slot)] === node);
+    const ranges = (await node.admin.cluster('SLOTS')).filter(
+      (range) => range[2]![1] === node.port,
+    );
+    const isOwn = (slot: number) => ranges.some(([from, to]) => slot >= from && slot <= to);
+    const slots = [...Array(SLOTS).keys()].filter(isOwn);
     const id = await idOf(node);
     await node.admin.flushall();
     await node.admin.call('cluster', 'reset', 'hard');
-    for (const { admin } of staying) await admin.call('cluster', 'forget', id);
+    for (const { admin } of [...staying, ...this.replicas])
+      await admin.call('cluster', 'forget', id);
     await staying[0]!.admin.call('cluster', 'addslots', ...slots);
     for (const { admin } of staying) {
       await until(async () => /slots_ok:16384/.test(await admin.cluster('INFO')));

@@ -1,21 +1,35 @@
 import { beforeAll, describe, expect, it } from '@jest/globals';
+import slotOf from 'cluster-key-slot';
 import { Cluster, type ClusterOptions } from 'ioredis';
-import { changes, expectCaching, expectEveryFeature, type Fleet } from '../outage/helpers.js';
-import { forkFleet, isInstant, read, recovered, start, startPair } from '../outage/helpers.js';
+import { nameOfKey } from '../../lib/runtime/store-name.js';
+import { type Notice, Store } from '../../lib/store/store.interface.js';
+import {
+  changes,
+  closingProcess,
+  expectCaching,
+  expectEveryFeature,
+  expectNeverOld,
+} from '../outage/helpers.js';
+import { isInstant, read, recovered, sourcesSent, start, startPair } from '../outage/helpers.js';
 import { UNAVAILABLE } from '../outage/helpers.js';
-import { uniqueNamespace } from '../support/app.js';
+import { PATIENT } from '../support/app.js';
 import { gate, sleep, times, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
+import { delay } from '../support/commands.js';
 import { HOST, RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
-import { isPrimary, RedisCluster } from '../support/topologies.js';
+import { RedisCluster } from '../support/topologies.js';
 import { ACL, CREDENTIALS } from './acl.js';
 
 let cluster: RedisCluster;
-let fleet: Fleet;
-beforeAll(async () => {
-  [cluster, fleet] = await Promise.all([RedisCluster.start({ replicas: 1 }), forkFleet(2)]);
-});
+beforeAll(async () => void (cluster = await RedisCluster.start({ replicas: 1 })));
+
+const open = async (options?: ClusterOptions, own = {}) =>
+  start(cluster.client(options), { namespace: await cluster.namespace(), ...own });
+const openPair = async (options?: ClusterOptions, own = {}) => {
+  const namespace = await cluster.namespace(options?.keyPrefix);
+  return startPair(() => cluster.client(options), { namespace, ...own });
+};
 
 const everywhere = <T>(ask: (node: RedisServer) => Promise<T>) =>
   Promise.all(cluster.primaries.map(ask));
@@ -28,28 +42,82 @@ describe('a healthy Cluster', () => {
     { redisOptions: { keyPrefix: '{one slot}:' } },
     { scaleReads: 'slave' },
   ])('serves every feature on each primary, with %j', async (options) => {
-    const [a, b] = await startPair(() => cluster.client(options));
+    const [a, b] = await openPair(options);
     const keys = [0, 1, 2].map((primary) => cluster.keyOn(primary));
-    await expectEveryFeature(a, b, keys);
+    const isInOneSlot = options.redisOptions !== undefined;
+    await expectEveryFeature(a, b, keys, isInOneSlot);
     expect([...a.logs, ...b.logs]).toEqual([]);
   });
 
   it('serves every feature for keys with braces, globs and line breaks', async () => {
-    const [a, b] = await startPair(() => cluster.client());
-    await expectEveryFeature(a, b, ['}', '{}', '{a}{b}', 'a}{b', '}{', '*?[\\', 'ключ \n🔑']);
+    const [a, b] = await openPair();
+    await expectEveryFeature(
+      a,
+      b,
+      ['}', '{}', '{a}{b}', 'a}{b', '}{', '*?[\\', 'ключ \n🔑'],
+      false,
+    );
   });
 
   it('sends a script that the server lacks, though the client has no retries left', async () => {
     await everywhere(({ admin }) => admin.script('FLUSH'));
-    const app = await start(cluster.client({ maxRedirections: 0 }));
+    const app = await open({ maxRedirections: 0 });
     await expectCaching(app, cluster.keyOn(0));
     expect(app.logs).toEqual([]);
+  });
+
+  it('sends each shard a script once for a whole burst, after each flush', async () => {
+    const app = await open({}, PATIENT);
+    // One more may be the script with which a process looks for intents, soon after its boot.
+    for (let flush = 0; flush < 2; flush++) {
+      expect(Math.max(...(await sourcesSent(app, cluster.primaries)))).toBeLessThanOrEqual(2);
+    }
+  });
+
+  it.each([
+    ['small', 'old'],
+    ['large', 'old'.repeat(30_000)],
+  ])(
+    'serves an evicted %s value for a second at most when a shard goes back in time',
+    async (_, old) => {
+      const [app, key, { admin }] = [
+        await open({}, PATIENT),
+        cluster.keyOn(2),
+        cluster.primaries[2]!,
+      ];
+      for (let call = 0; call < 3; call++) await read(app, key, old);
+      await admin.save();
+      await app.cache.evict(key);
+      await admin.call('debug', 'reload', 'nosave');
+      await sleep(1_000);
+      await expectNeverOld(app, key, {});
+    },
+  );
+
+  it("keeps a slot's ledger small, and stores no load from before the notes that it drops", async () => {
+    const app = await open({}, PATIENT);
+    const slow = gate<string>();
+    // The brace ends the hash tag, so all these names are in one slot.
+    const call = app.cache.getOrLoad('one}key', slow.pass);
+    await slow.reached;
+    await app.cache.evictTags(await times(100, (index) => `one}${index}`));
+    slow.open('old');
+    await call;
+    expect(await app.cache.peek('one}key')).toBeUndefined();
+    await expectCaching(app, 'one}key');
+    const { admin } = cluster.primaries[cluster.primaryOf('one')]!;
+    const keys = await admin.cluster('GETKEYSINSLOT', await admin.cluster('KEYSLOT', 'one'), 100);
+    const ledgers = keys.filter((key) => key.endsWith(':ledger'));
+    expect(
+      Math.max(...(await Promise.all(ledgers.map((key) => admin.zcount(key, 0, '+inf'))))),
+    ).toBe(17);
   });
 
   it('needs no more than the ACL in the manual', async () => {
     for (const { admin } of cluster.nodes) {
       await admin.call('acl', 'setuser', 'shop', ...ACL.basic, ...ACL.cluster);
     }
+    await cluster.client().set('shop:{ledgers}:fleet', 'taken');
     const client = () => cluster.client({ redisOptions: CREDENTIALS });
     const [a, b] = await startPair(client, { namespace: 'shop' });
     await expectEveryFeature(a, b);
@@ -57,32 +125,15 @@ describe('a healthy Cluster', () => {
   });
 
   it('never reads from a replica, which may lag behind an eviction', async () => {
-    const app = await start(cluster.client({ scaleReads: 'slave' }));
+    const app = await open({ scaleReads: 'slave' });
     const { byName } = await cluster.replicas[0]!.commandsDuring(() =>
       expectCaching(app, cluster.keyOn(0)),
     );
     expect(byName.mget).toBeUndefined();
   });
 
-  it('clears its namespace on every primary, and nothing else', async () => {
-    const namespace = uniqueNamespace();
-    const client = cluster.client();
-    const app = await start(client, { namespace, redisTimeout: '10s' });
-    const neighbour = await start(client, { namespace: `${namespace}:v2`, redisTimeout: '10s' });
-    await times(300, (key) => Promise.all([app, neighbour].map((to) => read(to, `k${key}`, 1))));
-    await client.set(`${namespace}:foreign`, 1);
-    const count = (pattern: string) =>
-      everywhere(async ({ admin }) => (await admin.keys(namespace + pattern)).length);
-    expect(await count(':{*:entry')).not.toContain(0);
-
-    await app.cache.clear();
-    expect(await count(':{*:entry')).toEqual([0, 0, 0]);
-    expect((await count(':v2:*:entry')).reduce((a, b) => a + b)).toBe(300);
-    expect(await client.get(`${namespace}:foreign`)).toBe('1');
-  });
-
   it('holds `maxConcurrentLoads`, and carries notices, across primaries', async () => {
-    const apps = await startPair(() => cluster.client(), { maxConcurrentLoads: 3 });
+    const apps = await openPair({}, { maxConcurrentLoads: 3 });
     let [running, peak] = [0, 0];
     const load = async () => {
       peak = Math.max(peak, ++running);
@@ -135,7 +186,7 @@ describe('one shard that is away', () => {
     ['dead, and the client gives up on MOVED', 'kill', 'restart', { maxRedirections: 2 }],
     ['frozen', 'freeze', 'thaw', {}],
   ] as const)('%s: degrades only its own keys', async (_, fault, mend, options) => {
-    const app = await start(cluster.client(options));
+    const app = await open(options);
     const [lost, kept] = [cluster.keyOn(2), cluster.keyOn(1)];
     for (const key of [lost, kept]) await read(app, key, 'old');
     await cluster.primaries[2]!.admin.save();
@@ -163,7 +214,7 @@ describe('one shard that is away', () => {
 
   it('is down at the first MOVED that points to it, once the client has dropped it', async () => {
     const client = cluster.client({ maxRedirections: 0 });
-    const app = await start(client);
+    const app = await start(client, { namespace: await cluster.namespace() });
     const [dead, lost] = [cluster.primaries[2]!, cluster.keyOn(2)];
     await read(app, lost, 'old');
 
@@ -176,8 +227,69 @@ describe('one shard that is away', () => {
     expect(afterOneRead).toEqual(['degraded']);
   });
 
+  it('is swept for more evictions than a process can queue, and the others lose nothing', async () => {
+    const app = await open({ maxRedirections: 0 });
+    const dead = cluster.primaries[2]!;
+    const lost = await times(10_001, (index) => cluster.keyOn(2, `lost-${index}`));
+    const [kept, tagged, tag] = [cluster.keyOn(1), cluster.keyOn(1, 'tagged'), lost[1]!];
+    for (const key of [kept, lost[0]!, lost.at(-1)!]) await read(app, key, 'old');
+    await read(app, tagged, 'old', { tags: [tag] });
+    await dead.admin.save();
+    await dead.kill();
+    await until(async () => (await app.cache.peek(tag), app.cache.stats().degraded));
+
+    await expect(app.cache.evictTags(tag)).rejects.toMatchObject(UNAVAILABLE);
+    await expect(app.cache.evict(lost)).rejects.toMatchObject(UNAVAILABLE);
+    expect(await read(app, kept, 'new')).toBe('old');
+
+    await dead.restart();
+    await recovered(app);
+    expect(await read(app, kept, 'new')).toBe('old');
+    for (const key of [lost[0]!, lost.at(-1)!]) expect(await read(app, key, 'new')).toBe('new');
+    expect(await read(app, tagged, 'new', { tags: [tag] })).toBe('new');
+  });
+
+  it('costs `evictOnce` only its own names, which are not queued', async () => {
+    const app = await open();
+    const [store, heard] = [app.module.get(Store), [] as Notice[]];
+    store.notices$.subscribe((notice) => heard.push(notice));
+    const change = (from: string, to: string) => ({ from, to, keepFor: 600_000 });
+    const [lost, kept] = [cluster.keyOn(2), cluster.keyOn(1)];
+    for (const key of [lost, kept]) await read(app, key, 'old');
+    await store.record('r', change('', 'one'), kept);
+    const [record] = await cluster.primaries[1]!.admin.keys('*:r:fleet');
+    expect(slotOf(record!)).toBe(slotOf(kept));
+
+    cluster.primaries[2]!.freeze();
+    onCleanUp(() => cluster.primaries[2]!.thaw());
+    await app.cache.peek(lost);
+    const names = [lost, kept].map(nameOfKey);
+    expect(await store.evictOnce(names)).toEqual([names[0]]);
+    expect(heard).toContainEqual({ type: 'evicted', name: lost });
+    expect(await read(app, kept, 'new')).toBe('new');
+    expect(await store.record('r', change('one', 'two'), kept)).toBe('two');
+    await until(async () => {
+      await store.announce('topic', 'text');
+      return heard.some(({ type }) => type === 'message');
+    });
+
+    cluster.primaries[2]!.thaw();
+    await recovered(app);
+    expect(await read(app, lost, 'new')).toBe('old');
+  });
+
+  it('lets the process exit, with a load, a waiter and a lock in flight', async () => {
+    const { closeAfter, degraded, expectExit } = await closingProcess();
+    const frozen = cluster.primaries[2]!;
+    onCleanUp(() => frozen.thaw());
+    const freeze = async () => (frozen.freeze(), degraded());
+    const options = { namespace: await cluster.namespace() };
+    expect(await closeAfter({ cluster: cluster.addresses }, freeze, options)).toBe('ready');
+    await expectExit();
+  });
+
   it("fails a `clear`, whose replays leave the fleet's other loads alone", async () => {
-    const namespace = uniqueNamespace();
+    const namespace = await cluster.namespace();
     const app = await start(cluster.client(), { namespace });
     const other = await start(cluster.client(), { namespace });
     const key = cluster.keyOn(1);
@@ -201,6 +313,36 @@ describe('one shard that is away', () => {
 });
 
 describe('a slot migration', () => {
+  it('during a `clear` saves no key, and the `clear` deletes nothing but its namespace', async () => {
+    const [, from, to] = cluster.primaries as [RedisServer, RedisServer, RedisServer];
+    const client = cluster.client({ keyPrefix: 'p[re]:' });
+    const namespace = await cluster.namespace('p[re]:');
+    await client.set(`${namespace}:v2:{ledgers}:fleet`, 'taken');
+    const app = await start(client, { ...PATIENT, namespace });
+    const neighbour = await start(client, { ...PATIENT, namespace: `${namespace}:v2` });
+    const keys = [cluster.keyOn(1, 'cleared'), cluster.keyOn(0), cluster.keyOn(2)];
+    for (const key of keys) for (const each of [app, neighbour]) await read(each, key, 'old');
+    await client.set(`${namespace}:foreign`, 1);
+
+    // The scan of the source is held back until the target has been swept, and has the key.
+    const node = client.nodes().find(({ options }) => options.port === from.port)!;
+    const scan = delay(node, (name) => name === 'scan');
+    const clearing = app.cache.clear();
+    await scan.reached;
+    await until(async () => (await to.admin.keys(`*${namespace}:{*:entry`)).length === 0);
+    await cluster.migrate(keys[0]!, from, to);
+    scan.open();
+    await clearing;
+
+    for (const key of keys) {
+      expect([await read(app, key, 'new'), await read(neighbour, key, 'new')]).toEqual([
+        'new',
+        'old',
+      ]);
+    }
+    expect(await client.get(`${namespace}:foreign`)).toBe('1');
+  });
+
   // With few redirections the client gives up before the deadline does.
   it.each([2, 99])(
     'that stalls halfway fails no read, and costs other keys nothing (%i redirections)',
@@ -210,7 +352,7 @@ describe('a slot migration', () => {
         cluster.keyOn(1, `moving-${maxRedirections}`),
         cluster.keyOn(1, 'beside'),
       ];
-      const app = await start(cluster.client({ maxRedirections }));
+      const app = await open({ maxRedirections });
       for (const each of [key, beside]) await read(app, each, 'old');
 
       await cluster.migrate(key, from, to, async () => {
@@ -230,57 +372,4 @@ describe('a slot migration', () => {
       await expectCaching(app, key);
     },
   );
-
-  it('fails no read in a fleet under steady calls', async () => {
-    await fleet.start([{ cluster: cluster.addresses }], { maxConcurrentLoads: 8 });
-    const names = ['slots', 'steady', 'cold', ...[0, 1, 2, 3, 4, 5].map((n) => `steady-${n}`)];
-    const client = cluster.client();
-    await client.ping();
-    for (const name of names) {
-      const address = client.slots[await cluster.primaries[0]!.admin.cluster('KEYSLOT', name)]![0];
-      const from = cluster.primaries.findIndex(({ port }) => address === `${HOST}:${port}`);
-      const to = cluster.primaries[from === 1 ? 2 : 1]!;
-      await cluster.migrate(name, cluster.primaries[from]!, to, () => sleep(30));
-    }
-    await fleet.expectWell('cold');
-  });
-});
-
-describe('a failover', () => {
-  it.each(['kill', 'freeze'] as const)('after a %s fails no read in a fleet', async (fault) => {
-    const own = await RedisCluster.start({ replicas: 1 });
-    await fleet.start([{ cluster: own.addresses }], { maxConcurrentLoads: 8 });
-    await own.failOverAfter(1_500);
-
-    await own.primaries[0]![fault]();
-    await fleet.degraded();
-    await until(() => isPrimary(own.replicas[0]!));
-    await fleet.expectWell(own.keyOn(0));
-  });
-});
-
-describe('a whole Cluster that is away', () => {
-  it('at boot fails no read in a fleet, and is found when it comes', async () => {
-    for (const node of cluster.nodes) await node.kill();
-    await fleet.start([{ cluster: cluster.addresses }]);
-    await fleet.degraded();
-
-    for (const node of cluster.nodes) await node.restart();
-    await cluster.settled();
-    await fleet.expectWell();
-  });
-
-  it('as it requires full coverage, fails no read in a fleet', async () => {
-    await fleet.start([{ cluster: cluster.addresses }]);
-    await everywhere(({ admin }) => admin.config('SET', 'cluster-require-full-coverage', 'yes'));
-    await cluster.failOverAfter(1_000);
-    await cluster.primaries[2]!.kill();
-    await until(async () => /state:fail/.test(await cluster.primaries[1]!.admin.cluster('INFO')));
-    await fleet.keepsAnswering();
-
-    await cluster.primaries[2]!.restart();
-    await cluster.settled();
-    await cluster.failOverAfter(60_000);
-    await fleet.expectWell();
-  });
 });

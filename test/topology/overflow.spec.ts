@@ -1,60 +1,14 @@
-import { beforeAll, describe, expect, it } from '@jest/globals';
+import { expect } from '@jest/globals';
 import { read, recovered, start, UNAVAILABLE } from '../outage/helpers.js';
-import { type App, uniqueNamespace } from '../support/app.js';
-import { times, until } from '../support/async.js';
+import type { App } from '../support/app.js';
+import { until } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
-import { RedisCluster } from '../support/topologies.js';
+import { Relay } from '../support/relay.js';
+import { overlapping } from '../outage/overlapping.js';
 
 const TOO_MANY = 10_001;
-const redisTimeout = '2s';
 
-let cluster: RedisCluster;
-beforeAll(async () => void (cluster = await RedisCluster.start()));
-
-const keysOn = (primary: number, stem: string) =>
-  times(TOO_MANY, (index) => cluster.keyOn(primary, `${stem}-${index}`));
-
-const scansOn = async ({ admin }: RedisServer) =>
-  Number(/cmdstat_scan:calls=(\d+)/.exec(await admin.info('commandstats'))?.[1] ?? 0);
-
-describe('more evictions than a process can queue for one dead shard', () => {
-  it('cost the other shards nothing, and the fleet sweeps that shard once', async () => {
-    const namespace = uniqueNamespace();
-    const apps = await times(3, () =>
-      start(cluster.client({ maxRedirections: 0 }), { namespace, redisTimeout }),
-    );
-    const [first] = apps as [App];
-    const dead = cluster.primaries[2]!;
-    const lost = await keysOn(2, 'lost');
-    const [kept, tagged, tag] = [cluster.keyOn(1), cluster.keyOn(1, 'tagged'), lost[1]!];
-    for (const key of [kept, lost[0]!, lost.at(-1)!]) await read(first, key, 'old');
-    await read(first, tagged, 'old', { tags: [tag] });
-    await Promise.all(cluster.primaries.map(({ admin }) => admin.config('RESETSTAT')));
-    await dead.admin.save();
-    const steps = Math.ceil((await dead.admin.dbsize()) / 1_000) + 1;
-    await dead.kill();
-    for (const { cache } of apps)
-      await until(async () => (await cache.peek(tag), cache.stats().degraded));
-
-    await expect(first.cache.evictTags(tag)).rejects.toMatchObject(UNAVAILABLE);
-    for (const app of apps) {
-      await expect(app.cache.evict(lost)).rejects.toMatchObject(UNAVAILABLE);
-      expect(await read(app, kept, 'new')).toBe('old');
-    }
-
-    await dead.restart();
-    for (const app of apps) await recovered(app);
-    // A pass takes a step for each 1,000 keys, and a sweep is one pass for each of five kinds.
-    const scans = await Promise.all(cluster.primaries.map(scansOn));
-    expect(scans.slice(0, 2)).toEqual([0, 0]);
-    expect(scans[2]).toBeLessThanOrEqual(steps + 4);
-    expect(await read(first, kept, 'new')).toBe('old');
-    for (const key of [lost[0]!, lost.at(-1)!]) expect(await read(first, key, 'new')).toBe('new');
-    expect(await read(first, tagged, 'new', { tags: [tag] })).toBe('new');
-  });
-});
-
-describe('a sweep for evictions that were dropped', () => {
+overlapping('a sweep for evictions that were dropped', (it) => {
   const keys = Array.from({ length: TOO_MANY }, (_, index) => `key-${index}`);
 
   /** Makes `app` drop its evictions, and leaves its user unable to send anything. */
@@ -84,6 +38,22 @@ describe('a sweep for evictions that were dropped', () => {
     }
   });
 
+  it('does for each process that dropped its own before it began', async () => {
+    const { redis, app } = await setUp();
+    const relay = await Relay.start(redis);
+    const late = await start(relay.url, { namespace: 'shop' });
+    relay.partition();
+    await expect(late.cache.evict(keys)).rejects.toMatchObject(UNAVAILABLE);
+    const allow = await overflow(redis, app);
+    await allow();
+    await recovered(app);
+    expect(await read(app, 'key-0', 'after the sweep')).toBe('after the sweep');
+
+    relay.heal();
+    await recovered(late);
+    expect(await read(late, 'key-0', 'swept again')).toBe('after the sweep');
+  });
+
   it('is taken over from a process that died during it', async () => {
     const { redis, app } = await setUp();
     const lock = 'shop:{sweep-0}:fleet';
@@ -96,7 +66,7 @@ describe('a sweep for evictions that were dropped', () => {
       10_000,
     );
     expect(await read(app, 'key-0', 'unstored')).toBe('unstored');
-    expect(await scansOn(redis)).toBe(0);
+    expect(await redis.admin.exists('shop:{key-0}:entry')).toBe(1);
 
     await redis.admin.pexpire(lock, 1);
     await recovered(app);

@@ -4,6 +4,7 @@ import { UNAVAILABLE } from '../outage/helpers.js';
 import { type App, uniqueNamespace } from '../support/app.js';
 import { gate, sleep, times, until } from '../support/async.js';
 import { RedisServer } from '../support/redis-server.js';
+import { overlapping } from '../outage/overlapping.js';
 
 let main: RedisServer;
 let fleet: Fleet;
@@ -46,7 +47,9 @@ describe('a quorum of three', () => {
     );
     await fleet.expectWell();
   });
+});
 
+overlapping('a quorum of three', (it) => {
   it('is busy while another holds it, and free on every server after the release', async () => {
     const { app, holders } = await startQuorum();
     const [a, b] = [await app(), await app()];

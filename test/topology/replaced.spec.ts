@@ -1,88 +1,54 @@
 import { describe, expect, it } from '@jest/globals';
 import { tracingChannel } from 'node:diagnostics_channel';
 import { inspect } from 'node:util';
-import { expectCaching, read, recovered, start, UNAVAILABLE } from '../outage/helpers.js';
-import { type App, PATIENT, uniqueNamespace } from '../support/app.js';
-import { gate, until } from '../support/async.js';
+import {
+  expectCaching,
+  expectNotices,
+  read,
+  recovered,
+  start,
+  UNAVAILABLE,
+} from '../outage/helpers.js';
+import { uniqueNamespace } from '../support/app.js';
+import { until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { freePort, HOST, RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
-import { RedisCluster } from '../support/topologies.js';
+import { overlapping } from '../outage/overlapping.js';
 
-const inMemory = { memoryTtl: '10m' };
 const isSubscribed = async ({ admin }: RedisServer) => (await admin.pubsub('CHANNELS')).length > 0;
 
-async function expectNotices(app: App, other: App, key: string) {
-  await read(app, key, 'old', inMemory);
-  await other.cache.evict(key);
-  await until(async () => (await read(app, key, 'new', inMemory)) === 'new', 10_000);
-}
+overlapping('a cut-over behind one address', (it) => {
+  const demotions = {
+    READONLY: async ({ admin }: RedisServer) => admin.call('replicaof', HOST, await freePort()),
+    NOREPLICAS: ({ admin }: RedisServer) => admin.config('SET', 'min-replicas-to-write', 1),
+  };
+  it.each([
+    ['own', 'READONLY'],
+    ['own', 'NOREPLICAS'],
+    ['borrowed', 'READONLY'],
+    ['borrowed', 'NOREPLICAS'],
+  ] as const)(
+    'makes the %s client leave a primary that says %s, and its notices follow',
+    async (kind, code) => {
+      const [old, next] = [await RedisServer.start(), await RedisServer.start()];
+      const relay = await Relay.start(old);
+      const namespace = uniqueNamespace();
+      const source = kind === 'own' ? relay.url : old.client({ port: relay.port });
+      const app = await start(source, { namespace });
+      await read(app, 'key', 'old');
 
-describe.each(['own', 'borrowed'])('a cut-over behind one address, on the %s client', (kind) => {
-  it.each<[string, (old: RedisServer) => Promise<unknown>]>([
-    ['READONLY', async ({ admin }) => admin.call('replicaof', HOST, await freePort())],
-    ['NOREPLICAS', ({ admin }) => admin.config('SET', 'min-replicas-to-write', 1)],
-  ])('leaves an old primary that says %s, and its notices follow', async (_, demote) => {
-    const [old, next] = [await RedisServer.start(), await RedisServer.start()];
-    const relay = await Relay.start(old);
-    const namespace = uniqueNamespace();
-    const source = kind === 'own' ? relay.url : old.client({ port: relay.port });
-    const app = await start(source, { namespace });
-    await read(app, 'key', 'old');
+      relay.target = next;
+      await demotions[code](old);
+      await expect(app.locks.tryAcquire('lock')).rejects.toMatchObject(UNAVAILABLE);
+      expect(await read(app, 'key', 'new')).toBe('new');
 
-    relay.target = next;
-    await demote(old);
-    await expect(app.locks.tryAcquire('lock')).rejects.toMatchObject(UNAVAILABLE);
-    expect(await read(app, 'key', 'new')).toBe('new');
-
-    await recovered(app);
-    await expectCaching(app);
-    await until(() => isSubscribed(next), 10_000);
-    await expectNotices(app, await start(next.url, { namespace }), 'kept');
-  });
-});
-
-describe('a Cluster node that is removed', () => {
-  it('loses its subscription to a node that stays', async () => {
-    const cluster = await RedisCluster.start();
-    const namespace = uniqueNamespace();
-    const client = cluster.client();
-    const app = await start(client, { namespace });
-    const found = await Promise.all(cluster.primaries.map(isSubscribed));
-    const removed = cluster.primaries[found.indexOf(true)]!;
-    const staying = await cluster.remove(removed);
-
-    // A read of one of its slots is what tells a client.
-    await read(app, cluster.keyOn(found.indexOf(true)), 'any');
-    await until(async () => (await Promise.all(staying.map(isSubscribed))).includes(true), 15_000);
-    await recovered(app);
-    await expectNotices(app, await start(client, { namespace }), 'kept');
-  });
-});
-
-describe('a slot that moves during a `clear`', () => {
-  it('does not save its keys', async () => {
-    const cluster = await RedisCluster.start();
-    const [, from, to] = cluster.primaries as [RedisServer, RedisServer, RedisServer];
-    const client = cluster.client();
-    const app = await start(client, PATIENT);
-    const [key, sign] = [cluster.keyOn(1), cluster.keyOn(2)];
-    for (const each of [key, sign]) await read(app, each, 'old');
-
-    // The scan of the source is held back until the target has been swept, and has the key.
-    const node = client.nodes().find(({ options }) => options.port === from.port)!;
-    const send = node.sendCommand.bind(node);
-    const scan = gate();
-    node.sendCommand = (command) =>
-      command.name === 'scan' ? scan.pass().then(() => send(command)) : send(command);
-    const clearing = app.cache.clear();
-    await scan.reached;
-    await until(async () => (await to.admin.keys('*:entry')).length === 0);
-    await cluster.migrate(key, from, to);
-    scan.open();
-    await clearing;
-    expect(await read(app, key, 'new')).toBe('new');
-  });
+      await recovered(app);
+      await expectCaching(app);
+      await until(() => isSubscribed(next), 10_000);
+      await expectNotices(app, await start(next.url, { namespace }), 'kept');
+    },
+  );
 });
 
 describe('a host with several addresses that all refuse', () => {

@@ -5,7 +5,7 @@ import type { App } from '../support/app.js';
 import { gate, rejection, sleep, until } from '../support/async.js';
 import { freePort, HOST, RedisServer } from '../support/redis-server.js';
 import { changes, expectCaching, expectEveryFeature, read, recovered } from '../outage/helpers.js';
-import { start, startPair, UNAVAILABLE } from '../outage/helpers.js';
+import { sourcesSent, start, startPair, UNAVAILABLE } from '../outage/helpers.js';
 import { ACL, CREDENTIALS } from './acl.js';
 
 async function serverFor(...rules: string[]) {
@@ -91,6 +91,15 @@ describe('a restricted server', () => {
     const flush = until(async () => (await redis.admin.script('FLUSH'), done));
     await expectEveryFeature(a, b).finally(() => (done = true));
     await flush;
+  });
+
+  it('is sent a script once for a whole burst, after each flush', async () => {
+    const { redis, source } = await without('-script');
+    const app = await start(source, { redisTimeout: '10s' });
+    // One more may be the script with which a process looks for intents, soon after its boot.
+    for (let flush = 0; flush < 2; flush++) {
+      expect((await sourcesSent(app, [redis]))[0]).toBeLessThanOrEqual(2);
+    }
   });
 
   it.each(['-scan', '-unlink'])('with %s fails `clear` alone, and names the fix', async (rule) => {

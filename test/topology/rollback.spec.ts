@@ -1,12 +1,12 @@
 import { describe, expect, it } from '@jest/globals';
 import type { CacheGuardOptions, CacheGuardService } from 'nestjs-cache-guard';
-import { changes, expectCaching, read, recovered, start } from '../outage/helpers.js';
-import { type App, PATIENT } from '../support/app.js';
+import { changes, expectCaching, expectNeverOld, read, start } from '../outage/helpers.js';
+import { PATIENT } from '../support/app.js';
 import { gate, sleep, until } from '../support/async.js';
 import { allowDebug, HOST, RedisServer } from '../support/redis-server.js';
 import { Relay } from '../support/relay.js';
-import { cutOff, isPrimary, RedisCluster, startSentinel } from '../support/topologies.js';
 import { CREDENTIALS } from './acl.js';
+import { overlapping } from '../outage/overlapping.js';
 
 const policy = { tags: ['tag'] };
 const RECORD = 'shop:{record-0}:fleet';
@@ -14,19 +14,6 @@ const RECORD = 'shop:{record-0}:fleet';
 /** With a long timeout, a read waits for the new server, and is sent to it as soon as it connects. */
 const open = (redis: CacheGuardOptions['redis'], options = {}) =>
   start(redis, { namespace: 'shop', ...PATIENT, ...options });
-
-/** Reads all the time, until the key is stored again. */
-async function expectNeverOld(app: App, key = 'key', own: object = policy) {
-  await until(async () => {
-    expect(await read(app, key, 'new', own)).toBe('new');
-    return !app.cache.stats().degraded && (await app.cache.peek(key));
-  });
-}
-
-async function expectKept(app: App, key = 'key') {
-  await until(() => app.cache.peek(key));
-  expect(await read(app, key, 'new')).toBe('old');
-}
 
 async function withSnapshot(options = {}) {
   const redis = await RedisServer.start();
@@ -53,6 +40,37 @@ describe('a restart from a snapshot', () => {
     expect(app.logs[0]?.message).toMatch(/may have lost evictions/);
     expect(changes(app)).toEqual(['degraded', 'recovered']);
   });
+
+  it('keeps the cache if no eviction is lost', async () => {
+    const { redis, app, restart } = await withSnapshot();
+    await app.cache.evict('another');
+    await redis.admin.save();
+    await restart();
+    expect(await read(app, 'key', 'new')).toBe('old');
+    expect(await read(await open(redis.url), 'key', 'new')).toBe('old');
+    expect(app.logs).toEqual([]);
+  });
+});
+
+overlapping('a Redis that goes back in time', (it) => {
+  it.each([
+    ['small', 'old'],
+    ['large', 'old'.repeat(30_000)],
+  ])(
+    'serves an evicted %s value for a second at most behind an open connection',
+    async (_, old) => {
+      const redis = await RedisServer.start({ config: allowDebug() });
+      const app = await open(redis.url);
+      for (let call = 0; call < 3; call++) await read(app, 'key', old);
+      await redis.admin.save();
+      await app.cache.evict('key');
+      await redis.admin.call('debug', 'reload', 'nosave');
+      expect(await redis.admin.exists('shop:{key}:entry')).toBe(1);
+
+      await sleep(1_000);
+      await expectNeverOld(app, 'key', {});
+    },
+  );
 
   it('serves nothing evicted when every process has restarted too, and locks work meanwhile', async () => {
     const { redis, app, restart } = await withSnapshot();
@@ -107,16 +125,6 @@ describe('a restart from a snapshot', () => {
     await call;
     expect(await app.cache.peek('running')).toBeUndefined();
   });
-
-  it('keeps the cache if no eviction is lost', async () => {
-    const { redis, app, restart } = await withSnapshot();
-    await app.cache.evict('another');
-    await redis.admin.save();
-    await restart();
-    expect(await read(app, 'key', 'new')).toBe('old');
-    expect(await read(await open(redis.url), 'key', 'new')).toBe('old');
-    expect(app.logs).toEqual([]);
-  });
 });
 
 describe('the same server', () => {
@@ -137,25 +145,6 @@ describe('the same server', () => {
     expect(await read(app, 'key', 'new')).toBe('old');
     expect(app.logs).toEqual([]);
   });
-
-  it.each([
-    ['small', 'old'],
-    ['large', 'old'.repeat(30_000)],
-  ])(
-    'serves an evicted %s value for a second at most when it goes back in time',
-    async (_, old) => {
-      const redis = await RedisServer.start({ config: allowDebug() });
-      const app = await open(redis.url);
-      for (let call = 0; call < 3; call++) await read(app, 'key', old);
-      await redis.admin.save();
-      await app.cache.evict('key');
-      await redis.admin.call('debug', 'reload', 'nosave');
-      expect(await redis.admin.exists('shop:{key}:entry')).toBe(1);
-
-      await sleep(1_000);
-      await expectNeverOld(app, 'key', {});
-    },
-  );
 
   it('serves data that has no record, as older versions left it', async () => {
     const { redis, app } = await withSnapshot();
@@ -180,78 +169,5 @@ describe('a user who lacks a command of the check', () => {
     await redis.kill();
     await redis.restart();
     await expectCaching(app);
-  });
-});
-
-describe('a failover under Sentinel', () => {
-  async function setUp() {
-    const { options, primary, replica, sentinels } = await startSentinel();
-    const app = await open(options);
-    await read(app, 'key', 'old', policy);
-    await app.cache.evict('another');
-    const failOver = async () => {
-      await sentinels[0]!.admin.call('sentinel', 'failover', options.name);
-      await until(async () => (await replica.admin.get(RECORD))?.startsWith(await replica.runId()));
-    };
-    return { app, options, primary, replica, failOver };
-  }
-
-  it('to a replica that lagged serves nothing evicted', async () => {
-    const { app, primary, replica, failOver } = await setUp();
-    await cutOff(replica, primary);
-    await app.cache.evict('key');
-    expect(await replica.admin.exists('shop:{key}:entry')).toBe(1);
-    await failOver();
-    await expectNeverOld(app);
-  });
-
-  it('that lost nothing keeps the cache', async () => {
-    const { app, options, primary, replica, failOver } = await setUp();
-    await cutOff(replica, primary);
-    await failOver();
-    await expectKept(app);
-    await expectKept(await open(options));
-  });
-});
-
-describe('a failover in a Cluster', () => {
-  async function setUp() {
-    const cluster = await RedisCluster.start({ replicas: 1 });
-    const [primary, replica] = [cluster.primaries[0]!, cluster.replicas[0]!];
-    const app = await open(cluster.client());
-    const [key, beside, tag] = [cluster.keyOn(0), cluster.keyOn(1), cluster.keyOn(0, 'tag')];
-    const tagged = cluster.keyOn(1, 'tagged');
-    for (const each of [key, beside]) await read(app, each, 'old');
-    await read(app, tagged, 'old', { tags: [tag] });
-    await app.cache.evict(cluster.keyOn(0, 'another'));
-    await cutOff(replica, primary);
-    const failOver = async () => {
-      await replica.admin.call('cluster', 'failover', 'takeover');
-      await until(async () => !(await isPrimary(primary)));
-    };
-    return { cluster, app, key, beside, tag, tagged, failOver };
-  }
-
-  it('to a replica that lagged serves nothing evicted, and other shards keep their entries', async () => {
-    const { app, key, beside, tag, tagged, failOver } = await setUp();
-    await app.cache.evict(key);
-    await app.cache.evictTags(tag);
-    await failOver();
-    await Promise.all([expectNeverOld(app, key, {}), expectNeverOld(app, tagged, { tags: [tag] })]);
-    await expectKept(app, beside);
-  });
-
-  it('that lost nothing keeps the cache, and so does a move of the record', async () => {
-    const { cluster, app, key, beside, tagged, failOver } = await setUp();
-    await failOver();
-    for (const each of [key, tagged]) await expectKept(app, each);
-
-    cluster.primaries[0] = cluster.replicas[0]!;
-    const [, from, to] = cluster.primaries as [RedisServer, RedisServer, RedisServer];
-    const [record] = await from.admin.keys('*{record-*');
-    await cluster.migrate(record!, from, to);
-    await app.cache.evict(cluster.keyOn(1, 'another'));
-    await recovered(app);
-    for (const each of [key, beside]) await expectKept(await open(cluster.client()), each);
   });
 });

@@ -1,0 +1,38 @@
+import { beforeAll, describe, it } from '@jest/globals';
+import { times } from '../support/async.js';
+import { enterTest, leaveTest } from '../support/cleanup.js';
+
+const AT_ONCE = 6;
+
+/**
+ * A `describe` for tests that mostly wait: their bodies run side by side, and then each is reported
+ * by its name. They must share nothing, which rules out `logs`, as Nest has one logger.
+ */
+export function overlapping(title: string, define: (test: typeof it) => void) {
+  const bodies: (() => Promise<unknown>)[] = [];
+  const add = (body: () => Promise<unknown>) => {
+    let result: Promise<unknown> | undefined;
+    bodies.push(() => (result = body()));
+    return async () => void (await (result ?? body()));
+  };
+  const test = (name: string, body: () => Promise<unknown>) => it(name, add(body));
+  test.each =
+    (rows: unknown[]) => (name: string, body: (...row: unknown[]) => Promise<unknown>) => {
+      for (const row of rows.map((each) => (Array.isArray(each) ? each : [each]))) {
+        it.each([row])(
+          name,
+          add(() => body(...row)),
+        );
+      }
+    };
+  describe(title, () => {
+    define(test as never);
+    beforeAll(async () => {
+      enterTest();
+      await times(AT_ONCE, async () => {
+        while (bodies.length > 0) await bodies.shift()!().catch(() => {});
+      });
+      await leaveTest();
+    }, 120_000);
+  });
+}
