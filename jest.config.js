@@ -15,7 +15,7 @@ export const base = {
   roots: ['<rootDir>/test'],
   globalSetup: '<rootDir>/test/support/global-setup.js',
   // The tests mostly wait on servers and leases, so more workers than cores still help.
-  maxWorkers: 3,
+  maxWorkers: 4,
   // Node never frees a test file's ES modules, so a worker would grow to 2 GB.
   workerIdleMemoryLimit: '700MB',
   // On a busy machine, a worker with nothing left open needs more than the default half second.

@@ -1,17 +1,31 @@
 import { TestEnvironment } from 'jest-environment-node';
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { runInContext } from 'node:vm';
 
 /** Built-ins that no test replaces. Fake timers replace `Date`, `performance` and the timers. */
 const BUILT_INS = `Array, ArrayBuffer, BigInt, Boolean, Buffer, Error, Function, JSON, Map, Math,
   Number, Object, Promise, Reflect, RegExp, Set, String, Symbol, Uint8Array, WeakMap, WeakSet`;
 
-/**
- * In Jest's sandbox each use of a global passes through a proxy, which makes busy code several
- * times slower. A constant of the same name is found first, and costs nothing.
- */
+/** The async contexts that the running test file has used. Jest itself makes one for each file. */
+const storages = new Set();
+const { run } = AsyncLocalStorage.prototype;
+AsyncLocalStorage.prototype.run = function (...args) {
+  storages.add(this);
+  return run.apply(this, args);
+};
+
+/** Node's environment, without two costs that Jest adds to busy code. */
 export default class Environment extends TestEnvironment {
   constructor(...args) {
     super(...args);
+    // In the sandbox each use of a global passes through a proxy. A constant is found first.
     runInContext(`const { ${BUILT_INS} } = globalThis;`, this.context);
+  }
+
+  async teardown() {
+    // Before Node 24, each one that stays enabled slows every promise of the worker's later files.
+    for (const storage of storages) storage.disable();
+    storages.clear();
+    await super.teardown();
   }
 }

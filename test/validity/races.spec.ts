@@ -3,11 +3,12 @@ import { describe, expect, it } from '@jest/globals';
 import { Injectable, NotFoundException } from '@nestjs/common';
 import type { CacheGuardOptions, CacheGuardService, CachePolicy } from 'nestjs-cache-guard';
 import { cacheTag, HotCache, HotCacheMany } from 'nestjs-cache-guard';
+import { randomUUID } from 'node:crypto';
 import { uniqueNamespace } from '../support/app.js';
-import { until } from '../support/async.js';
+import { track, until } from '../support/async.js';
 import { Origin } from '../support/database.js';
 import { urlAs } from '../support/redis-users.js';
-import { CLUSTER, server, startCache, startWith, STORES, useRedis } from '../support/stores.js';
+import { cluster, server, startCache, startWith, STORES, useRedis } from '../support/stores.js';
 
 type Options = Partial<CacheGuardOptions>;
 
@@ -124,72 +125,80 @@ const LOADS: Load[] = [
   { name: 'an inner load that an outer one joins', begin: price, read: page },
 ];
 
-/** One app that loads, and the cache that evicts. */
-const PLACES: [string, (Shop: ShopClass) => ReturnType<typeof startPair>][] = [
-  ...[...STORES, CLUSTER].map(([name, redis]): (typeof PLACES)[number] => [
-    `on ${name}`,
-    (Shop) => startPair(Shop, { redis: redis() }),
-  ]),
-  // Nothing but Redis's own checks then stands between a call and the old row.
-  [
-    'in another app, whose notice is lost',
-    (Shop) => startPair(Shop, { namespace: uniqueNamespace() }, urlAs(server, 'mute')),
-  ],
+/** Where the load runs. The same app evicts, unless another's Redis is given. */
+const PLACES: {
+  name: string;
+  redis: () => Options['redis'];
+  writer?: () => string;
+  loads?: RegExp;
+}[] = [
+  { name: 'in process', redis: () => 'in-process' },
+  // Nothing but the checks in Redis then stands between a call and the old row.
+  {
+    name: 'in another app, whose notice is lost',
+    redis: () => server.url,
+    writer: () => urlAs(server, 'mute'),
+  },
+  // These differ from the two above in little, which a few kinds of load are enough to show.
+  { name: 'on Redis', redis: () => server.url, loads: /^a miss( under|$)|^an outer/ },
+  { name: 'on Cluster', redis: () => cluster.client(), loads: /^a miss$|^an outer/ },
 ];
-
-async function startPair(Shop: ShopClass, options: Options, writersRedis?: string) {
-  const app = await startWith(Shop, options);
-  const writer = writersRedis ? await startWith(Shop, { ...options, redis: writersRedis }) : app;
-  return { ...app, writer: writer.cache };
-}
 
 useRedis({ withCluster: true });
 
-describe.each(PLACES)('%s', (place, start) => {
-  // A Cluster differs in where names are kept, which two kinds of load are enough to show.
-  const loads = LOADS.filter(
-    ({ name }) => place !== 'on Cluster' || /^a miss$|^an outer/.test(name),
-  );
-
-  describe.each(loads)('$name', (load) => {
+describe.each(PLACES)('$name', ({ redis, writer, loads = /./ }) => {
+  describe.each(LOADS.filter(({ name }) => loads.test(name)))('$name', (load) => {
     const { read = price, begin = read, heldAt = 'db', early = 'old', except = [] } = load;
 
-    /** The load has read the old row and stands still; the row is then changed and evicted. */
-    async function overtake({ evict, policy, lateTag }: Eviction) {
+    async function start({ evict, policy, lateTag }: Eviction) {
       const Shop = defineShop({ ...policy, ...load.policy }, lateTag);
-      const app = await start(Shop);
-      const { service: shop } = app;
-      await load.prepare?.(shop, app.cache);
-      const held = shop[heldAt].holdNext();
-      const first = begin(shop);
-      await held.reached;
-      shop.db.answer = 'new';
-      await evict(app.writer, Shop);
-      const finish = async () => {
-        held.open();
-        await first;
-        await until(async () => !(await app.cache.inspect(KEY)).loading);
+      let scope: string;
+      const options = {
+        redis: redis(),
+        scope: () => scope,
+        ...(writer && { namespace: uniqueNamespace() }),
       };
-      return { ...app, first, finish, ask: () => read(shop) };
+      const { service: shop, cache } = await startWith(Shop, options);
+      const writing = writer
+        ? (await startWith(Shop, { ...options, redis: writer() })).cache
+        : cache;
+
+      /** In a new scope, a load has read the old row and stands still. The row is then changed and evicted. */
+      async function overtake() {
+        [scope, shop.db.answer] = [randomUUID(), 'old'];
+        await load.prepare?.(shop, cache);
+        const held = shop[heldAt].holdNext();
+        const first = begin(shop);
+        await held.reached;
+        shop.db.answer = 'new';
+        await evict(writing, Shop);
+        return async function finish() {
+          held.open();
+          await first;
+          await until(async () => !(await cache.inspect(KEY)).loading);
+          return first;
+        };
+      }
+      return { cache, overtake, ask: () => read(shop) };
     }
 
     it.each(EVICTIONS.filter(({ name }) => !except.includes(name)))(
       'is beaten by $name',
       async (eviction) => {
+        const { cache, overtake, ask } = await start(eviction);
         const allowed = eviction.leaves === 'stale' ? ['new', 'oldest'] : ['new'];
 
         // A call that begins after the load has ended does not find its result.
-        const alone = await overtake(eviction);
-        await alone.finish();
-        expect(allowed).toContain(await alone.ask());
-        expect(eviction.leaves === 'new' ? [early, 'new'] : [early]).toContain(await alone.first);
+        let finish = await overtake();
+        expect(eviction.leaves === 'new' ? [early, 'new'] : [early]).toContain(await finish());
+        expect(allowed).toContain(await ask());
 
         // A call that begins before then does not take it, nor is its own result overwritten.
-        const { ask, finish, cache } = await overtake(eviction);
+        finish = await overtake();
         const { waits } = cache.stats();
-        let isAnswered = false;
-        const late = ask().finally(() => (isAnswered = true));
-        await until(() => isAnswered || cache.stats().waits > waits);
+        const late = ask();
+        const state = track(late);
+        await until(() => state.value ?? state.error ?? cache.stats().waits > waits);
         await finish();
         expect(allowed).toContain(await late);
         expect(allowed).toContain(await ask());
