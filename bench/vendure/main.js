@@ -27,7 +27,7 @@ const USAGE = `Usage: npm start -- [variant...] [--quick] [--details]
 
   variants   ${Object.keys(CACHED).join(', ')} (default: both), each beside an uncached twin
   --quick    400 requests after 200 to warm up, in place of 1,500 after 500
-  --details  also print each method's stats(), the log and the commonest statements`;
+  --details  also print each method's stats() and report, the log and the commonest statements`;
 const REQUESTS_A_ROUND = 100;
 
 const words = process.argv.slice(2);

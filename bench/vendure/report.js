@@ -53,6 +53,7 @@ export function printDetails(runs) {
     const rows = commonest.map(([Statement, Calls]) => ({ Calls, Statement }));
     printTable(`${run.name}: the commonest statements`, rows);
     if (run.stats) printTable(`${run.name}: stats()`, methodsOf(run));
+    for (const method of run.stats?.report ?? []) console.log(JSON.stringify(method));
     if (run.log.length > 0) console.log(`\n## ${run.name}: the log\n\n${run.log.join('\n\n')}`);
   }
   const kinds = [...new Set(runs[0].timed.map(({ kind }) => kind))].sort();
