@@ -18,6 +18,18 @@ const query = async (text: string) => (await pool.query(text)).rows;
 const commands = {
   query,
   read: (text: string) => cache.getOrLoad(text, () => query(text), { ttl: '1h' }),
+  /** Adds a view to a locked post, by a read that is cached and warm. */
+  async countView() {
+    const text = 'SELECT views FROM post WHERE id = 1';
+    const views = (on: pg.Pool | pg.PoolClient) =>
+      cache.getOrLoad(text, async () => (await on.query(text)).rows[0].views, { ttl: '1h' });
+    await views(pool);
+    const client = await pool.connect();
+    await client.query('BEGIN; SELECT id FROM post WHERE id = 1 FOR UPDATE');
+    await client.query('UPDATE post SET views = $1 WHERE id = 1', [(await views(client)) + 1]);
+    await client.query('COMMIT');
+    client.release();
+  },
   stats: () => cache.stats(),
   close: () => Promise.all([app.close(), pool.end()]).then(() => {}),
 };
