@@ -14,7 +14,14 @@ export const SCHEMA = `
   CREATE INDEX ON a (ref); CREATE INDEX ON a (code); CREATE INDEX ON b (code, n);
   CREATE INDEX ON c (ref); CREATE INDEX ON b (id) WHERE m > 3;
   CREATE VIEW joined AS SELECT b.id, a.ref, b.code, a.note, a.n, b.m FROM b JOIN a ON a.id = b.ref;
-  CREATE VIEW top AS SELECT * FROM a ORDER BY n, id LIMIT 4`;
+  CREATE VIEW top AS SELECT * FROM a ORDER BY n, id LIMIT 4;
+  CREATE FUNCTION above(least_n int) RETURNS SETOF c STABLE LANGUAGE sql
+    AS 'SELECT * FROM c WHERE n > least_n';
+  CREATE FUNCTION is_high(a) RETURNS boolean IMMUTABLE LANGUAGE sql AS 'SELECT $1.m > 3';
+  CREATE FUNCTION level() RETURNS int STABLE LANGUAGE sql
+    AS $$ SELECT current_setting('app.level')::int $$;
+  ALTER TABLE b ENABLE ROW LEVEL SECURITY; GRANT SELECT ON ALL TABLES IN SCHEMA public TO tenant;
+  CREATE POLICY low ON b USING (m < level() OR EXISTS (SELECT FROM a WHERE a.id = b.ref AND a.n = level()))`;
 
 /** Makes queries and writes from a seed. A query's rows do not depend on its plan. */
 export class RandomSql {
@@ -32,6 +39,33 @@ export class RandomSql {
   }
 
   query() {
+    return this.below(3) ? this.anyQuery() : this.page();
+  }
+
+  /** Rows of tables with their keys, as an ORM reads a list or a row with its relations. */
+  private page() {
+    const seen = Array.from({ length: this.pick([1, 2, 2, 3]) }, () => this.alias());
+    const joins = seen.slice(1).map((alias, at) => {
+      const link = this.link(alias, this.pick(seen.slice(0, at + 1)));
+      return `${this.pick(['', 'LEFT', 'LEFT', 'RIGHT'])} JOIN ${this.pick(TABLES)} ${alias} ON ${link}`;
+    });
+    const columns = seen.flatMap((alias) =>
+      COLUMNS.filter(() => this.below(3)).map((name) => `${alias}.${name} AS ${alias}_${name}`),
+    );
+    const where = this.one(
+      () => 'true',
+      () => this.byKey(seen[0]!),
+      () => this.byKey(seen[0]!),
+      () => this.condition(seen, 1),
+    );
+    const first = this.below(2) ? `${this.pick(seen)}.${this.pick(COLUMNS)},` : '';
+    const order = `ORDER BY ${first} ${seen.map((alias) => `${alias}.id`)}`;
+    const limit = this.pick(['', 'LIMIT 2', 'LIMIT 2 OFFSET 1']);
+    const from = `${this.pick(TABLES)} ${seen[0]} ${joins.join(' ')}`;
+    return `SELECT ${[0, ...columns]} FROM ${from} WHERE ${where} ${order} ${limit}`;
+  }
+
+  private anyQuery() {
     const [first, ...others] = Array.from({ length: this.pick([1, 1, 2, 2, 2, 3]) }, () =>
       this.alias(),
     );
@@ -103,10 +137,21 @@ export class RandomSql {
   private source() {
     const table = () => this.pick(TABLES);
     return this.one(
-      ...[table, table, table, table, table, table],
+      ...Array<typeof table>(12).fill(table),
       () => this.pick(['joined', 'top', 'c_low']),
       () => `(SELECT * FROM ${table()} s WHERE ${this.byKey('s')} OFFSET 0)`,
       () => `(SELECT * FROM ${table()} UNION ALL SELECT * FROM ${table()})`,
+      () => this.pick(['above(3)', '(SELECT * FROM a WHERE is_high(a))']),
+      () => `(SELECT * FROM ${table()} ORDER BY ${this.pick(COLUMNS)}, id LIMIT 3)`,
+      () => {
+        const name = table();
+        return `(SELECT public.${name}.* FROM public.${name} WHERE ${this.byKey(`public.${name}`)})`;
+      },
+      () =>
+        `(SELECT s.* FROM ${table()} s JOIN ${table()} u USING (${this.pick(['id', 'ref', 'code'])}))`,
+      () =>
+        `(SELECT l.* FROM ${table()} s LEFT JOIN LATERAL (SELECT u.id, s.ref, u.code, s.note, u.n, u.m
+          FROM ${table()} u WHERE ${this.link('u', 's')} ORDER BY u.id LIMIT 1) l ON true)`,
       () => `(SELECT DISTINCT ON (ref) * FROM ${table()} ORDER BY ref, id)`,
     );
   }

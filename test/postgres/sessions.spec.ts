@@ -80,11 +80,11 @@ describe('a schema for each tenant', () => {
     ]);
   });
 
-  it.each<[string, string, string, pg.ClientConfig?]>([
-    ['SET and RESET', 'SET search_path = blue', 'RESET search_path'],
-    ['SET LOCAL', 'BEGIN; SET LOCAL search_path TO "blue"', 'COMMIT'],
-    ['set_config', `SELECT set_config('search_path', 'blue', false)`, 'DISCARD ALL'],
-    ['a pipeline', 'SET search_path = blue', 'RESET search_path', { pipeline: true } as never],
+  it.each<[string, string, string, object]>([
+    ['SET and RESET', 'SET search_path = blue', 'RESET search_path', {}],
+    ['SET LOCAL', 'BEGIN; SET LOCAL search_path TO "blue"', 'COMMIT', {}],
+    ['set_config', `SELECT set_config('search_path', 'blue', false)`, 'DISCARD ALL', {}],
+    ['a pipeline', 'SET search_path = blue', 'RESET search_path', { pipeline: true }],
   ])('follows the table that a query gets under %s', async (_, before, after, config) => {
     const app = await startTenants();
     const pool = openPool(app.url, { ...config, options: '-c search_path=red', max: 1 });

@@ -3,25 +3,10 @@ import { Injectable } from '@nestjs/common';
 import DataLoader from 'dataloader';
 import { HotCache } from 'nestjs-cache-guard';
 import { gate, times } from '../../../test/support/async.js';
-import type { Author, Blog, Setup } from '../../blogs/blog.js';
-import { drizzle } from '../../blogs/drizzle.js';
-import { knex } from '../../blogs/knex.js';
-import { kysely } from '../../blogs/kysely.js';
-import { mikroOrm } from '../../blogs/mikro-orm.js';
+import type { Author, Blog } from '../../blogs/blog.js';
 import { prisma } from '../../blogs/prisma.js';
-import { sequelize } from '../../blogs/sequelize.js';
-import { typeorm } from '../../blogs/typeorm.js';
-import { useBlog } from './support.js';
+import { ORMS, useBlog } from './support.js';
 
-const ORMS = Object.entries<(url: string) => Promise<Setup>>({
-  TypeORM: typeorm,
-  Prisma: prisma,
-  Drizzle: drizzle,
-  MikroORM: mikroOrm,
-  Sequelize: sequelize,
-  Knex: knex,
-  Kysely: kysely,
-});
 const CASES = [
   ...ORMS.map(([name, setUp]) => [name, 'directly', setUp] as const),
   ['Prisma', 'behind PgBouncer', prisma] as const,

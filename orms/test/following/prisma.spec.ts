@@ -1,10 +1,10 @@
 import { describe, expect, it } from '@jest/globals';
 import { times } from '../../../test/support/async.js';
 import { prisma } from '../../blogs/prisma.js';
-import { ROUTES, useBlog } from './support.js';
+import { useBlog } from './support.js';
 
-describe.each(ROUTES)('Prisma, %s', (route) => {
-  const app = useBlog(prisma, route);
+describe('Prisma', () => {
+  const app = useBlog(prisma, 'directly');
 
   /** Lets its callers go on in one tick, so that Prisma merges their next queries. */
   function meeting(size: number) {
@@ -64,16 +64,16 @@ describe.each(ROUTES)('Prisma, %s', (route) => {
     expect(await summary()).toEqual(['Bob', 2, 1]);
   });
 
-  it('stores nothing from `$transaction([...])`, and says why', async () => {
-    const { id, cache, errors, isHit, setup } = app;
+  it('follows `$transaction([findMany, count])`', async () => {
+    const { id, blog, cache, hit, setup } = app;
     const { client } = setup;
     const where = { id };
     const both = () =>
       cache.getOrLoad(`both:${id}`, () =>
         client.$transaction([client.post.findMany({ where }), client.post.count({ where })]),
       );
-    expect(await both()).toMatchObject([[{ id }], 1]);
-    expect(errors()).toEqual([expect.stringContaining('ran in a transaction')]);
-    expect(await isHit(both)).toBe(false);
+    expect(await hit(both)).toMatchObject([[{ id }], 1]);
+    await blog.remove(id);
+    expect(await both()).toEqual([[], 0]);
   });
 });

@@ -1,12 +1,29 @@
 import { afterAll, beforeAll, beforeEach } from '@jest/globals';
 import type { Provider } from '@nestjs/common';
 import { postgresMigration } from 'nestjs-cache-guard';
-import type { PostgresOptions } from 'nestjs-cache-guard';
+import type { CacheGuardOptions, PostgresOptions } from 'nestjs-cache-guard';
 import { createDatabase, useServers } from '../../../test/postgres/support.js';
 import { startApp } from '../../../test/support/app.js';
 import { until } from '../../../test/support/async.js';
 import { startBouncer } from '../../../test/support/postgres-bouncer.js';
 import { SCHEMA, type Setup } from '../../blogs/blog.js';
+import { drizzle } from '../../blogs/drizzle.js';
+import { knex } from '../../blogs/knex.js';
+import { kysely } from '../../blogs/kysely.js';
+import { mikroOrm } from '../../blogs/mikro-orm.js';
+import { prisma } from '../../blogs/prisma.js';
+import { sequelize } from '../../blogs/sequelize.js';
+import { typeorm } from '../../blogs/typeorm.js';
+
+export const ORMS = Object.entries<(url: string) => Promise<Setup>>({
+  TypeORM: typeorm,
+  Prisma: prisma,
+  Drizzle: drizzle,
+  MikroORM: mikroOrm,
+  Sequelize: sequelize,
+  Knex: knex,
+  Kysely: kysely,
+});
 
 export const ROUTES = ['directly', 'behind PgBouncer'] as const;
 
@@ -14,13 +31,14 @@ const { servers } = useServers();
 
 interface Extras<S> {
   providers?: Provider[];
+  options?: Partial<CacheGuardOptions>;
   driver?: (setup: S) => PostgresOptions['driver'];
 }
 
 async function startBlog<S extends Setup>(
   setUp: (url: string) => Promise<S>,
   route: (typeof ROUTES)[number],
-  { providers = [], driver = (it) => it.driver }: Extras<S>,
+  { providers = [], options, driver = (it) => it.driver }: Extras<S>,
 ) {
   const { name, outside } = await createDatabase(servers.postgres, SCHEMA, false);
   const host = route === 'directly' ? servers.postgres : await startBouncer(servers.postgres);
@@ -32,6 +50,7 @@ async function startBlog<S extends Setup>(
       redis: servers.redis.url,
       postgres: { url, driver: driver(setup), maxLag: '1m' },
       defaults: { ttl: '1h', types: setup.types },
+      ...options,
     },
     { providers: [setup.service, ...setup.providers, ...providers] },
   );
