@@ -1,7 +1,7 @@
 import type { Policy } from '../options/policy.js';
 import { isObject } from '../runtime/objects.js';
 import type { Moment } from '../runtime/runtime.js';
-import type { Sources } from '../validity/sources.js';
+import { Sources } from '../validity/sources.js';
 import type { Catalog } from './catalog.js';
 import { Dependencies } from './dependencies.js';
 import { isClient } from './driver.js';
@@ -10,7 +10,7 @@ import type { Reading } from './reading.js';
 import type { Reads } from './reads.js';
 import { CAUSES, queryRefusal, REASONS, refusal, Unfollowable } from './refusals.js';
 import { SessionCheck } from './session-check.js';
-import type { Effect } from './statement.js';
+import { isRead } from './statement.js';
 import { ELSEWHERE } from './turns.js';
 
 /** Each name costs a hit one more stamp to read. Past these limits, tables are followed whole. */
@@ -21,15 +21,15 @@ const MAX_WHOLE_TABLES = 20;
 /** How long a result lasts that depends on the time. */
 const CLOCK_TICK = 1_000;
 
-const isRead = ({ type }: Effect): boolean => type === 'read';
-
 /** One run of a followed method, and all that it has read. */
 export class FollowedLoad implements LoadOfQueries {
   /** A row from an identity map or a DataLoader is kept alive there. The rest may be freed. */
   private readonly objects: WeakRef<object>[] = [];
   private readonly readings = new WeakMap<Query, Reading>();
   private readonly nested: Policy[] = [];
-  private readonly catalog: Promise<Catalog>;
+  /** The loads whose queries have answered this one. */
+  private readonly others = new Set<FollowedLoad>();
+  private next: FollowedLoad | undefined;
   private firstQueryAt: Moment | undefined;
   private describedAt = 0;
   private hasReadElsewhere = false;
@@ -38,8 +38,8 @@ export class FollowedLoad implements LoadOfQueries {
   constructor(
     private readonly sources: Sources,
     private readonly reads: Reads,
+    private readonly catalog = reads.catalogFor(sources),
   ) {
-    this.catalog = reads.catalogFor(sources);
     this.catalog.catch(() => {});
   }
 
@@ -90,6 +90,15 @@ export class FollowedLoad implements LoadOfQueries {
     this.sources.refuse(queryRefusal(text, CAUSES.cursor()), true);
   }
 
+  sequel(): FollowedLoad {
+    if (this.next) return this.next;
+    const sources = new Sources(this.sources.subject, this.sources.began);
+    sources.inherit(this.sources);
+    const { firstQueryAt, hasReadClock } = this;
+    const next = new FollowedLoad(sources, this.reads, this.catalog);
+    return (this.next = Object.assign(next, { firstQueryAt, hasReadClock }));
+  }
+
   calls(policy: Policy): void {
     this.nested.push(policy);
   }
@@ -109,6 +118,7 @@ export class FollowedLoad implements LoadOfQueries {
     this.countCosts();
     try {
       const catalog = await this.catalog;
+      for (const other of this.others) if ((await other.catalog) !== catalog) sources.degrade();
       if (this.hasReadClock) sources.expireBy(this.reads.parts.store.now() + CLOCK_TICK);
       if (sources.refusal || sources.subject.isTagged || sources.hasCalledCacheTag) return;
       if (this.hasReadElsewhere) sources.refuse(refusal(REASONS.elsewhere()));
@@ -170,8 +180,11 @@ export class FollowedLoad implements LoadOfQueries {
   /** A query of another load, or of none, has answered this one. */
   private answeredBy({ load, text }: Query): void {
     const { sources } = this;
-    if (!(load instanceof FollowedLoad))
+    const sessionOf = ({ subject }: Sources): string => JSON.stringify(subject.session);
+    if (!(load instanceof FollowedLoad) || sessionOf(load.sources) !== sessionOf(sources)) {
       return sources.refuse(queryRefusal(text, CAUSES.outside()), true);
+    }
+    this.others.add(load);
     sources.inherit(load.sources);
     this.hasReadClock ||= load.hasReadClock;
     // An eviction between that query and the start of this load would go unnoticed.

@@ -3,7 +3,7 @@ import { isObject } from '../runtime/objects.js';
 import { type Client, intercept, type Interceptor, type Method, type Result } from './driver.js';
 import { type LoadOfQueries, observe, type Query } from './query.js';
 import { Session, type SessionListener, type Transaction } from './session.js';
-import { effectsOf } from './statement.js';
+import { effectsOf, isRead } from './statement.js';
 import { Turns } from './turns.js';
 import type { Writes } from './writes.js';
 
@@ -112,11 +112,13 @@ export class Queries implements SessionListener {
 
   private send(session: Session, config: Config, proceed: Method, callback: Callback): void {
     const { turns } = this;
-    const { load } = turns;
     const text = typeof config.text === 'string' ? config.text : '';
     const given = Array.isArray(config.values) ? config.values : [];
+    const effects = effectsOf(text);
+    // A batch for many loads runs in the context of the first, which may get its answer and end.
+    const load = turns.load ?? (effects.every(isRead) ? turns.startedBy?.sequel() : undefined);
     const values = load ? given.map(copy) : given;
-    const query: Query = { session, text, values, load, effects: effectsOf(text) };
+    const query: Query = { session, text, values, load, effects };
 
     const deliver: Callback = (error, result) => {
       const { transaction, evicting } = session;

@@ -27,6 +27,8 @@ export interface LoadOfQueries extends Waiter<Query> {
   succeeded(query: Query, rows: readonly RawRow[] | undefined): void;
   failed(query: Query): void;
   streaming(text: string): void;
+  /** Stands in for it after its end, for the loads that its queries still answer. */
+  sequel(): LoadOfQueries;
   /** It makes a cached call. */
   calls(policy: Policy): void;
 }

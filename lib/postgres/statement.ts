@@ -44,6 +44,10 @@ export function effectsOf(text: string): readonly Effect[] {
   return text && text.length < LONGEST_PARSED ? parsed.memo(text) : [UNKNOWN];
 }
 
+export function isRead({ type }: Effect): boolean {
+  return type === 'read';
+}
+
 /** The names of the functions that a text may call, and some other words. */
 export function callsIn(text: string): string[] {
   return Array.from(text.matchAll(CALL), ([, quoted, word]) => quoted ?? word!.toLowerCase());

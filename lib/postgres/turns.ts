@@ -70,8 +70,13 @@ export class Turns<Load extends Waiter<Query>, Query, Open extends Transaction> 
 
   /** The followed load that the running code is inside. */
   get load(): Load | undefined {
-    const load = this.loads.size > 0 ? this.context?.load : undefined;
+    const load = this.startedBy;
     return load && this.loads.has(load) ? load : undefined;
+  }
+
+  /** The load that started the running code, even if it has ended. Nothing while no load runs. */
+  get startedBy(): Load | undefined {
+    return this.loads.size > 0 ? this.context?.load : undefined;
   }
 
   /** The open transactions that the running code is inside, if there are any. */
