@@ -36,7 +36,7 @@ export const TROUBLES = {
   late: {
     cause: 'it took too long',
     advice: (limit, { latencyMs, connections }) =>
-      `The run did not end within ${limit}. Each query takes at least ${count(latencyMs)} ms, and only ${connections} run at once. ${FEWER}`,
+      `The run did not end within ${limit}. Each query takes at least ${count(latencyMs)} ms, and at most ${connections} run at once. ${FEWER}`,
   },
   unreachable: {
     cause: 'the app could not be reached',

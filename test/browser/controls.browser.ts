@@ -1,32 +1,31 @@
-import { beforeAll, expect, it } from '@jest/globals';
+import { beforeAll, beforeEach, expect, it } from '@jest/globals';
+import { holdLocks } from '../sample-app/postgres-faults.js';
 import { until } from '../support/async.js';
 import { PostgresServer } from '../support/postgres-server.js';
-import { type Site, startSite } from './live-page.js';
+import { type LivePage, type Site, startSite } from './live-page.js';
 
 let postgres: PostgresServer;
 let site: Site;
+let tab: LivePage;
 
 beforeAll(async () => {
   postgres = await PostgresServer.start();
   site = await startSite({ DATABASE_URL: postgres.url });
+  tab = await site.open();
 });
 
+beforeEach(() => tab.reload());
+
 /** Holds every query of the app, and so its run, until the function that it returns is called. */
-async function holdQueries() {
-  const sql = await postgres.client();
-  await sql.query('BEGIN; LOCK cache_guard_sample_products');
-  return () => sql.query('COMMIT');
-}
+const holdQueries = () => holdLocks(postgres, 'LOCK cache_guard_sample_products');
 
 it('a crowd that is too large is refused', async () => {
-  const tab = await site.open();
   await tab.fire('Stampede', 3_001);
   expect(await tab.page.locator('input:invalid').count()).toBe(1);
   expect(await tab.status()).toBe('Ready.');
 });
 
 it('the size stays when the scenario changes, and each result states its own', async () => {
-  const tab = await site.open();
   await tab.run('Avalanche', 7);
   await tab.select('Unknown ids');
   expect([await tab.size.inputValue(), await tab.status()]).toEqual(['7', 'Ready.']);
@@ -43,7 +42,6 @@ it('the size stays when the scenario changes, and each result states its own', a
 });
 
 it('the status describes the run, though another scenario is picked', async () => {
-  const tab = await site.open();
   const release = await holdQueries();
   await tab.fire('Avalanche', 5);
 
@@ -56,7 +54,6 @@ it('the status describes the run, though another scenario is picked', async () =
 });
 
 it('after Stop, the last results are back, and the next run waits for the database', async () => {
-  const tab = await site.open();
   await tab.run('Unknown ids', 2);
   const before = await tab.results();
   await tab.fire('Unknown ids', 1_000);
@@ -76,7 +73,6 @@ it('after Stop, the last results are back, and the next run waits for the databa
 });
 
 it('Fire right after Stop is not refused, though the app has not heard of the stop', async () => {
-  const tab = await site.open();
   // The app never hears of it: the page drops the request, but the connection stays open.
   await tab.page.evaluate(`{
     const send = fetch;
@@ -100,7 +96,7 @@ it('Fire right after Stop is not refused, though the app has not heard of the st
 });
 
 it('a second tab says that a run is going on, until that has ended', async () => {
-  const [first, second] = [await site.open(), await site.open()];
+  const [first, second] = [tab, await site.open()];
   const release = await holdQueries();
   await Promise.all([first.page.waitForResponse('**/runs'), first.fire('Unknown ids', 5)]);
 

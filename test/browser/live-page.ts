@@ -41,6 +41,12 @@ export class LivePage {
     return tab;
   }
 
+  /** Starts anew, at far less cost than a new tab. */
+  async reload() {
+    await this.page.reload();
+    await this.says(/Ready/);
+  }
+
   get size() {
     return this.page.getByLabel('Requests, up to');
   }
