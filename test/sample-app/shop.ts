@@ -4,7 +4,7 @@ import { Run } from '../../sample-app/live/run.js';
 import { SCENARIOS } from '../../sample-app/live/scenarios.js';
 import { ProductRepository } from '../../sample-app/products/product.repository.js';
 import { readSettings } from '../../sample-app/settings.js';
-import { gate } from '../support/async.js';
+import { gate, sleep } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { PATIENT } from './program.js';
 
@@ -62,15 +62,22 @@ export function shortenScenarios() {
   }
 }
 
-/** Holds each read of a product in a shop after its query, until the gate opens. */
+/** Holds each read of a product in a shop after its query, until `open`. */
 export function holdReads(...shops: Shop[]) {
-  const held = gate();
+  const arrival = gate();
+  let isOpen = false;
+  const open = () => void (isOpen = true);
   for (const { app } of shops) {
     const repository = app.get(ProductRepository);
     const find = repository.find.bind(repository);
-    const spy = jest.spyOn(repository, 'find');
-    spy.mockImplementation((id) => find(id).then((row) => held.pass().then(() => row)));
-    onCleanUp(() => (held.open(), spy.mockRestore()));
+    const spy = jest.spyOn(repository, 'find').mockImplementation(async (id) => {
+      const row = await find(id);
+      void arrival.pass();
+      // A timer wakes it. A load that the test's HTTP response woke would not be stored.
+      while (!isOpen) await sleep(5);
+      return row;
+    });
+    onCleanUp(() => (open(), spy.mockRestore()));
   }
-  return held;
+  return { reached: arrival.reached, open };
 }
