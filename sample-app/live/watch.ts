@@ -26,14 +26,14 @@ export class Watch {
 
   /** Resolves when the run is over, with the trouble that ended it early. */
   async over(run: () => Promise<void>, deadlineMs: number): Promise<Trouble | undefined> {
-    const end = (reason: unknown = null): void => this.stop.abort(reason);
+    const end = (trouble?: Trouble): void => this.stop.abort(trouble);
     const fail = (error: unknown): void => end(troubleOf(error));
     const deadline = setTimeout(
       () => end(new Trouble('late', `${deadlineMs / 1000} s`)),
       deadlineMs,
     );
     const failures = this.servers.failures$.subscribe(fail);
-    run().then(end, fail);
+    run().then(() => end(), fail);
     this.keepChecking().catch(fail);
     if (!this.signal.aborted) await once(this.signal, 'abort');
     clearTimeout(deadline);
