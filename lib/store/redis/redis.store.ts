@@ -255,9 +255,10 @@ export class RedisStore extends Store {
 
   private async sendClear(): Promise<void> {
     await this.listing.empty().catch((error) => {
-      if (error instanceof CacheConfigError || !isDenied(reasonOf(error))) throw error;
+      const reason = reasonOf(error);
+      if (!isDenied(reason) || !/scan|unlink/i.test(reason)) throw error;
       throw new CacheConfigError(
-        `clear: Redis must allow SCAN and UNLINK for it. It said: ${reasonOf(error)}`,
+        `clear: Redis must allow SCAN and UNLINK for it. It said: ${reason}`,
       );
     });
     await Promise.all(this.link.shards.primaries.map((shard) => this.continuity.count(shard)));
