@@ -2,14 +2,16 @@ import { beforeAll, describe, it } from '@jest/globals';
 import { times } from '../support/async.js';
 import { enterTest, leaveTest } from '../support/cleanup.js';
 
-const AT_ONCE = 6;
+const AT_ONCE = 8;
+/** Those of the whole test file that have not been run. */
+const bodies: (() => Promise<unknown>)[] = [];
 
 /**
- * A `describe` for tests that mostly wait: their bodies run side by side, and then each is reported
- * by its name. They must share nothing, which rules out `logs`, as Nest has one logger.
+ * A `describe` for tests that mostly wait: the bodies of all such tests of a file run side by side,
+ * and then each is reported by its name. They must share nothing, which rules out `logs`, as Nest
+ * has one logger.
  */
 export function overlapping(title: string, define: (test: typeof it) => void) {
-  const bodies: (() => Promise<unknown>)[] = [];
   const add = (body: () => Promise<unknown>) => {
     let result: Promise<unknown> | undefined;
     bodies.push(() => (result = body()));

@@ -1,4 +1,4 @@
-import { beforeAll, describe, expect, it } from '@jest/globals';
+import { beforeAll, describe, it } from '@jest/globals';
 import { expectKept, expectNeverOld, expectNotices, type Fleet } from '../outage/helpers.js';
 import { forkFleet, read, recovered, start } from '../outage/helpers.js';
 import { PATIENT } from '../support/app.js';

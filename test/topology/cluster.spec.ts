@@ -120,7 +120,7 @@ describe('a healthy Cluster', () => {
     await cluster.client().set('shop:{ledgers}:fleet', 'taken');
     const client = () => cluster.client({ redisOptions: CREDENTIALS });
     const [a, b] = await startPair(client, { namespace: 'shop' });
-    await expectEveryFeature(a, b);
+    await expectEveryFeature(a, b, undefined, false);
     expect([...a.logs, ...b.logs]).toEqual([]);
   });
 

@@ -6,6 +6,7 @@ import { gate, rejection, sleep, until } from '../support/async.js';
 import { freePort, HOST, RedisServer } from '../support/redis-server.js';
 import { changes, expectCaching, expectEveryFeature, read, recovered } from '../outage/helpers.js';
 import { sourcesSent, start, startPair, UNAVAILABLE } from '../outage/helpers.js';
+import { overlapping } from '../outage/overlapping.js';
 import { ACL, CREDENTIALS } from './acl.js';
 
 async function serverFor(...rules: string[]) {
@@ -69,30 +70,6 @@ describe('a restricted server', () => {
     );
   });
 
-  it('that has no room for the subscription is reported once, until it has', async () => {
-    const redis = await RedisServer.start();
-    const app = await start(redis.url);
-    await read(app, 'key', 'old', { memoryTtl: '10m' });
-    await redis.admin.config('SET', 'maxclients', 2);
-    await redis.admin.call('client', 'kill', 'type', 'pubsub');
-
-    const rejected = async () => /rejected_connections:(\d+)/.exec(await redis.admin.info())![1];
-    await until(async () => Number(await rejected()) >= 6);
-    expect(complaints(app)).toEqual([expect.stringMatching(/No pub\/sub/)]);
-    await redis.admin.config('SET', 'maxclients', 100);
-    await until(async () => (await redis.admin.pubsub('CHANNELS')).length === 1);
-    expect(changes(app)).toEqual([]);
-  });
-
-  it('may flush its scripts at any time', async () => {
-    const redis = await RedisServer.start();
-    const [a, b] = await startPair(() => redis.url);
-    let done = false;
-    const flush = until(async () => (await redis.admin.script('FLUSH'), done));
-    await expectEveryFeature(a, b).finally(() => (done = true));
-    await flush;
-  });
-
   it('is sent a script once for a whole burst, after each flush', async () => {
     const { redis, source } = await without('-script');
     const app = await start(source, { redisTimeout: '10s' });
@@ -121,6 +98,23 @@ describe('a restricted server', () => {
     expect(await read(app, 'key', 'loaded')).toBe('loaded');
     expect(app.logs[0]?.message).toMatch(/NOPERM|can't run|ACL/);
   });
+});
+
+overlapping('a restricted server', (it) => {
+  it('that has no room for the subscription is reported once, until it has', async () => {
+    const redis = await RedisServer.start();
+    const app = await start(redis.url);
+    await read(app, 'key', 'old', { memoryTtl: '10m' });
+    await redis.admin.config('SET', 'maxclients', 2);
+    await redis.admin.call('client', 'kill', 'type', 'pubsub');
+
+    const rejected = async () => /rejected_connections:(\d+)/.exec(await redis.admin.info())![1];
+    await until(async () => Number(await rejected()) >= 6);
+    expect(complaints(app)).toEqual([expect.stringMatching(/No pub\/sub/)]);
+    await redis.admin.config('SET', 'maxclients', 100);
+    await until(async () => (await redis.admin.pubsub('CHANNELS')).length === 1);
+    expect(changes(app)).toEqual([]);
+  });
 
   it('that fails again as soon as it has mended does not flood the log', async () => {
     const { redis, source } = await without('-mget');
@@ -132,6 +126,15 @@ describe('a restricted server', () => {
     await redis.admin.call('acl', 'setuser', 'shop', '+mget');
     await recovered(app);
     await expectCaching(app);
+  });
+
+  it('may flush its scripts at any time', async () => {
+    const redis = await RedisServer.start();
+    const [a, b] = await startPair(() => redis.url);
+    let done = false;
+    const flush = until(async () => (await redis.admin.script('FLUSH'), done));
+    await expectEveryFeature(a, b).finally(() => (done = true));
+    await flush;
   });
 });
 
@@ -198,7 +201,7 @@ describe('a server that refuses writes', () => {
   });
 });
 
-describe('a server that evicts under `maxmemory`', () => {
+overlapping('a server that evicts under `maxmemory`', (it) => {
   it('costs misses, and never a failed read or an evicted value', async () => {
     const redis = await RedisServer.start({ config: ['maxmemory-policy volatile-random'] });
     const app = await start(redis.url, { redisTimeout: '10s' });
