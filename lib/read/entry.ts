@@ -1,8 +1,8 @@
 import { detach } from '../runtime/objects.js';
-import { type CacheType, isSameTypes } from '../values/cache-type.js';
+import type { CacheType } from '../values/cache-type.js';
 import type { Envelope, StampedNames } from '../values/envelope.js';
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
-import { SharedValue } from '../values/shared-value.js';
+import { isSameTypes, SharedValue } from '../values/shared-value.js';
 
 /** What an envelope's list of names holds, besides the names. */
 export interface Listed {

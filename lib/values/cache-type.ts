@@ -28,17 +28,3 @@ export function isCodec(type: CacheType): type is TypeCodec {
 export function classOf(type: CacheType): Class {
   return isCodec(type) ? type.type : type;
 }
-
-/** Whether two lists decode alike. A codec that is written inline is a new object in each call. */
-export function isSameTypes(one: readonly CacheType[], other: readonly CacheType[]): boolean {
-  if (one === other) return true;
-  return one.length === other.length && one.every((type, at) => isSameType(type, other[at]!));
-}
-
-function isSameType(one: CacheType, other: CacheType): boolean {
-  if (one === other) return true;
-  if (!isCodec(one) || !isCodec(other)) return false;
-  if (one.name !== other.name || one.type !== other.type) return false;
-  /* eslint-disable-next-line @typescript-eslint/unbound-method -- compared, never called */
-  return one.decode === other.decode || String(one.decode) === String(other.decode);
-}

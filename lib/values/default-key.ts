@@ -31,14 +31,11 @@ export function defaultKeys(prefix: string): (self: unknown, args: readonly unkn
     recent.set(typeof args[0] === 'string' ? detach(args[0]) : args[0], key);
     return key;
   };
-  return (_self, args) =>
-    args.length === 1 && isShort(args[0])
-      ? (recent.get(args[0]) ?? make(args))
-      : defaultKey(prefix, args);
-}
-
-function isShort(value: unknown): boolean {
-  return typeof value === 'string' ? value.length <= LONGEST_ARGUMENTS : typeof value === 'number';
+  return (_self, args) => {
+    const id = args.length === 1 ? args[0] : undefined;
+    const isId = typeof id === 'string' ? id.length <= LONGEST_ARGUMENTS : typeof id === 'number';
+    return isId ? (recent.get(id) ?? make(args)) : defaultKey(prefix, args);
+  };
 }
 
 /** Without any `undefined` at the end, as `find(1)` and `find(1, undefined)` are one call. */
@@ -51,7 +48,8 @@ export function argumentCount(args: readonly unknown[]): number {
 /** `ProductService.findOne(42)`. Arguments that differ give different keys. */
 function defaultKey(prefix: string, args: readonly unknown[]): string {
   const count = argumentCount(args);
-  let [text, order] = ['', ''];
+  let text = '';
+  let order = '';
   for (let index = 0; index < count; index++) {
     const value = args[index];
     const room = MAX_CHARACTERS - text.length;

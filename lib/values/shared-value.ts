@@ -1,5 +1,5 @@
 import { isObject } from '../runtime/objects.js';
-import type { CacheType } from './cache-type.js';
+import { type CacheType, isCodec } from './cache-type.js';
 import { type Copier, CopierBuilder } from './copier.js';
 import { EnvelopeSerializer } from './envelope.serializer.js';
 import { baseKindOf, type Kind, Kinds, partsOf, walk } from './kinds.js';
@@ -34,15 +34,10 @@ export class SharedValue {
     return heapSize(this.payload) + heapSize(this.frozen === NONE ? this.next : this.frozen);
   }
 
-  /** Whether `take` needs no decoding. */
-  isReady(immutable: boolean): boolean {
-    if (immutable && this.frozen !== NONE) return true;
-    return this.next !== NONE || (this.copier !== undefined && !this.copyCanThrow);
-  }
-
   /** Decodes for the next `take`. It may throw though it once worked, as when a cipher's key retires. */
   prepare(immutable: boolean): void {
-    if (!this.isReady(immutable)) this.next = this.make(immutable);
+    if (this.next !== NONE || (immutable && this.frozen !== NONE)) return;
+    if (!this.copier || this.copyCanThrow) this.next = this.make(immutable);
   }
 
   /** Makes the next caller's copy now, if that needs no decoding and cannot throw. */
@@ -84,6 +79,20 @@ export class SharedValue {
   private decode(types: readonly CacheType[]): unknown {
     return this.serializer.decode(this.payload, types);
   }
+}
+
+/** Whether two lists decode alike. A codec that is written inline is a new object in each call. */
+export function isSameTypes(one: readonly CacheType[], other: readonly CacheType[]): boolean {
+  if (one === other) return true;
+  return one.length === other.length && one.every((type, at) => isSameType(type, other[at]!));
+}
+
+function isSameType(one: CacheType, other: CacheType): boolean {
+  if (one === other) return true;
+  if (!isCodec(one) || !isCodec(other)) return false;
+  if (one.name !== other.name || one.type !== other.type) return false;
+  /* eslint-disable-next-line @typescript-eslint/unbound-method -- compared, never called */
+  return one.decode === other.decode || String(one.decode) === String(other.decode);
 }
 
 function refuseEdit(): never {
