@@ -2,8 +2,7 @@ export { type CacheGuardAsyncOptions, CacheGuardModule } from './nest/cache-guar
 export { CACHE_GUARD_OPTIONS } from './nest/wiring/registrations.js';
 export type { CacheInspection } from './read/inspect.js';
 export type { CacheType, TypeCodec } from './values/cache-type.js';
-export type { Envelope } from './values/envelope.js';
-export { EnvelopeSerializer } from './values/envelope.serializer.js';
+export { type Envelope, EnvelopeSerializer } from './values/envelope.serializer.js';
 export {
   CacheConfigError,
   CacheGuardError,

@@ -1,6 +1,5 @@
 import { AsyncResource } from 'node:async_hooks';
-import type { Envelope } from '../values/envelope.js';
-import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
+import type { Envelope, EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { Condition } from '../runtime/runtime.js';
 import type { Meter } from '../telemetry/meter.js';
 import type { Call } from '../read/call.js';

@@ -3,7 +3,7 @@ import {
   type EnvelopeKind,
   formatEnvelope,
   type StampedNames,
-} from '../values/envelope.js';
+} from '../values/envelope.serializer.js';
 import { evaluate } from '../options/parsers.js';
 import type { Environment } from '../validity/validity.js';
 import type { Write } from '../store/store.interface.js';

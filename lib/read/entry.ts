@@ -1,7 +1,6 @@
 import { detach } from '../runtime/objects.js';
 import type { CacheType } from '../values/cache-type.js';
-import type { Envelope, StampedNames } from '../values/envelope.js';
-import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
+import type { Envelope, EnvelopeSerializer, StampedNames } from '../values/envelope.serializer.js';
 import { isSameTypes, SharedValue } from '../values/shared-value.js';
 
 /** What an envelope's list of names holds, besides the names. */

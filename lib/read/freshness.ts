@@ -1,4 +1,4 @@
-import type { Envelope } from '../values/envelope.js';
+import type { Envelope } from '../values/envelope.serializer.js';
 import type { Policy } from '../options/policy.js';
 
 // Every decision about time, as pure functions of an envelope, a policy and the fleet's clock.

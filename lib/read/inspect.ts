@@ -1,4 +1,4 @@
-import { type Envelope, parseEnvelope } from '../values/envelope.js';
+import { type Envelope, parseEnvelope } from '../values/envelope.serializer.js';
 import { CacheUnavailableError } from '../errors.js';
 import { readAll, type Store } from '../store/store.interface.js';
 import type { Policy } from '../options/policy.js';

@@ -3,7 +3,7 @@ import { readAll, type Stored } from '../store/store.interface.js';
 import type { Meter } from '../telemetry/meter.js';
 import { evictedName } from '../validity/fence.js';
 import type { Environment, Validity } from '../validity/validity.js';
-import { type StampedNames, writeIdOf } from '../values/envelope.js';
+import { type StampedNames, writeIdOf } from '../values/envelope.serializer.js';
 import type { Call } from './call.js';
 import { Entry } from './entry.js';
 import { type Freshness, freshnessOf } from './freshness.js';

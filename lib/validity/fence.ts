@@ -5,7 +5,7 @@ import { TOKEN_PREFIX_LENGTH } from '../store/load-store.interface.js';
 import type { Claim, ClaimRequest, CommitRequest } from '../store/load-store.interface.js';
 import type { Ending, Hold, HoldStatus } from '../store/load-store.interface.js';
 import type { Stamped, StampRequest, Stored } from '../store/store.interface.js';
-import type { StampedNames } from '../values/envelope.js';
+import type { StampedNames } from '../values/envelope.serializer.js';
 import type { Environment } from './validity.js';
 
 /** A stamp outlives its entries by this much, so that an entry never expires early. */

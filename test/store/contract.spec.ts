@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import { parseEnvelope, writeIdOf } from '../../lib/values/envelope.js';
+import { parseEnvelope, writeIdOf } from '../../lib/values/envelope.serializer.js';
 import { ANSWERED, FAILED, TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
 import type { ClaimRequest, Ending, Hold } from '../../lib/store/load-store.interface.js';
 import { readAll } from '../../lib/store/store.interface.js';

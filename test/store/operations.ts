@@ -1,5 +1,5 @@
 import fc from 'fast-check';
-import { writeIdOf } from '../../lib/values/envelope.js';
+import { writeIdOf } from '../../lib/values/envelope.serializer.js';
 import { ANSWERED, FAILED, TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
 import type { Ending, Hold } from '../../lib/store/load-store.interface.js';
 import { readAll, type Store } from '../../lib/store/store.interface.js';

@@ -1,4 +1,4 @@
-import { formatEnvelope } from '../../lib/values/envelope.js';
+import { formatEnvelope } from '../../lib/values/envelope.serializer.js';
 import { NodeRuntime, randomId, type Runtime } from '../../lib/runtime/runtime.js';
 import { createStore } from '../../lib/store/create-store.js';
 import { TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';

@@ -36,8 +36,8 @@ interface Resolved {
   readonly target: Target;
   /** What calls use: `target`, or one that bypasses the cache. */
   called: Target;
-  /** The version of `Instances` for which `called` was chosen. */
-  version: number;
+  /** The state of the application's providers in which `called` was chosen. */
+  state: number;
 }
 
 /** This application's cached methods: each is resolved once for each class that has it. */
@@ -67,14 +67,14 @@ export class Methods {
     if (found?.declaration !== declaration || found.prototype !== prototype) {
       found = this.latest = this.find(declaration, prototype);
     }
-    if (found.version === this.instances.version) return found.called;
+    const state = this.instances.changes + this.instances.modules.size;
+    if (found.state === state) return found.called;
 
     const { target, called } = found;
-    const { version } = this.instances;
     const why = target.keyPrefix === undefined ? undefined : this.instances.of(prototype).differ;
     if (!why) found.called = target;
     else if (called === target) found.called = this.bypassing(target, why);
-    found.version = version;
+    found.state = state;
     return found.called;
   }
 
@@ -96,7 +96,7 @@ export class Methods {
     let found = ofClass.get(declaration);
     if (!found) {
       const target = this.resolve(declaration, prototype);
-      found = { declaration, prototype, target, called: target, version: -1 };
+      found = { declaration, prototype, target, called: target, state: -1 };
       ofClass.set(declaration, found);
     }
     return found;

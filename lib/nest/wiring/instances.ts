@@ -41,18 +41,14 @@ interface Findings {
 @Injectable()
 export class Instances {
   private findings = new WeakMap<object, Findings>();
+  /** It grows whenever an earlier finding may have become untrue. So does the number of modules. */
+  changes = 0;
   private foundAt = 0;
-  private changes = 0;
   /** The factories that have made an instance of each class. Nest does not record that. */
   private readonly factories = new WeakMap<object, Set<Provider>>();
   private readonly passedOn = new WeakSet<object>();
 
-  constructor(private readonly modules: ModulesContainer) {}
-
-  /** It grows whenever an earlier finding may have become untrue. */
-  get version(): number {
-    return this.changes + this.modules.size;
-  }
+  constructor(readonly modules: ModulesContainer) {}
 
   forget(): void {
     this.changes++;
@@ -71,8 +67,9 @@ export class Instances {
   }
 
   of(prototype: object): Findings {
-    if (this.foundAt !== this.version) this.findings = new WeakMap();
-    this.foundAt = this.version;
+    const state = this.changes + this.modules.size;
+    if (this.foundAt !== state) this.findings = new WeakMap();
+    this.foundAt = state;
     let found = this.findings.get(prototype);
     if (!found) this.findings.set(prototype, (found = this.examine(prototype)));
     return found;

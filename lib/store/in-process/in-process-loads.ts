@@ -1,6 +1,6 @@
 /* eslint-disable @typescript-eslint/require-await -- a store's methods are asynchronous */
 import type { Subject } from 'rxjs';
-import { isMarkedExpired, writeIdOf } from '../../values/envelope.js';
+import { isMarkedExpired, writeIdOf } from '../../values/envelope.serializer.js';
 import type { Runtime } from '../../runtime/runtime.js';
 import { nameOfKey } from '../../runtime/store-name.js';
 import { ANSWERED, FAILED, MAX_RUNNING, PAUSE } from '../load-store.interface.js';

@@ -1,6 +1,6 @@
 /* eslint-disable @typescript-eslint/require-await -- a store's methods are asynchronous */
 import { Subject } from 'rxjs';
-import { formatEnvelope, parseEnvelope } from '../../values/envelope.js';
+import { formatEnvelope, parseEnvelope } from '../../values/envelope.serializer.js';
 import { CacheConfigError } from '../../errors.js';
 import { idInName, nameOfKey } from '../../runtime/store-name.js';
 import type { Runtime } from '../../runtime/runtime.js';
