@@ -86,6 +86,7 @@ async function ratios(withBlogs, quick) {
     ['By primary key', 'byKey', 100],
     ['Blog', 'blog', 100],
     ['Blog', 'blog', 20],
+    ['`SELECT *` pages', 'pages', 20],
   ];
   const readsOf = (workload) => WORKLOADS[workload].reads.map(([name]) => name);
   const rows = [];

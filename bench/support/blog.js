@@ -67,6 +67,12 @@ export const READS = {
     tags: () => ['newest'],
     resultTags: (rows) => [...titlesIn(rows), ...namesIn(rows)],
   },
+  page: {
+    sql: 'SELECT * FROM post ORDER BY created_at DESC, id LIMIT 20 OFFSET 20 * ($1 - 1)',
+    ids: 5,
+    tags: () => ['newest'],
+    resultTags: (rows) => rows.flatMap(({ id }) => [`title:${id}`, `body:${id}`, `views:${id}`]),
+  },
   author: {
     sql: `SELECT a.name, p.id, p.title FROM author a LEFT JOIN post p ON p.author_id = a.id
       WHERE a.id = $1 ORDER BY p.created_at DESC, p.id LIMIT 10`,
@@ -112,6 +118,14 @@ export const WRITES = {
 /** Each choice is a name, its percentage, and how its id is picked. */
 export const WORKLOADS = {
   byKey: { reads: [['row', 100, anyPost]], writes: [['row', 100, anyPost]] },
+  pages: {
+    reads: [['page', 100, page]],
+    writes: [
+      ['view', 60, anyPost],
+      ['edit', 20, anyPost],
+      ['retitle', 20, anyPost],
+    ],
+  },
   blog: {
     reads: [
       ['post', 30, likedPost],

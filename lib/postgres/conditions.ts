@@ -1,22 +1,11 @@
 import type { A_Expr, Node, TypeName } from 'libpg-query';
 import type { KeyKind } from './names.js';
 import { partsOf } from './parser.js';
-import type { Origin } from './scope.js';
-import { type Operand, operandOf, valueOf } from './statement.js';
+import type { Equality, Given, Origin } from './scope.js';
+import { operandOf, valueOf } from './statement.js';
 
 // Finds the equalities that a condition implies. Any other shape gives nothing, so more rows are
 // followed than are needed.
-
-/** A value, or with `isList` an array of them. */
-export interface Given {
-  readonly operand: Operand;
-  readonly isList?: boolean;
-}
-
-/** A column equals one of some values, or another column. */
-export type Equality =
-  | { readonly origin: Origin; readonly givens: readonly Given[] }
-  | { readonly origin: Origin; readonly other: Origin };
 
 /** The table's column that a node is, if it is one. */
 type Resolve = (node: Node) => Origin | undefined;

@@ -7,10 +7,9 @@ import {
   type Table,
   type View,
 } from './descriptions.js';
-import type { Given } from './conditions.js';
 import { parse, partsOf } from './parser.js';
 import { CAUSES } from './refusals.js';
-import { Scope } from './scope.js';
+import { type Given, Scope } from './scope.js';
 import { schemasOf } from './session-settings.js';
 import { type Operand, operandOf, valueOf } from './statement.js';
 

@@ -1,13 +1,14 @@
 import type * as Sql from 'libpg-query';
 import { isObject } from '../runtime/objects.js';
 import type { Descriptions, Path, Table } from './descriptions.js';
-import { type Equality, equalitiesOf, linksBetween } from './conditions.js';
+import { equalitiesOf, linksBetween } from './conditions.js';
 import { Needs, type Place, placeOfDefinition } from './needs.js';
 import { parse, partsOf } from './parser.js';
 import { CAUSES } from './refusals.js';
 import {
   aliased,
   computedFrom,
+  type Equality,
   type Field,
   markDeciding,
   type Origin,

@@ -1,7 +1,18 @@
 import type { Alias } from 'libpg-query';
 import type { Column, Table } from './descriptions.js';
-import type { Equality } from './conditions.js';
 import { partsOf } from './parser.js';
+import type { Operand } from './statement.js';
+
+/** A value, or with `isList` an array of them. */
+export interface Given {
+  readonly operand: Operand;
+  readonly isList?: boolean;
+}
+
+/** A column equals one of some values, or another column. */
+export type Equality =
+  | { readonly origin: Origin; readonly givens: readonly Given[] }
+  | { readonly origin: Origin; readonly other: Origin };
 
 /** One use of a table in a query. */
 export class Scan {
