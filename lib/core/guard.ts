@@ -6,6 +6,7 @@ import { Call, type Target } from '../read/call.js';
 import type { Invalidator } from '../validity/invalidator.js';
 import { Snapshot } from '../values/arguments.js';
 import type { ReadPath } from './read-path.js';
+import type { Follower } from '../validity/validity.interface.js';
 
 export interface GuardParts extends FlightParts {
   readonly reads: ReadPath;
@@ -95,10 +96,10 @@ export class Guard {
     { policy }: Target,
     self: unknown,
     args: readonly unknown[],
-  ): 'bypass' | 'transaction' | 'session' | undefined {
+  ): 'bypass' | ReturnType<Follower['reasonToBypass']> {
     if (this.parts.invalidator.transaction) return 'bypass';
     if (policy.bypass && Reflect.apply(policy.bypass, self, args)) return 'bypass';
-    return this.parts.validity.follower?.reasonToBypass(policy);
+    return this.parts.validity.follower?.reasonToBypass(policy, args);
   }
 
   /** The scope to cache the call in, or `undefined` if it must run uncached. */

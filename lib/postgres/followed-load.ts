@@ -164,7 +164,7 @@ export class FollowedLoad implements LoadOfQueries {
     await check.checkServer().finally(() => {
       const isToldApart = subject.isScoped || subject.session !== undefined;
       if (check.isOfAnotherDatabase && !isToldApart)
-        this.reads.ofSeveralDatabases.add(subject.policy);
+        this.reads.bypasses.set(subject.policy, () => 'session');
     });
     return check;
   }
@@ -194,11 +194,14 @@ export class FollowedLoad implements LoadOfQueries {
   /** Refuses a result that was built from a row which no query of the load has read. */
   private async checkForHiddenRows(result: unknown, catalog: Catalog): Promise<void> {
     const { sources } = this;
-    const { args, hasDefaultKey } = sources.subject;
+    const { args, policy, hasDefaultKey } = sources.subject;
     const hiddenRows = await catalog.hiddenRows();
     const given = hiddenRows.inArguments(args);
     // A default key holds all of a row that was given, so the method may use it.
-    if (given[0] && !hasDefaultKey) return sources.refuse(refusal(REASONS.rowAsArgument(given[0])));
+    if (given[0] && !hasDefaultKey) {
+      this.reads.bypasses.set(policy, (it) => hiddenRows.inArguments(it)[0] && 'argument');
+      return sources.refuse(refusal(REASONS.rowAsArgument(given[0])), true);
+    }
     const awaited = this.objects.flatMap((reference) => reference.deref() ?? []);
     const unread = hiddenRows.unread(result, awaited, sources.names, given);
     if (unread) sources.refuse(refusal(REASONS.unreadRow(unread)));

@@ -49,7 +49,9 @@ export class HiddenRows {
       const size = Object.keys(object).length;
       const isRow = ({ table, columns }: Likeness): boolean =>
         columns * 2 > Math.min(size, table.columns.length);
-      const table = this.likenessesOf(object).find(isRow)?.table;
+      const alike = this.likenessesOf(object).filter(isRow);
+      const type = plainName(String(prototypeOf(object)?.constructor?.name));
+      const table = (alike.find((it) => plainName(it.table.name) === type) ?? alike[0])?.table;
       return table ? { table, path: path() } : [];
     });
   }

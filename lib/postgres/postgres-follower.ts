@@ -68,12 +68,13 @@ export class PostgresFollower implements Follower {
     return policy.postgres ? ROOT : undefined;
   }
 
-  reasonToBypass(policy: Policy): 'transaction' | 'session' | undefined {
+  reasonToBypass(policy: Policy, args: readonly unknown[]): ReturnType<Follower['reasonToBypass']> {
     if (policy.postgres) this.outbox.want();
     const [transaction] = this.queries.turns.transactions ?? [];
     if (!transaction) {
-      this.queries.turns.load?.calls(policy);
-      return this.reads.ofSeveralDatabases.has(policy) ? 'session' : undefined;
+      const reason = this.reads.bypasses.get(policy)?.(args);
+      if (!reason) this.queries.turns.load?.calls(policy);
+      return reason;
     }
     const now = this.parts.runtime.now();
     if (now - (transaction.firstCallAt ??= now) > LONG_TRANSACTION) {

@@ -10,8 +10,11 @@ const KEEP_STAMP_FOR = 3_600_000;
 
 /** What an application's followed loads share. */
 export class Reads {
-  /** Methods that read one database or another, by a choice that their keys do not show. */
-  readonly ofSeveralDatabases = new WeakSet<Policy>();
+  /** For a method whose key was found to leave out an input: which calls must run uncached. */
+  readonly bypasses = new WeakMap<
+    Policy,
+    (args: readonly unknown[]) => 'session' | 'argument' | undefined
+  >();
   readonly meters = new WeakMap<Policy, Meter>();
   private latest: Catalog | undefined;
 

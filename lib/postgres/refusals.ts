@@ -60,7 +60,8 @@ export const REASONS = {
     'database client. Give it a tag, and evict that tag when the other data changes',
   rowAsArgument: ({ table, path }: FoundRow) =>
     `An argument looks like a row of ${table.fullName} (at ${path}), which was read before the ` +
-    'method ran and is not wholly in its `key`. Pass the id and query the row in the method',
+    'method ran and is not wholly in its `key`. Pass the id and query the row in the method, ' +
+    'or cache only the methods that it calls',
   unreadRow: ({ table, path }: FoundRow) =>
     `The method used what looks like a row of ${table.fullName} that no query of its own read ` +
     `(at ${path}). If it comes from an identity map or a DataLoader, use a new one in the method. ` +

@@ -74,10 +74,12 @@ export type CacheEvent =
        * - `bypass`: that option or `aroundTransaction` said so.
        * - `transaction`: it was called inside a transaction on `postgres.driver`.
        * - `session`: the method reads several databases, and its key does not say which.
+       * - `argument`: it was given a row, of which its `key` has only a part.
        * - `lost-scope`: `scope` gave `undefined`.
        * - `starving`: no other load reached its callers.
        */
-      readonly reason: 'bypass' | 'transaction' | 'session' | 'lost-scope' | 'starving';
+      readonly reason:
+        'bypass' | 'transaction' | 'session' | 'argument' | 'lost-scope' | 'starving';
     }
   /** An invalidation by this process reached Redis. */
   | {
@@ -148,6 +150,8 @@ const BYPASS = {
   session:
     'it has read another database than `postgres.url`. Give the module a `scope` for each ' +
     'database, or the method `postgres: false`.',
+  argument:
+    'an argument is a row that is not wholly in its `key`. Pass the id, or do not cache it.',
   'lost-scope': '`scope` gave undefined. Return null from it where entries are shared.',
   starving:
     'two loads in other processes left it nothing, or Redis is away and the quorum lock is busy.',
@@ -268,7 +272,7 @@ export class Telemetry {
 
   bypassed(meter: Meter, reason: EventOf<'bypass'>['reason']): void {
     const { method } = meter;
-    if (reason !== 'bypass' && reason !== 'transaction')
+    if (reason !== 'bypass' && reason !== 'transaction' && reason !== 'argument')
       this.warn(`${reason} ${method}`, () => `${method} ran uncached: ${BYPASS[reason]}`);
     this.notStored(meter, `It ran uncached: ${BYPASS[reason]}`);
     // A call that starves has been counted as a miss, and its run as a load.

@@ -4,7 +4,10 @@ import type { Sources } from './sources.js';
 /** Something outside the cache that entries are built from, and whose changes it follows. */
 export interface Follower {
   /** Why the running code must call the method uncached, if it must. Every call asks. */
-  reasonToBypass(policy: Policy): 'transaction' | 'session' | undefined;
+  reasonToBypass(
+    policy: Policy,
+    args: readonly unknown[],
+  ): 'transaction' | 'session' | 'argument' | undefined;
   /**
    * Whether the running code is inside a transaction. If so, `work` runs when that ends, before
    * its owner hears of the commit. `work` must not reject.

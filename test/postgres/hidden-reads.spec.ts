@@ -151,6 +151,7 @@ describe('a row that was read before the load', () => {
       },
     ]);
     expect(app.cache.stats().methods).toMatchObject({
+      'Authors.summary': { loads: 1 },
       'Authors.whole': { hits: 1 },
       'Authors.page': { hits: 2 },
     });
