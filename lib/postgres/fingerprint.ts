@@ -37,7 +37,6 @@ BEGIN
       SELECT concat('a', attnum, ' ', xmin) FROM pg_attribute WHERE attrelid = target AND attnum > 0
       UNION ALL SELECT DISTINCT concat('u', (indkey, indisprimary, indisvalid, indimmediate, indpred IS NULL))
         FROM pg_index WHERE indrelid = target AND indisunique
-      UNION ALL SELECT concat('h', oid) FROM pg_constraint WHERE conrelid = target AND contype = 'c'
       UNION ALL SELECT concat('r', xmin) FROM pg_rewrite WHERE ev_class = target
       UNION ALL SELECT concat('p', oid, ' ', xmin) FROM pg_policy WHERE polrelid = target
       UNION ALL SELECT concat('y', id, ARRAY(SELECT xmin FROM pg_enum WHERE enumtypid = id ORDER BY enumsortorder),

@@ -40,17 +40,18 @@ export function rowsWith(column: string, kind: KeyKind, value: string): string {
   return `${column}=${createHash('sha256').update(value).digest('hex').slice(0, 16)}`;
 }
 
-/** What changes to rows evict, each as its trigger noted it. */
-export function namesOf(source: string, changes: Iterable<string>): string[] {
-  const names = new Set<string>();
-  for (const change of changes) {
-    const [keys, small, large] = JSON.parse(change) as [(string | null)[], string[], string[]];
-    const parts = [undefined, ...small, ...large, ...(large.length > 0 ? [MAIN] : [])];
-    for (const rows of new Set([ANY_ROW, ...keys])) {
-      if (rows !== null) for (const part of parts) names.add(rowsName(source, rows, part));
-    }
+/** What changes to rows evict. Nothing if some other version's trigger has noted one of them. */
+export function namesOf(source: string, changes: Iterable<string>): string[] | undefined {
+  try {
+    return [...changes].flatMap((change) => {
+      const [keys, small, large] = JSON.parse(change) as [(string | null)[], string[], string[]];
+      const parts = [undefined, ...small, ...large, ...(large.length > 0 ? [MAIN] : [])];
+      const rows = [...new Set([ANY_ROW, ...keys])].filter((it) => it !== null);
+      return rows.flatMap((it) => parts.map((part) => rowsName(source, it, part)));
+    });
+  } catch {
+    return undefined;
   }
-  return [...names];
 }
 
 /** What the eviction of a name means, without any value. Nothing if it is not one of these names. */

@@ -12,7 +12,7 @@ import { literal } from './sql-text.js';
 import { ANNOUNCE_AFTER, Evictions, type Note, type Parts, Writes } from './writes.js';
 
 const POLL_EVERY = 200;
-const COMPARE_EVERY = 500;
+const COMPARE_EVERY = 1_000;
 const TAKE_OVER_AFTER = 600;
 const ONE_TAKEOVER_EVERY = 250;
 const REST_AFTER = 20_000;
@@ -20,12 +20,23 @@ const KEEP_PROGRESS_FOR = 86_400_000;
 const MOST_POSITIONS = 100;
 /** Entries that were stored under schema 1 have this source where others have `ALL_SOURCES`. */
 const SCHEMA_1 = 'database';
+const NEW_ERA = [DEFINITIONS, ALL_SOURCES, SCHEMA_1];
 
 type Poll = Pick<Progress, 'era' | 'snapshot' | 'wal' | 'mark'> & {
   version: number;
   notes: Note[];
 };
 
+const MESSAGES = {
+  behind: 'PostgreSQL was not followed for `maxLag`, so entries that depend on it are not served.',
+  following: 'PostgreSQL is followed again.',
+  reset: 'Every entry that depends on PostgreSQL was evicted, as ',
+};
+const RESETS = {
+  server: 'the database was restarted, restored or replaced',
+  redis: 'Redis lost the record of what was followed',
+  definition: 'a definition has changed that any entry may rely on',
+};
 const MIGRATE = 'Run the SQL of `cache-guard sql` in a migration, also after an upgrade.';
 const FIXES: Record<string, string | undefined> = {
   '3F000': MIGRATE,
@@ -215,11 +226,7 @@ export class Outbox {
     const { version, notes, ...position } = await this.database.call<Poll>(
       `poll(${since}, ${compare})`,
     );
-    if (version !== SCHEMA_VERSION) {
-      throw new Error(
-        `Its schema cache_guard has version ${version}, and this release needs ${SCHEMA_VERSION}.`,
-      );
-    }
+    if (version !== SCHEMA_VERSION) throw new Error(`cache_guard has another version, ${version}.`);
     const isContinuous = last?.era === position.era;
     const isOwed = ([mark]: Note): boolean =>
       isContinuous && mark !== last.mark && !this.evictions.done.has(mark);
@@ -228,39 +235,27 @@ export class Outbox {
       await new Promise<void>((go) => runtime.after(2 * ANNOUNCE_AFTER, go));
 
     const writes = new Writes();
-    for (const source of isContinuous ? last.owed : [DEFINITIONS, ALL_SOURCES, SCHEMA_1])
-      writes.add(['', source, null]);
-    for (const note of notes) if (isOwed(note)) writes.add(note);
+    for (const source of isContinuous ? last.owed : NEW_ERA) writes.add(['', source, null]);
+    const fresh = notes.filter(isOwed);
+    for (const note of fresh) writes.add(note);
     const owed = await this.evict(writes.tables);
-    if (isContinuous ? notes.some((it) => it[1] === ALL_SOURCES && isOwed(it)) : this.progress) {
-      this.tell(
-        'reset',
-        isContinuous
-          ? 'a definition has changed that any entry may rely on'
-          : last
-            ? 'the database was restarted, restored or replaced'
-            : 'Redis lost the record of what was followed',
-      );
-    }
+    if (!isContinuous && this.progress) this.tell('reset', last ? RESETS.server : RESETS.redis);
+    if (fresh.some(([, source]) => source === ALL_SOURCES)) this.tell('reset', RESETS.definition);
     return { ...position, leader: this.process, at, owed, isResting: this.isIdle };
   }
 
   /** Definitions go first, or a load could take new stamps for an entry that it built on old ones. */
   private async evict(tables: Writes['tables']): Promise<string[]> {
-    const first = new Map(tables.delete(DEFINITIONS) ? [[DEFINITIONS, null]] : []);
-    const [missed, owed] = [await this.evictions.evict(first), await this.evictions.evict(tables)];
+    const missed = await this.evictions.evict(
+      tables.delete(DEFINITIONS) ? [[DEFINITIONS, null]] : [],
+    );
+    const owed = await this.evictions.evict([...tables]);
     return missed.length > 0 ? [...missed, ...tables.keys()] : owed;
   }
 
-  private tell(state: 'behind' | 'following' | 'reset', reason?: string): void {
+  private tell(state: keyof typeof MESSAGES, reason?: string): void {
     const { telemetry } = this.parts;
-    const messages = {
-      behind:
-        'PostgreSQL has not been followed for `maxLag`, so entries that depend on it are not served.',
-      following: 'PostgreSQL is followed again.',
-      reset: `Every entry that depends on PostgreSQL was evicted: ${reason}.`,
-    };
-    telemetry.warn(`postgres ${state} ${reason}`, () => messages[state]);
+    telemetry.warn(`postgres ${state} ${reason}`, () => MESSAGES[state] + (reason ?? ''));
     telemetry.emit({ type: 'postgres', state, ...(reason && { reason }) });
   }
 

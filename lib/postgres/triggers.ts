@@ -1,6 +1,8 @@
 import { AS_OWNER, BY_INDEX, MARK, NOTICE_CODE, OWN_PATH, SCHEMA_VERSION } from './schema.js';
 
-export const OUR_TRIGGERS = `pg_trigger t JOIN pg_proc p ON p.oid = tgfoid AND pronamespace = to_regnamespace('cache_guard')`;
+/** `OFFSET 0` keeps the planner from starting at the functions, of which there is one for each table. */
+export const OUR_TRIGGERS = `pg_trigger t JOIN LATERAL (SELECT oid, xmin, prosrc FROM pg_proc
+      WHERE oid = tgfoid AND pronamespace = to_regnamespace('cache_guard') OFFSET 0) p ON true`;
 /** The oids of the watched tables, without their partitions. */
 export const WATCHED_TABLES = `SELECT tgrelid FROM pg_catalog.pg_trigger WHERE tgname = 'cache_guard_truncate'`;
 /** The values of `tgtype` for AFTER INSERT OR UPDATE OR DELETE FOR EACH ROW, and AFTER TRUNCATE. */
@@ -123,7 +125,7 @@ BEGIN
     array_agg(DISTINCT substring(note.body FROM '^-- ([^\\n]*)')::json ->> 'source') INTO fault, sources
   FROM pg_class c, cache_guard.note_of(c.oid) note, LATERAL (SELECT string_agg(tgenabled::text, '') AS states
     FROM pg_trigger WHERE tgrelid = c.oid AND tgfoid = note.id) made
-  WHERE c.oid = ANY (cache_guard.family(target));
+  WHERE c.oid = ANY ((SELECT cache_guard.family(target))::oid[]);
   IF fault IS NOT NULL THEN RETURN json_build_object('fault', fault); END IF;
   RETURN (WITH col AS (SELECT attname::text AS name, ${KIND} AS kind FROM pg_attribute
     WHERE attrelid = target AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v' ORDER BY attnum)
@@ -147,7 +149,7 @@ BEGIN
         AND note.body <> cache_guard.body_of(cache_guard.layout(c.oid))) THEN 'SHARE ROW EXCLUSIVE' END)
     FROM pg_class c CROSS JOIN cache_guard.note_of(c.oid) note
       LEFT JOIN LATERAL (SELECT t.* FROM ${OUR_TRIGGERS} WHERE tgrelid = c.oid OFFSET 0) made ON true
-    WHERE c.oid = ANY (cache_guard.family(target)) AND relkind IN ('r', 'p'));
+    WHERE c.oid = ANY ((SELECT cache_guard.family(target))::oid[]) AND relkind IN ('r', 'p'));
 END $body$;
 
 CREATE OR REPLACE FUNCTION cache_guard.unwatch(target regclass, if_outdated boolean DEFAULT false)
@@ -156,7 +158,7 @@ DECLARE
   made record;
 BEGIN
   FOR made IN SELECT tgname, tgrelid::regclass AS id FROM ${OUR_TRIGGERS}
-    WHERE tgrelid = ANY (cache_guard.family(coalesce(pg_partition_root(target), target))) AND tgparentid = 0
+    WHERE tgrelid = ANY ((SELECT cache_guard.family(coalesce(pg_partition_root(target), target)))::oid[]) AND tgparentid = 0
       AND (NOT if_outdated OR tgfoid IS DISTINCT FROM (cache_guard.note_of(tgrelid)).id)
   LOOP
     EXECUTE format('DROP TRIGGER %I ON %s', made.tgname, made.id);
@@ -180,7 +182,7 @@ BEGIN
   -- A partition gets its row trigger from its parent, also when it is added later.
   FOR made IN SELECT c.oid::regclass AS target, old.*, cache_guard.body_of(cache_guard.layout(c.oid)) AS wanted
     FROM pg_class c, cache_guard.note_of(c.oid) old
-    WHERE c.oid = ANY (cache_guard.family(root)) AND relkind IN ('r', 'p') AND NOT relispartition
+    WHERE c.oid = ANY ((SELECT cache_guard.family(root))::oid[]) AND relkind IN ('r', 'p') AND NOT relispartition
   LOOP
     CONTINUE WHEN made.body = made.wanted;
     note := coalesce((SELECT proname FROM pg_proc WHERE oid = made.id), 'note_' || right(gen_random_uuid()::text, 12));
@@ -192,7 +194,7 @@ BEGIN
   END LOOP;
   -- ALWAYS: also under session_replication_role = replica.
   FOR made IN SELECT tgname, tgrelid::regclass AS id FROM ${OUR_TRIGGERS}
-    WHERE tgenabled <> 'A' AND tgrelid = ANY (cache_guard.family(root))
+    WHERE tgenabled <> 'A' AND tgrelid = ANY ((SELECT cache_guard.family(root))::oid[])
   LOOP
     EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', made.id, made.tgname);
   END LOOP;

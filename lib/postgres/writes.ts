@@ -14,7 +14,8 @@ export type Note = readonly [mark: string, source: string, change: string | null
 /** Writers tell the fleet what they have evicted, this often at most. */
 export const ANNOUNCE_AFTER = 20;
 const KEEP_READER_FOR = 86_400_000;
-const [EVICTED, READER] = ['pg evicted', 'pg reader'];
+const EVICTED = 'pg evicted';
+const readersOf = (source: string): string => rowsName(source, 'readers');
 
 /** What a trigger's notice says, or nothing if it is some other notice. */
 export function noteIn(
@@ -34,17 +35,18 @@ export function noteIn(
 /** What the triggers have noted of some transactions. */
 export class Writes {
   readonly marks = new Set<string>();
-  /** The changes to each source's rows, or `null` for the whole table. */
   readonly tables = new Map<string, Set<string> | null>();
 
-  add([mark, source, change]: Note): this {
+  add([mark, source, change]: Note): void {
     this.marks.add(mark);
     const known = this.tables.get(source);
     const isWhole = change === null || known === null || (known?.size ?? 0) > MOST_ROWS;
     this.tables.set(source, isWhole ? null : (known ?? new Set()).add(change));
-    return this;
   }
 }
+
+/** The changes to a source's rows, or `null` for the whole table. */
+export type Changes = readonly [source: string, changes: ReadonlySet<string> | null];
 
 export interface Parts {
   readonly validity: ValidityFace;
@@ -60,7 +62,6 @@ export class Evictions {
   /** Until the outbox is first followed, entries may have been named by another version's rules. */
   isByRow = false;
   private readonly hasReaders = new LRUCache<string, boolean>({ max: 10_000, ttl: 10_000 });
-  private readonly noted = new LRUCache<string, true>({ max: 10_000, ttl: 30_000 });
   private recent = { since: 0, rows: new Map<string, number>() };
   private unannounced: string[] = [];
   /** Writers that commit together share one eviction. Each learns whether it worked. */
@@ -69,10 +70,8 @@ export class Evictions {
   constructor(private readonly parts: Parts) {
     this.own = new Batcher(parts.runtime, (all) => this.evictOwn(all));
     parts.store.notices$.subscribe(({ type, name, text = '' }) => {
-      if (type === 'cleared' || type === 'gap') this.noted.clear();
-      if (type !== 'message') return;
-      if (name === READER) this.hasReaders.set(text, true);
-      if (name === EVICTED) for (const mark of text.split(' ')) this.done.set(mark, true);
+      if (type !== 'message' || name !== EVICTED) return;
+      for (const mark of text.split(' ')) this.done.set(mark, true);
     });
   }
 
@@ -87,76 +86,47 @@ export class Evictions {
 
   /** Marks a table as read. Its own stamp cannot tell, as each eviction of the table deletes it. */
   noteReader(source: string): void {
-    if (this.noted.has(source)) return;
-    this.noted.set(source, true);
+    if (this.hasReaders.get(source)) return;
     this.hasReaders.set(source, true);
-    const stamped = this.parts.validity.stampOf(rowsName(source, 'readers'), KEEP_READER_FOR);
-    void stamped.then(() => this.parts.store.announce(READER, source));
+    void this.parts.validity.stampOf(readersOf(source), KEEP_READER_FOR);
   }
 
   /** Resolves to the sources of which Redis may have missed something. Never rejects. */
-  async evict(tables: Writes['tables']): Promise<string[]> {
-    if (tables.size === 0) return [];
+  async evict(all: readonly Changes[]): Promise<string[]> {
     const { store, telemetry } = this.parts;
-    const unknown = [...tables.keys()].filter((it) => tables.get(it) && !this.hasReaders.has(it));
-    const stamps = await readAll(
-      store,
-      [],
-      unknown.map((it) => rowsName(it, 'readers')),
+    const unknown = all.flatMap(([it, rows]) => (rows && !this.hasReaders.has(it) ? it : []));
+    const stamps = await readAll(store, [], unknown.map(readersOf));
+    for (const [at, source] of unknown.entries()) {
+      if (stamps[at] !== null) this.hasReaders.set(source, true);
+      else if (!this.hasReaders.has(source)) this.hasReaders.set(source, false, { ttl: 1_000 });
+    }
+    const sourceOf = new Map<string, string>();
+    for (const it of all) for (const name of this.namesFor(it)) sourceOf.set(name, it[0]);
+    const owed = new Set<string>();
+    await inSets([...sourceOf.keys()], async (names) => {
+      for (const name of await store.evictOnce(names)) owed.add(sourceOf.get(name)!);
+    });
+    const tables = [...new Set(sourceOf.values())].filter(
+      (it) => it.includes('.') && !owed.has(it),
     );
-    unknown.forEach((it, i) =>
-      this.hasReaders.set(
-        it,
-        stamps[i] !== null || this.hasReaders.get(it) === true || this.noted.has(it),
-      ),
-    );
-
-    const named = Array.from(tables, ([source, changes]) => ({
-      source,
-      names: this.namesFor(source, changes),
-    }));
-    const missed = new Set<string>();
-    await inSets(
-      named.flatMap(({ names }) => names),
-      async (set) => {
-        for (const name of await store.evictOnce(set)) missed.add(name);
-      },
-    );
-    const owed = named
-      .filter(({ names }) => names.some((it) => missed.has(it)))
-      .map((it) => it.source);
-    const written = [...tables.keys()].filter((it) => it.includes('.') && !owed.includes(it));
-    if (written.length > 0)
-      telemetry.evicted({ operation: 'postgres', keys: [], tags: [], tables: written });
-    return owed;
+    if (tables.length > 0) telemetry.evicted({ operation: 'postgres', keys: [], tags: [], tables });
+    return [...owed];
   }
 
-  private namesFor(source: string, changes: ReadonlySet<string> | null): string[] {
+  private namesFor([source, changes]: Changes): string[] {
     const now = this.parts.runtime.now();
     if (now - this.recent.since > 1_000) this.recent = { since: now, rows: new Map() };
     const rows = (this.recent.rows.get(source) ?? 0) + (changes?.size ?? 0);
     this.recent.rows.set(source, rows);
-    try {
-      if (changes && this.isByRow && rows <= MOST_ROWS && this.hasReaders.get(source) !== false)
-        return namesOf(source, changes);
-    } catch {
-      // The change was noted by another version's trigger.
-    }
-    return [tableName(source)];
+    const isByRow = this.isByRow && rows <= MOST_ROWS && this.hasReaders.get(source) !== false;
+    return (changes && isByRow && namesOf(source, changes)) || [tableName(source)];
   }
 
   private async evictOwn(all: Writes[]): Promise<boolean[]> {
-    const merged = new Writes();
-    for (const { tables } of all) {
-      for (const [source, changes] of tables)
-        for (const change of changes ?? [null]) merged.add(['', source, change]);
-    }
-    const owed = await this.evict(merged.tables);
+    const { validity, telemetry } = this.parts;
+    const owed = (await this.evict(all.flatMap(({ tables }) => [...tables]))).map(tableName);
     // The store queues these, so that this process reads no old entry when Redis is back.
-    if (owed.length > 0)
-      await this.parts.validity
-        .evict(owed.map(tableName))
-        .catch((error) => this.parts.telemetry.error('evict', error));
+    await validity.evict(owed).catch((error) => telemetry.error('evict', error));
     return all.map(() => owed.length === 0);
   }
 }
