@@ -22,10 +22,7 @@ const MOST_POSITIONS = 100;
 const SCHEMA_1 = 'database';
 const NEW_ERA = [DEFINITIONS, ALL_SOURCES, SCHEMA_1];
 
-type Poll = Pick<Progress, 'era' | 'snapshot' | 'wal' | 'mark'> & {
-  version: number;
-  notes: Note[];
-};
+type Poll = Omit<Progress, 'leader' | 'at' | 'owed' | 'isResting'>;
 
 const MESSAGES = {
   behind: 'PostgreSQL was not followed for `maxLag`, so entries that depend on it are not served.',
@@ -64,6 +61,7 @@ export class Outbox {
   private steps: Promise<void> = Promise.resolve();
   private catchingUp: Promise<void> | undefined;
   private cancel: Cancel | undefined;
+  private compared = { writes: null as number | null, notBefore: 0 };
   private isWanted = true;
   private wantedAt = 0;
   private readonly createdAt: number;
@@ -217,15 +215,34 @@ export class Outbox {
     return (this.progress = progress);
   }
 
+  /**
+   * Comparing thousands of definitions takes long, so a part of them has its turn each second. After
+   * a sign of change all are compared, but in no more than a fiftieth of the time.
+   */
+  private async poll(
+    last: Progress | undefined,
+    at: number,
+    isUrgent: boolean,
+  ): Promise<Poll & { version: number; notes: Note[] }> {
+    const [turn, lastTurn] = [at, last?.at ?? 0].map((it) => Math.floor(it / COMPARE_EVERY));
+    const { runtime } = this.parts;
+    const [began, writes] = [runtime.now(), last?.catalogWrites ?? null];
+    const isHinted =
+      turn !== lastTurn && writes !== this.compared.writes && began > this.compared.notBefore;
+    const compare = isUrgent || isHinted ? -1 : turn === lastTurn ? 'NULL' : turn;
+    try {
+      return await this.database.call(
+        `poll(${last ? literal(last.snapshot) : 'NULL'}, ${compare})`,
+      );
+    } finally {
+      if (isHinted) this.compared = { writes, notBefore: began + 50 * (runtime.now() - began) };
+    }
+  }
+
   private async advance(last: Progress | undefined, isUrgent: boolean): Promise<Progress> {
     const { store, runtime } = this.parts;
     const at = store.now();
-    const [turn, lastTurn] = [at, last?.at ?? 0].map((it) => Math.floor(it / COMPARE_EVERY));
-    const compare = isUrgent ? -1 : turn === lastTurn ? 'NULL' : turn;
-    const since = last ? literal(last.snapshot) : 'NULL';
-    const { version, notes, ...position } = await this.database.call<Poll>(
-      `poll(${since}, ${compare})`,
-    );
+    const { version, notes, ...position } = await this.poll(last, at, isUrgent);
     if (version !== SCHEMA_VERSION) throw new Error(`cache_guard has another version, ${version}.`);
     const isContinuous = last?.era === position.era;
     const isOwed = ([mark]: Note): boolean =>

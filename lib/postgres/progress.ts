@@ -15,6 +15,8 @@ export interface Progress {
   readonly at: number;
   /** The primary's position in its log. */
   readonly wal: string;
+  /** From the server's statistics. It changes soon after most changes of a definition. */
+  readonly catalogWrites: number | null;
   /** The poll's own transaction, whose notes have been evicted though the snapshot may not see them. */
   readonly mark: string;
   /** The sources whose eviction Redis has not taken. Their entries are not served. */

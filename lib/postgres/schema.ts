@@ -144,6 +144,10 @@ BEGIN
       -- An idle standby stops before the header of a new page or segment.
       'wal', (wal - '0/0' - CASE WHEN (pg_walfile_name_offset(wal)).file_offset = 40 THEN 40
         WHEN (wal - '0/0') % current_setting('wal_block_size')::integer = 24 THEN 24 ELSE 0 END)::text,
+      -- Before PostgreSQL 15, reading statistics can wait for another process.
+      'catalogWrites', (SELECT sum(pg_stat_get_tuples_inserted(id) + pg_stat_get_tuples_updated(id) + pg_stat_get_tuples_deleted(id))
+        FROM unnest('{pg_class,pg_attribute,pg_trigger,pg_rewrite,pg_proc,pg_policy,pg_enum,pg_auth_members}'::regclass[]) id
+        WHERE current_setting('server_version_num')::integer >= 150000),
       'notes', ARRAY(SELECT json_build_array('', source, NULL) FROM whole UNION ALL
         SELECT json_build_array(mark, source, change) FROM fresh WHERE source NOT IN (TABLE whole)))
     FROM cache_guard.state s);

@@ -117,6 +117,15 @@ describe('the migration', () => {
     ]);
   });
 
+  it('is named as the remedy after ENABLE TRIGGER ALL', async () => {
+    const app = await start();
+    await app.pool.query(
+      'ALTER TABLE post DISABLE TRIGGER ALL; ALTER TABLE post ENABLE TRIGGER ALL',
+    );
+    expect([await app.title(), await app.isHit(TITLE)]).toEqual(['One', false]);
+    expect(app.errors()[0]).toMatch(/ENABLE TRIGGER.*cache-guard sql/s);
+  });
+
   it('may run after the application has started', async () => {
     const { url, outside } = await createDatabase(servers.postgres, BLOG, false);
     const app = await join(url);
@@ -173,15 +182,30 @@ describe('a change of schema by another client', () => {
     expect(await app.read(text)).toHaveLength(before.length + 1);
   });
 
-  it('evicts nothing if it is about other tables', async () => {
+  it('evicts only the entries that used what it changed', async () => {
     const app = await start();
-    await app.title();
-    await app.pool.query(
-      'CREATE TABLE scratch (id int); CREATE TEMP TABLE t (id int); TRUNCATE comment',
-    );
+    await Promise.all([app.title(), app.read('TABLE author')]);
+    await app.pool
+      .query(`CREATE TABLE scratch (id int); CREATE TEMP TABLE t (id int); TRUNCATE comment;
+      CREATE SCHEMA other; CREATE VIEW titles AS SELECT title FROM post; CREATE TYPE mood AS ENUM ();
+      CREATE FUNCTION one() RETURNS int LANGUAGE sql AS 'SELECT 1'; CREATE INDEX ON post (views)`);
     await app.pool.query('VACUUM ANALYZE');
-    await app.pool.query('DROP TABLE scratch');
-    expect(await app.isHit(TITLE)).toBe(true);
+    await app.pool.query('DROP TABLE scratch; ALTER TABLE author ADD born date');
+    expect([await app.isHit(TITLE), await app.isHit('TABLE author')]).toEqual([true, false]);
+    expect(app.eventsOf('postgres')).toEqual([]);
+  });
+
+  it('is seen soon among very many definitions, where statistics are cheap to read', async () => {
+    const app = await start();
+    const hasStatistics = Number(await app.outside('SHOW server_version_num')) >= 150_000;
+    await app.title();
+    // In turns alone, these would take minutes. They are of no kind, and so quick to compare.
+    await app.outside(
+      `INSERT INTO cache_guard.used SELECT '', '', n FROM generate_series(1, ${hasStatistics ? 20_000 : 1}) n`,
+    );
+    await app.outside(`ALTER TABLE post ALTER title TYPE text USING 'Altered'`);
+    await until(async () => (await app.title()) === 'Altered');
+    expect(app.eventsOf('postgres')).toEqual([]);
   });
 });
 

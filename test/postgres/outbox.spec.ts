@@ -1,6 +1,10 @@
-import { describe, expect, it } from '@jest/globals';
+import { describe, expect, it, jest } from '@jest/globals';
+import { context, trace } from '@opentelemetry/api';
+import { NodeTracerProvider } from '@opentelemetry/sdk-trace-node';
+import pg from 'pg';
 import { uniqueNamespace } from '../support/app.js';
 import { times, until } from '../support/async.js';
+import { onCleanUp } from '../support/cleanup.js';
 import { useServers } from '../support/postgres-topology.js';
 import { BLOG, connect, createDatabase, inAnotherRequest, retitle, TITLE } from './support.js';
 
@@ -146,4 +150,30 @@ it('evicts by row what another process has read', async () => {
   const second = await join(first.url, { namespace });
   await second.pool.query(`UPDATE post SET title = 'Other' WHERE id = 2`);
   expect(await second.isHit(TITLE)).toBe(true);
+});
+
+it('makes no trace of its polls', async () => {
+  new NodeTracerProvider().register();
+  onCleanUp(() => [trace.disable(), context.disable()]);
+  const app = await start();
+  // As an instrumentation does, it starts a span for each query of a pool.
+  const traced = new Map<string, boolean>();
+  const { query } = pg.Pool.prototype;
+  const spy = jest.spyOn(pg.Pool.prototype, 'query').mockImplementation(function (
+    this: any,
+    ...args: any[]
+  ) {
+    traced.set(
+      (args[0].text ?? args[0]).slice(0, 23),
+      trace.getTracer('test').startSpan('query').isRecording(),
+    );
+    return query.apply(this, args as any);
+  });
+  onCleanUp(() => spy.mockRestore());
+  await app.pool.query('SELECT 1');
+  await app.caughtUp();
+  expect(Object.fromEntries(traced)).toEqual({
+    'SELECT 1': true,
+    'SELECT cache_guard.poll': false,
+  });
 });
