@@ -81,7 +81,10 @@ export class Evictions {
     const { runtime, store } = this.parts;
     const announce = (): void => void store.announce(EVICTED, this.unannounced.splice(0).join(' '));
     if (this.unannounced.length === 0) runtime.after(ANNOUNCE_AFTER, announce);
-    for (const mark of writes.marks) this.unannounced.push(mark);
+    for (const mark of writes.marks) {
+      this.done.set(mark, true);
+      this.unannounced.push(mark);
+    }
   }
 
   /** Marks a table as read. Its own stamp cannot tell, as each eviction of the table deletes it. */

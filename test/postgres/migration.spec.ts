@@ -223,7 +223,7 @@ it('shows the lag and what an entry depends on', async () => {
   const cli = (...args: string[]) => run([...args, '--namespace', 'shown'], servers.redis.url);
   const [lag, inspection] = await Promise.all([cli('lag', '--json'), cli('inspect', 'k')]);
   expect(JSON.parse(lag.out[0]!).lag).toBeLessThan(30_000);
-  expect(inspection.out.join()).toContain('pg public.post id=1 [main]');
+  expect(inspection.out.join()).toContain('pg public.post id=1 [title]');
 });
 
 it.each([

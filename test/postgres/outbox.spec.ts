@@ -136,9 +136,10 @@ it('tells of each eviction, by whichever client wrote', async () => {
   await app.outside(`UPDATE author SET name = 'Outside'`);
   await app.caughtUp();
   const evictions = app.eventsOf('evict');
-  expect(new Set(evictions.map(({ operation, tables }) => `${operation} ${tables}`))).toEqual(
-    new Set(['postgres public.post', 'postgres public.author']),
+  const told = evictions.flatMap(({ operation, tables }) =>
+    tables!.map((it) => `${operation} ${it}`),
   );
+  expect(new Set(told)).toEqual(new Set(['postgres public.post', 'postgres public.author']));
   expect(app.cache.stats().evictions).toBe(evictions.length);
 });
 
