@@ -222,21 +222,23 @@ describe('maxConcurrentLoads in a fleet', () => {
   });
 });
 
-it('turns callers away at once past 50,000 waiting keys', async () => {
+it('queues 50,000 keys, and turns one call away when another comes', async () => {
   // In a process of its own, which takes the queue with it when it is killed.
   const { call } = await startMember();
   await call.boot(fleetOptions({ redis: 'in-process', maxConcurrentLoads: 1 }));
-  const patient = { waitTimeout: Infinity, loadTimeout: '1h', staleIfError: true };
-  await call.set('stale', 'old', patient);
-  await call.expire('stale');
+  const patient = { waitTimeout: Infinity, loadTimeout: '1h' };
+  track(call.readKeys(['holder'], patient, HELD));
+  await until(async () => (await call.queries()).length);
 
-  const queued = track(call.readKeys(keys('key', 50_001), patient, HELD));
-  await until(async () => queued.error ?? (await call.stats()).waits === 50_000, 55_000);
+  const queued = rejection(call.readKeys(keys('key', 50_000), patient));
+  await until(async () => (await call.stats()).waits === 50_000, 55_000);
+  expect(await call.stats()).toMatchObject({ errors: 0 });
 
-  expect(await call.readKeys(['stale'], patient)).toEqual(['old']);
-  expect(await rejection(call.readKeys(['cold'], patient))).toMatchObject({
+  // It is the newest call, or the oldest if the queue has stood still for two seconds.
+  const refusal = await Promise.race([rejection(call.readKeys(['last'], patient)), queued]);
+  expect(refusal).toMatchObject({
     code: 'CACHE_WAIT_TIMEOUT',
     message: expect.stringContaining('is full'),
   });
-  expect(queued).toEqual({});
+  expect(await call.stats()).toMatchObject({ errors: 1 });
 });

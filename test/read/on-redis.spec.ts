@@ -58,7 +58,11 @@ describe('calls of one tick', () => {
 
   it('reach each Cluster node in one write', async () => {
     const client = cluster.client();
-    const { cache } = await startInMemory({ redis: client, defaults });
+    const { cache } = await startInMemory({
+      redis: client,
+      namespace: await cluster.namespace(),
+      defaults,
+    });
     const getAll = () => times(60, (id) => cache.getOrLoad(`key:${id}`, async () => id));
     const ids = await getAll();
 

@@ -131,7 +131,6 @@ const commands = {
   set: (key: string, value: string, policy?: CachePolicy<[string], string>) =>
     cache().set(key, value, policy),
   evict: (key: string) => cache().evict(key),
-  expire: (key: string) => cache().expire(key),
   evictTags: (tag: string) => cache().evictTags(tag),
   stats: () => ({ ...cache().stats(), renewals }),
 

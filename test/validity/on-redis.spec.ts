@@ -223,7 +223,10 @@ describe('every invalidation works', () => {
   it('on Cluster, which refuses a command whose keys are in two slots', async () => {
     const client = cluster.client();
     await client.set('foreign', 'theirs');
-    const { cache, eventsOf } = await start({ redis: client });
+    const { cache, eventsOf } = await start({
+      redis: client,
+      namespace: await cluster.namespace(),
+    });
 
     await invalidateEveryWay(cache);
 
