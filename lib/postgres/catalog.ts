@@ -9,7 +9,6 @@ import {
   ROLES,
   ROLES_QUESTION,
   routinesQuestion,
-  settingQuestion,
   type Shape,
   SHAPES_QUESTION,
 } from './descriptions.js';
@@ -81,13 +80,6 @@ export class Catalog {
     }
     if (reading.needs.sources.has(ROLES)) await this.answer(ROLES_QUESTION);
     return reading;
-  }
-
-  /** Whether one of these functions may have changed a setting of its caller's session. */
-  async mayChangeSettings(names: readonly string[]): Promise<boolean> {
-    const keys = names.map((name) => `setting ${name}`);
-    await this.ask(new Map(keys.map((key, at) => [key, () => settingQuestion(names[at]!)])));
-    return keys.some((key) => this.answers.get(key));
   }
 
   async hiddenRows(): Promise<HiddenRows> {

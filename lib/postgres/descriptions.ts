@@ -1,6 +1,7 @@
+import { USERS } from './fingerprint.js';
 import type { KeyKind } from './names.js';
 import { literal } from './sql-text.js';
-import { WATCHED_TABLES } from './triggers.js';
+import { KIND, WATCHED_TABLES } from './triggers.js';
 
 // What the catalog is asked about a name, and what it answers. Each answer comes with the
 // fingerprints of what it rests on, read no later than the answer itself.
@@ -72,6 +73,7 @@ export interface Routines {
   readonly routines: readonly Routine[];
   /** Nothing if the name is PostgreSQL's or an extension's. A change then evicts everything. */
   readonly source: string | null;
+  readonly hasNamesakes: boolean;
 }
 
 /** Each gives `undefined` for what has not been asked yet. */
@@ -88,13 +90,6 @@ export interface Shape {
   readonly primaryKey: readonly string[];
   readonly kind: KeyKind | null;
 }
-
-/** Lower ids are PostgreSQL's own objects. */
-const USERS = 16384;
-
-const KIND = `CASE WHEN atttypid IN (20, 21, 23) THEN 'integer' WHEN atttypid = 2950 THEN 'uuid'
-  WHEN atttypid IN (25, 1043)
-    AND (SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation) THEN 'text' END`;
 
 const columnsOf = (table: string): string =>
   `pg_attribute WHERE attrelid = ${table} AND attnum > 0 AND NOT attisdropped ORDER BY attnum`;
@@ -183,7 +178,9 @@ export function routinesQuestion(given: string, path: Path): string {
     SELECT json_build_object(
       'uses', ARRAY(SELECT ${use('routine', `''`, 'name', 'source')} FROM (
         SELECT ${name} AS name UNION SELECT proname::text FROM reached WHERE oid >= ${USERS}) names),
-      'answer', json_build_object('source', source, 'routines', ARRAY(
+      'answer', json_build_object('source', source, 'hasNamesakes', source IS NOT NULL AND (SELECT
+          count(DISTINCT pronamespace) > 1 FROM pg_proc WHERE proname = ${name} AND oid >= ${USERS}),
+        'routines', ARRAY(
         SELECT json_build_object('id', oid::bigint, 'name', proname, 'isBuiltIn', oid < ${USERS},
           'volatility', provolatile, 'language', lanname, 'givesRows', proretset,
           'config', coalesce(proconfig, '{}'),
@@ -196,14 +193,11 @@ export function routinesQuestion(given: string, path: Path): string {
     FROM own`;
 }
 
-/** Whether a function of this name, in any schema, may change a setting of its caller's session. */
-export function settingQuestion(given: string): string {
-  const name = literal(given);
-  return `SELECT json_build_object('uses', ARRAY[${use('routine', `''`, name, `concat(${name}, '()')`)}],
-    'answer', EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang
-      WHERE proname = ${name} AND p.oid >= ${USERS} AND provolatile = 'v'
-        AND lanname NOT IN ('c', 'internal')))`;
-}
+/** The names of the functions that may change a setting of their caller's session. */
+export const SETTERS_QUESTION = `SELECT json_build_object('answer', ARRAY(
+  SELECT DISTINCT proname FROM pg_proc p JOIN pg_language l ON l.oid = prolang
+  WHERE p.oid >= ${USERS} AND provolatile = 'v' AND prorettype <> 'trigger'::regtype
+    AND lanname NOT IN ('c', 'internal')))`;
 
 export const ROLES = 'roles';
 export const ROLES_QUESTION = `SELECT json_build_object('answer', true,

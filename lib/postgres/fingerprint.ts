@@ -12,7 +12,7 @@ export interface Use {
 }
 
 /** Lower ids are PostgreSQL's own objects. */
-const USERS = 16384;
+export const USERS = 16384;
 
 /** A row's `xmin` also shows a change that was undone, such as a trigger that was off for a while. */
 export const FINGERPRINT = `

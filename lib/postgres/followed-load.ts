@@ -160,11 +160,13 @@ export class FollowedLoad implements LoadOfQueries {
 
   private async checkServer({ session }: Query, catalog: Catalog): Promise<SessionCheck> {
     const { subject } = this.sources;
-    const check = new SessionCheck(session, subject, catalog, this.reads.parts.outbox);
+    const { outbox } = this.reads.parts;
+    const { era } = outbox;
+    const check = new SessionCheck(session, subject, catalog, outbox);
     await check.checkServer().finally(() => {
-      const isToldApart = subject.isScoped || subject.session !== undefined;
-      if (check.isOfAnotherDatabase && !isToldApart)
-        this.reads.bypasses.set(subject.policy, () => 'session');
+      if (session.place?.kind !== 'another database' || subject.isScoped || subject.session) return;
+      // A hit would give the followed database's result. A new era may mean that it has moved here.
+      this.reads.bypasses.set(subject.policy, () => (outbox.era === era ? 'session' : undefined));
     });
     return check;
   }

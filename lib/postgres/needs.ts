@@ -32,10 +32,13 @@ const SETTINGS = new Map([
   ['current_schemas', 'search_path'],
 ]);
 
+/** The types, and the functions, that turn a moment into a day or an hour. */
+const OF_ZONE = /^(date(_\w+)?|time(stamp)?(tz)?|extract|to_(char|date|timestamp|jsonb?))$/;
+
 /** Such as `today`, `[now,)` or `10:00 tomorrow UTC`. */
 const RELATIVE_TIME = /^[^a-z]*(now|today|tomorrow|yesterday)\b[^a-z]*([a-z][\w/]*[^a-z]*)?$/i;
 
-/** ORMs look these up on each new connection, in whichever load happens to open it. */
+/** ORMs read these in whichever load opens their pool. As with the clock, the result is brief. */
 const SET_UP_TABLE = /^pg_catalog\.pg_(type|range|namespace|enum|database)$/;
 
 /** Where a piece of SQL stands: in the query, or in a view, a policy or a function. */
@@ -57,14 +60,14 @@ export class Needs {
   readonly sources = new Set<string>();
   /** The settings that it reads, each with the reason for a log line. */
   readonly settings = new Map<string, string>();
-  /** A table that it names without a schema, and that several schemas have. */
+  /** A table or a function that it names without a schema, and that several schemas have. */
   ambiguous: string | undefined;
   /** Why it cannot be followed. */
   refusal: string | undefined;
   /** Whether its result may depend on the session in some way that is not known. */
   isPrivate = false;
-  private setUpTable: string | undefined;
-  private hasRelations = false;
+  /** Whether it may compute with the time zone. */
+  mayUseZone = false;
   private callsClock = false;
   /** How often each value is used, other than to be compared with a text column. */
   private readonly otherUses = new Map<string | number, number>();
@@ -109,10 +112,7 @@ export class Needs {
     if (!relation) return void this.refuse(CAUSES.unknown(name));
 
     const { fullName } = relation;
-    if (SET_UP_TABLE.test(fullName)) this.setUpTable = fullName;
-    else this.hasRelations = true;
-    if (this.setUpTable && this.hasRelations) this.refuse(CAUSES.system(this.setUpTable));
-    if (fullName === this.setUpTable) return undefined;
+    if (SET_UP_TABLE.test(fullName)) return void (this.callsClock = true);
     if (relation.isSystem) return void this.refuse(CAUSES.system(fullName));
 
     this.sources.add(relation.source);
@@ -128,6 +128,8 @@ export class Needs {
 
   /** Looks at one node of a tree, or at one field of a node. */
   note(type: string, node: unknown, { path, isQuery }: Place): void {
+    this.mayUseZone ||=
+      type === 'SQLValueFunction' || (type === 'sval' && OF_ZONE.test(String(node)));
     if (type === 'FuncCall') this.function(node as Sql.FuncCall, path);
     else if (type === 'A_Expr') this.call(partsOf((node as Sql.A_Expr).name), path);
     else if (type === 'operName' || type === 'useOp') this.call(partsOf(node as Sql.Node[]), path);
@@ -148,6 +150,7 @@ export class Needs {
     const [name = '', schema] = [...parts].reverse();
     const found = this.catalog.routines(name, schema ? { schemas: [schema] } : path);
     if (found?.source) this.sources.add(found.source);
+    if (found?.hasNamesakes && !schema) this.ambiguous ??= `${name}()`;
     for (const routine of found?.routines ?? []) {
       const shown = /^\w/.test(name) ? `${name}()` : name;
       if (!routine.isBuiltIn) this.expand(routine, path, shown);

@@ -78,6 +78,10 @@ export class Outbox {
     this.record = `${LATEST}:${SCHEMA_VERSION}:${database.id}`;
   }
 
+  get era(): string | undefined {
+    return this.progress?.era;
+  }
+
   get isBehind(): boolean {
     return this.state !== 'awake' || !this.progress || this.ageOf(this.progress.at) > this.maxLag;
   }

@@ -38,6 +38,7 @@ function promised(start: (callback: Method) => unknown): Promise<unknown> {
 export class Queries implements SessionListener {
   readonly turns = new Turns<LoadOfQueries, Query, Transaction>();
   readonly listeners = new Set<WriteListener>();
+  readonly zones = new Set<string | undefined>();
   private readonly sessions = new WeakMap<Client, Session>();
 
   static get ofProcess(): Queries {

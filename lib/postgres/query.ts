@@ -1,7 +1,7 @@
 import type { Policy } from '../options/policy.js';
 import type { Result } from './driver.js';
 import type { Session } from './session.js';
-import type { Effect } from './statement.js';
+import { type Effect, valueOf } from './statement.js';
 import type { Waiter } from './turns.js';
 
 const MAX_KEPT_ROWS = 2_000;
@@ -33,6 +33,10 @@ export interface LoadOfQueries extends Waiter<Query> {
   calls(policy: Policy): void;
 }
 
+function setsZone(effect: Effect): boolean {
+  return effect.type === 'set' && String(valueOf(effect.name)).toLowerCase() === 'timezone';
+}
+
 /** Called as a query is sent. Its result tells the session and the load how it has ended. */
 export function observe(query: Query): (error: unknown, result?: Result | Result[]) => void {
   const { session, text, effects, values, load } = query;
@@ -50,6 +54,8 @@ export function observe(query: Query): (error: unknown, result?: Result | Result
     const { command, fields = [] } = [result].flat()[0] ?? {};
     if (error) settings.failed(effects);
     else settings.ran(effects, values);
+    const { zones } = session.listener;
+    if (!load && zones.size < 2 && effects.some(setsZone)) zones.add(settings.get('timezone'));
     // SELECT INTO may have made a temporary table.
     if (command === 'SELECT' && fields.length === 0) settings.forget();
     if (effects.some(({ type }) => type === 'read' || type === 'write')) settings.noteCalls(text);

@@ -1,6 +1,6 @@
 import type { Subject } from '../validity/sources.js';
 import type { Catalog } from './catalog.js';
-import type { Path } from './descriptions.js';
+import { type Path, SETTERS_QUESTION } from './descriptions.js';
 import { ask } from './driver.js';
 import type { Needs } from './needs.js';
 import type { Outbox } from './outbox.js';
@@ -27,7 +27,8 @@ const HOME_QUESTION = `SELECT json_build_object('answer', json_build_object('ser
   'role', current_user, 'search_path', (SELECT reset_val FROM pg_settings WHERE name = 'search_path')))`;
 const HISTORY_QUESTION = `SELECT json_build_object('answer', ${HISTORY})`;
 
-type SessionNeeds = Pick<Needs, 'settings'> & Partial<Pick<Needs, 'sources' | 'ambiguous'>>;
+type SessionNeeds = Pick<Needs, 'settings'> &
+  Partial<Pick<Needs, 'sources' | 'ambiguous' | 'mayUseZone'>>;
 
 /** What the connections of `postgres.url` have. */
 type Home = Record<'server' | 'role' | 'search_path', string>;
@@ -53,29 +54,20 @@ export class SessionCheck {
     private readonly outbox: Outbox,
   ) {}
 
-  /** Whether the connection was found to lead to a database of another name. */
-  isOfAnotherDatabase = false;
-
   /** Checks the server. This comes before a transaction, whose snapshot may be taken at once. */
   async checkServer(): Promise<void> {
     const { session, catalog } = this;
     const home = await catalog.answer<Home>(HOME_QUESTION);
     const isKnown = session.place?.home === home.server;
     if (!session.transaction && (!isKnown || this.mayHaveReplayedMore())) await this.locate(home);
-    if (session.place?.home !== home.server) throw new Unfollowable(CAUSES.server());
-
-    const { server, isFollowed } = session.place;
-    const databaseOf = (it: string): string => it.replace(/^\S+ \S+ /, '');
-    this.isOfAnotherDatabase = databaseOf(server) !== databaseOf(home.server);
+    const isFollowed = session.place?.home === home.server && session.place.kind === 'followed';
     if (!isFollowed) throw new Unfollowable(CAUSES.server());
   }
 
   async path(): Promise<Path> {
     const { settings } = this.session;
-    const calls = settings.takeCalls();
-    if (calls.length > 0 && (await this.catalog.mayChangeSettings(calls).catch(() => true))) {
+    if (settings.hasCalled(await this.catalog.answer<string[]>(SETTERS_QUESTION)))
       settings.forget();
-    }
     const [role = '', text = '', temporary] = await this.valuesOf(OF_PATH);
     const schemas = schemasOf(text, role);
     return { role, text, schemas, temporary: JSON.parse(temporary || '[]') as string[] };
@@ -85,8 +77,13 @@ export class SessionCheck {
    * Callers with one `session` share an entry, so the query must run with just those values. What
    * `session` leaves out must be as it is for `postgres.url`: for a custom setting, empty.
    */
-  async checkSettings({ settings, sources, ambiguous }: SessionNeeds): Promise<void> {
+  async checkSettings(needs: SessionNeeds): Promise<void> {
     const { policy, session: declared = {}, isScoped } = this.subject;
+    const { sources, ambiguous, mayUseZone } = needs;
+    const settings = new Map(needs.settings);
+    const hasZones = 'timezone' in declared || (this.session.listener.zones.size > 1 && !isScoped);
+    if (mayUseZone && hasZones)
+      settings.set('timezone', 'computes with times, and connections differ in their zone');
     const names = [...settings.keys()];
     if (!policy.session) {
       const [name = '', why] = [...settings].at(-1) ?? [];
@@ -125,14 +122,17 @@ export class SessionCheck {
       THEN pg_catalog.pg_wal_lsn_diff(pg_catalog.pg_last_wal_replay_lsn(), '0/0') END`;
     const [server, lsn] = await this.ask(OF_PATH, [SERVER, position]);
     const before = session.place;
-    let isFollowed = server === home.server;
-    if (before?.server === server && before?.home === home.server) isFollowed = before.isFollowed;
-    else if (lsn) {
-      const [history] = await this.ask([], [HISTORY]);
-      isFollowed = history === (await catalog.answer<string>(HISTORY_QUESTION));
+    const isSame = before?.server === server && before?.home === home.server;
+    let kind = isSame ? before.kind : 'followed';
+    if (!isSame && server !== home.server) {
+      const [own] = await this.ask([], [HISTORY]);
+      const ofHome = await catalog.answer<string>(HISTORY_QUESTION);
+      const databaseOf = (history: string): string => history.replace(/\d+$/, '');
+      if (databaseOf(own!) !== databaseOf(ofHome)) kind = 'another database';
+      else if (own !== ofHome || !lsn) kind = 'another server';
     }
     const replayed = lsn ? BigInt(lsn) : undefined;
-    session.place = { home: home.server, server: server!, isFollowed, replayed };
+    session.place = { home: home.server, server: server!, kind, replayed };
   }
 
   private async valuesOf(names: readonly string[]): Promise<string[]> {

@@ -1,7 +1,5 @@
 import { callsIn, type Effect, valueOf } from './statement.js';
 
-/** PostgreSQL spells the other settings its own way, so their values must be asked for. */
-const KEPT_AS_GIVEN = /\.|^role$|^search_path$/;
 const MAX_CALLS = 200;
 
 interface Outcomes {
@@ -36,11 +34,11 @@ export class SessionSettings {
     this.isUnknownAtEnd = true;
   }
 
-  /** The functions that were called since this was last asked. Some may have changed a setting. */
-  takeCalls(): string[] {
-    const calls = [...this.calls];
+  /** Whether one of these functions was called since this was last asked. */
+  hasCalled(functions: readonly string[]): boolean {
+    const has = functions.some((name) => this.calls.has(name));
     this.calls.clear();
-    return calls;
+    return has;
   }
 
   noteCalls(text: string): void {
@@ -77,7 +75,7 @@ export class SessionSettings {
     if (typeof given !== 'string' || typeof isLocal !== 'boolean') return this.forget();
     const name = given.toLowerCase();
     const isPlain = ['string', 'number', 'bigint'].includes(typeof value) && value !== 'none';
-    const text = isPlain && KEPT_AS_GIVEN.test(name) ? String(value) : undefined;
+    const text = isPlain ? String(value) : undefined;
     const before = this.atEnd.get(name) ?? { commit: this.get(name), rollback: this.get(name) };
     this.atEnd.set(name, isLocal ? before : { ...before, commit: text });
     this.learn(name, text);

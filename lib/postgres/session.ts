@@ -6,6 +6,8 @@ import { noteIn, Writes } from './writes.js';
 export interface SessionListener {
   /** Whether any application still listens. A pool may outlive them all. */
   readonly isOpen: boolean;
+  /** Up to two of the time zones that statements outside loads have left a connection in. */
+  readonly zones: Set<string | undefined>;
   /** `isWhole`: they have committed, and there were no others. If not, the leader must evict too. */
   committed(writes: Writes, isWhole: boolean): Promise<unknown>;
   /** Something was committed that no trigger has told this connection of. */
@@ -34,8 +36,8 @@ interface Place {
   readonly server: string;
   /** The server of `postgres.url` at that time. */
   readonly home: string;
-  /** Whether it is that server, or a replica of it. */
-  readonly isFollowed: boolean;
+  /** That server and its replicas are followed. */
+  readonly kind: 'followed' | 'another server' | 'another database';
   /** A replica has replayed at least this much. */
   readonly replayed: bigint | undefined;
 }
@@ -61,7 +63,7 @@ export class Session {
 
   constructor(
     readonly client: Client,
-    private readonly listener: SessionListener,
+    readonly listener: SessionListener,
   ) {
     const [connection, status] = [client.connection!, client.getTransactionStatus?.()];
     if (status === 'T' || status === 'E') this.begin();

@@ -41,7 +41,12 @@ export function effectsOf(text: string): readonly Effect[] {
     if (READ.test(text)) return [{ type: 'read' }];
     if (WRITE.test(text)) return [{ type: 'write' }];
   }
-  return text && text.length < LONGEST_PARSED ? parsed.memo(text) : [UNKNOWN];
+  try {
+    return text && text.length < LONGEST_PARSED ? parsed.memo(text) : [UNKNOWN];
+  } catch {
+    // It is not SQL, or the parser is still loading.
+    return [UNKNOWN];
+  }
 }
 
 export function isRead({ type }: Effect): boolean {
@@ -72,13 +77,7 @@ export function valueOf(operand: Operand, values: readonly unknown[] = []): unkn
 
 const parsed = new LRUCache<string, Effect[]>({
   max: 200,
-  memoMethod: (text) => {
-    try {
-      return parse(text).flatMap(effectsOfTree);
-    } catch {
-      return [UNKNOWN];
-    }
-  },
+  memoMethod: (text) => parse(text).flatMap(effectsOfTree),
 });
 
 function effectsOfTree(tree: Node): Effect | Effect[] {

@@ -7,7 +7,7 @@ export const OUR_TRIGGERS = `pg_trigger t JOIN LATERAL (SELECT oid, xmin, prosrc
 export const WATCHED_TABLES = `SELECT tgrelid FROM pg_catalog.pg_trigger WHERE tgname = 'cache_guard_truncate'`;
 /** The values of `tgtype` for AFTER INSERT OR UPDATE OR DELETE FOR EACH ROW, and AFTER TRUNCATE. */
 const [ON_ROWS, ON_TRUNCATE] = [29, 32];
-const KIND = `CASE WHEN atttypid IN (20, 21, 23) THEN 'integer' WHEN atttypid = 2950 THEN 'uuid'
+export const KIND = `CASE WHEN atttypid IN (20, 21, 23) THEN 'integer' WHEN atttypid = 2950 THEN 'uuid'
       WHEN atttypid IN (25, 1043) AND (SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation)
       THEN 'text' END`;
 

@@ -54,6 +54,17 @@ describe('a schema for each tenant', () => {
     expect(app.errors()[0]).toContain('names item without a schema');
   });
 
+  it('shares nothing from a function that each has its own of', async () => {
+    const app = await startTenants();
+    for (const it of TENANTS) {
+      await app.pool.query(
+        `CREATE FUNCTION ${it}.name() RETURNS text STABLE LANGUAGE sql AS 'SELECT name FROM ${it}.item'`,
+      );
+    }
+    const call = (at: number) => app.load('k', () => first(app.pools[at]!, 'SELECT name()'));
+    expect([(await call(0)).value, (await call(1)).value]).toEqual(TENANTS);
+  });
+
   it('stops serving an entry when a second tenant gets such a table', async () => {
     const app = await start(`${BLOG} CREATE TABLE item (id int PRIMARY KEY, name text)`);
     await app.load('k', () => first(app.pool, ITEM));
@@ -141,6 +152,19 @@ it.each([
     'caller 0',
     'caller 1',
   ]);
+});
+
+it('needs a `session` for a day, once requests set different time zones', async () => {
+  const app = await start();
+  const zones = ['Asia/Tokyo', 'America/Lima'];
+  const clients = await times(2, () => connect(app.url));
+  await times(2, (at) => clients[at]!.query(`SET TIME ZONE '${zones[at]}'`));
+  const text = `SELECT '2020-01-02 00:00Z'::timestamptz::date::text`;
+  const day = (at: number, policy = {}) => caller(app)(() => first(clients[at]!, text), policy);
+  expect([(await day(0)).value, (await day(1)).value]).toEqual(['2020-01-02', '2020-01-01']);
+  const declared = () => day(1, { session: () => ({ timezone: zones[1] }) });
+  await declared();
+  expect(await declared()).toEqual({ value: '2020-01-01', ran: false });
 });
 
 const NOTES = `CREATE TABLE note (id int PRIMARY KEY, owner text, body text);
