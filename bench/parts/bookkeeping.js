@@ -67,11 +67,10 @@ function growth(redis, usual, quick) {
       if (keys === usual) await run('clear');
     }
     if (!quick) {
-      // Whatever uses the ledger trims it.
-      for (const end = Date.now() + NOTES_KEPT_FOR + 5_000; Date.now() < end; await sleep(10)) {
-        await run('get', first++);
-      }
-      await note(`After ${NOTES_KEPT_FOR / 1000 + 5} s of other misses`);
+      // A note that is too young for one trim goes with the next.
+      const rest = 2 * NOTES_KEPT_FOR + 1_000;
+      await sleep(rest);
+      await note(`After ${rest / 1000} s at rest`);
     }
     printTable('Bookkeeping in the process and in Redis', rows);
   });
