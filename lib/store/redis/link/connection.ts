@@ -64,7 +64,7 @@ export class Connection {
     this.client.on('ready', () => (this.lastFailure = ''));
   }
 
-  /** How many keys one MGET or UNLINK may carry. */
+  /** How many keys one MGET or UNLINK should carry. It is a limit only where slots are enforced. */
   get keysPerCommand(): number {
     return this.enforcesSlots ? 1 : KEYS_PER_COMMAND;
   }

@@ -53,8 +53,10 @@ export class Reader {
     if (this.sizes.size > 0 && keys.some((key) => this.sizes.has(key))) {
       return this.readBySize(keys, onReply, mayWait);
     }
-    const step = link.connection.keysPerCommand;
-    if (keys.length > 0 && keys.length <= step) return this.readPart(keys, onReply, mayWait);
+    // Dealt out evenly, or a key or two that are left over would cost a command and a tick.
+    const commands = Math.max(1, Math.round(keys.length / link.connection.keysPerCommand));
+    const step = Math.ceil(keys.length / commands);
+    if (keys.length > 0 && commands === 1) return this.readPart(keys, onReply, mayWait);
     link.connection.inOneWrite(() => {
       for (let start = 0; start < keys.length; start += step) {
         const part = keys.slice(start, start + step);
