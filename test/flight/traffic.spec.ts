@@ -107,7 +107,10 @@ it('tag evictions cost no more commands while keys queue', async () => {
   const queued = times(500, (id) => read(app, id));
   await until(() => countOf([app], 'wait') === 500);
   await app.cache.peek('a round trip behind what the queue sent');
-  expect(await evict()).toEqual(alone);
+  const { total } = await evict();
   held.open();
   await Promise.all([holder, queued]);
+
+  // A timer's script may fall into either count. A command for each key or eviction would not fit.
+  expect(total).toBeLessThan(alone.total + 50);
 });

@@ -92,6 +92,19 @@ describe("a tag's stamp", () => {
     expect(tagLife).toBeGreaterThan(entryLife);
   });
 
+  it.each([
+    ['1d', '1m'],
+    ['1m', '1d'],
+  ])('outlives both entries that are loaded in one tick, for %s and for %s', async (...ttls) => {
+    const { cache, keyOf } = await start();
+
+    await Promise.all(
+      ttls.map((ttl) => cache.getOrLoad(ttl, async () => 1, { ttl, jitter: 0, tags: 'tag' })),
+    );
+
+    expect(await server.admin.pttl(keyOf('tag', 'tag'))).toBeGreaterThan(86_000_000);
+  });
+
   it('costs a hit no second command', async () => {
     const { cache } = await start({ defaults: { ttl: '1h', tags: ['one', 'two'] } });
     await cache.getOrLoad('key', async () => 1);

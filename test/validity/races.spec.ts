@@ -95,6 +95,7 @@ const page = (shop: Shop) => shop.page();
 const LOADS: Load[] = [
   { name: 'a miss' },
   { name: 'a miss under memoryTtl', policy: { memoryTtl: '1h' } },
+  { name: 'a miss whose result is not stored', policy: { ttl: () => 0 } },
   {
     name: 'a miss that finds no row',
     prepare: ({ db }) => (db.answer = new NotFoundException()),
