@@ -11,7 +11,7 @@ import { Batcher } from '../runtime/batcher.js';
 import { nameOfKey } from '../runtime/store-name.js';
 import type { Write } from '../store/store.interface.js';
 import { EvictionSet, type KeyOperation } from '../validity/eviction-set.js';
-import { areAllKnown } from '../validity/fence.js';
+import { hasAll } from '../validity/fence.js';
 import { inSets } from '../validity/validity.js';
 import { answerEach, type Guard, type GuardParts, resultOf } from './guard.js';
 import { tellOuterOfEntry } from './read-path.js';
@@ -81,7 +81,7 @@ export class Operations {
     const found = await this.parts.validity.aside(() =>
       answerEach(calls, (call) => this.peekOne(call)),
     );
-    if (!areAllKnown(found)) return undefined;
+    if (!found.every((one) => one !== undefined)) return undefined;
     const value = resultOf(
       address.target,
       calls,
@@ -153,7 +153,8 @@ export class Operations {
   }
 
   private async peekOne(call: Call): Promise<Peeked | undefined> {
-    const [{ reader }, { policy, target }] = [this.parts, call];
+    const { reader } = this.parts;
+    const { policy, target } = call;
     call.tellOuter();
     const { entry, found, at } = await reader.read(call);
     if (!entry || found !== 'entry') return undefined;
@@ -186,8 +187,8 @@ export class Operations {
     }
     const names = [...new Set([...call.names, ...resultTagsOf(call, value)])];
     const taken = await validity.fences.stamp(names, settings.lease);
-    if (!areAllKnown(taken)) throw new CacheUnavailableError(NO_STAMPS);
-    const stamps = names.map((name, at) => [name, taken[at]!.stamp] as const);
+    if (!hasAll(taken, names)) throw new CacheUnavailableError(NO_STAMPS);
+    const stamps = names.map((name) => [name, taken.get(name)!.stamp] as const);
     const facts = { writeId: runtime.randomId(), stamps, loadDuration: 0 };
     const { write, error } = builder.build(call, kindOf(value), value, facts);
     if (error !== undefined) throw (telemetry.error('encode', error, call), error as unknown);

@@ -76,7 +76,8 @@ export class Claimant {
   /** Asks for the right to load. */
   async claim(leader: Waiter, names: readonly string[]): Promise<Permit | Next> {
     const { runtime, telemetry, settings, validity } = this.parts;
-    const [{ call }, { found, writeId }] = [leader, this.reading];
+    const { call } = leader;
+    const { found, writeId } = this.reading;
     if (found === 'unknown') return this.claimWithoutStore(leader);
     const mode = this.mode(leader);
     const asked = runtime.moment();
@@ -128,8 +129,9 @@ export class Claimant {
 
   /** It asks for the value of each running load that began after one of the waiters. */
   private request({ id }: Call, mode: ClaimMode, keepFor: number): LoadClaim {
-    const since = this.others ? this.waiters.least(beganOf) : 0;
-    const awaited = [...(this.others ?? [])].map(([token, at]) => [token, since < at] as const);
+    const { others } = this;
+    const since = others ? this.waiters.least(beganOf) : 0;
+    const awaited = others ? [...others].map(([token, at]) => [token, since < at] as const) : [];
     return { id, mode, seen: this.reading.writeId, keepFor, awaited };
   }
 
@@ -204,11 +206,12 @@ export class Claimant {
    * were any. It fills no local cache: the load may have been fenced.
    */
   private share(text: string, cutoff: Moment): boolean {
-    const [{ reader }, { waiters }] = [this.parts, this];
-    const [entry, before] = [reader.unpack(waiters.leader!.call, text), waiters.all.size];
+    const { waiters, parts } = this;
+    const before = waiters.all.size;
+    const entry = parts.reader.unpack(waiters.leader!.call, text);
     if (!entry || entry.envelope.kind === 'pass') return false;
     waiters.settle(({ call }) => {
-      if (call.began >= cutoff || !reader.opens(call, entry)) return undefined;
+      if (call.began >= cutoff || !parts.reader.opens(call, entry)) return undefined;
       // A load that was fenced may have read a replica, and only its own process knows how far back.
       if (entry.stamps.some(([, stamp]) => stamp === '')) call.outer?.readAsOf(0);
       call.source = 'shared-load';

@@ -104,7 +104,7 @@ class Flight {
     try {
       while (this.waiters.all.size + this.running > 0) {
         const next = this[this.state]();
-        this.state = typeof next === 'string' ? next : await next;
+        this.state = (typeof next === 'string' ? next : await next) ?? this.state;
       }
     } catch (error) {
       this.waiters.settle(() => ({ status: 'failure', error }));
@@ -158,7 +158,8 @@ class Flight {
   /** Has a slot, and asks for the right to load. */
   private async claiming(): Promise<State> {
     const { waiters, claimant } = this;
-    const [leader, place] = [waiters.leader!, this.place!];
+    const leader = waiters.leader!;
+    const place = this.place!;
     if (!this.byName) return this.begin(leader, place, {});
     if (waiters.cause !== 'untimed') waiters.waitFor('own-load');
     if (place.wasDelayed && claimant.isBlind) await claimant.read();
@@ -192,11 +193,11 @@ class Flight {
   }
 
   /** Waits until the latest load has ended or was overtaken, and some call needs another. */
-  private async loading(): Promise<State> {
+  private loading(): State | Promise<void> {
     const { waiters, load } = this;
-    await this.change.until(() => !load?.isCurrent && (waiters.all.size > 0 || this.running === 0));
+    const isOver = (): boolean => !load?.isCurrent && (waiters.all.size > 0 || this.running === 0);
+    if (!isOver()) return this.change.until(isOver);
     this.listenTo([]);
-    if (waiters.all.size === 0) return 'loading';
     waiters.elect();
     waiters.waitFor('own-load');
     this.claimant.hasNews = true;
@@ -204,9 +205,9 @@ class Flight {
   }
 
   private enqueue(): void {
-    const [leader, last] = [this.waiters.elect(), this.place];
-    last?.leave();
-    const isReturning = last?.wasServed ?? false;
+    const leader = this.waiters.elect();
+    this.place?.leave();
+    const isReturning = this.place?.wasServed ?? false;
     this.place = leader && this.parts.origin.join(leader, isReturning, this.change.check);
   }
 

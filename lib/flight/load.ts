@@ -125,9 +125,11 @@ export class Load {
 
   /** The names that were not known before the load, and any reason not to store its result. */
   private namesFound(result: LoadResult): { names: string[]; refusal?: Error } {
-    const [{ call }, { sources }] = [this, result];
+    const { call } = this;
+    const { sources } = result;
     if (result.status === 'failure' || !sources) return { names: [] };
-    let [{ refusal }, tags]: [{ refusal?: Error }, readonly string[]] = [sources, []];
+    let { refusal } = sources;
+    let tags: readonly string[] = [];
     try {
       const isShared = result.status === 'value' && result.value !== call.target.unshared;
       if (isShared) tags = resultTagsOf(call, result.value);
@@ -144,7 +146,8 @@ export class Load {
   /** What to store. Of errors, only the `NotFoundException` of a load of one key is stored. */
   private build(result: LoadResult, found: string[], error?: Error): Built | undefined {
     const { builder, runtime, store, telemetry } = this.parts;
-    const [{ call }, { fence, passId, replacesEntry = false }] = [this, this.permit];
+    const { fence, passId, replacesEntry = false } = this.permit;
+    const { call } = this;
     const { sources, duration: loadDuration } = result;
     // An entry is fresh no longer than what it was built from. But a slow load must not have to
     // run again and again, so it lasts at least as long as it took.
@@ -188,7 +191,8 @@ export class Load {
   }
 
   private keepInMemory({ result, built, confirmed, isFenced }: Ended): void {
-    const [{ call }, { local, store, telemetry }] = [this, this.parts];
+    const { local, store, telemetry } = this.parts;
+    const { call } = this;
     if (!built?.isStored) {
       if (result.status !== 'failure') local.drop(call.id);
     } else if (confirmed) {
@@ -202,7 +206,8 @@ export class Load {
 
   /** Answers the calls that may have the result. The others stay in the flight, for another load. */
   private answer(ended: Ended): void {
-    const [{ early, late }, { result, confirmed, isFenced }] = [this, ended];
+    const { early, late } = this;
+    const { result, confirmed, isFenced } = ended;
     if (result.status === 'failure' && !result.refusal) this.logIfUnheard(result.error);
     for (const waiter of early.all) {
       waiter.call.isConfirmed = confirmed !== undefined;
@@ -225,7 +230,8 @@ export class Load {
    *     another:                  update, evict resolves
    */
   private mayTakeLate({ call, purpose, isInOutage }: Waiter, ended: Ended): boolean {
-    const [{ local, store }, { result, built, confirmed, isFenced }] = [this.parts, ended];
+    const { local, store } = this.parts;
+    const { result, built, confirmed, isFenced } = ended;
     // A failure holds no data, and another load would hit a failing database again.
     if (result.status === 'failure') return this.isCurrent;
     if (purpose === 'reload' || isFenced) return false;
@@ -244,7 +250,8 @@ export class Load {
 
   /** What a waiter gets of the result. One that gets nothing needs another load. */
   private outcomeOf(waiter: Waiter, { result, built }: Ended): Outcome | undefined {
-    const [{ call }, { target, policy }] = [waiter, this.call];
+    const { call } = waiter;
+    const { target, policy } = this.call;
     const ofEntry =
       built?.entry && ({ status: 'entry', entry: built.entry, sources: result.sources } as const);
     const own = ofEntry && result.status === 'value' ? ofEntry : result;

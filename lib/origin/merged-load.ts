@@ -1,7 +1,7 @@
 import { CacheConfigError } from '../errors.js';
 import { isBadInput, isOutage } from '../options/answers.js';
 import type { Call } from '../read/call.js';
-import type { Applicant, LoadResult } from './run.js';
+import type { Applicant, LoadResult, Run } from './run.js';
 
 /** When this many calls fail on their own and none works, the fault is taken for the origin's. */
 const PROBES = 3;
@@ -11,9 +11,6 @@ const UNCHECKED =
 
 /** The ids that one call of a batch method has in a run. */
 type Caller = readonly Applicant[];
-
-/** Runs the method once, and gives a result for each id. All are values, or all are one error. */
-type Attempt = (applicants: readonly Applicant[]) => Promise<LoadResult[]>;
 
 /**
  * Loads the ids of many calls at once, and gives each call what it would have got on its own. A
@@ -28,7 +25,7 @@ export class MergedLoad {
   /** The most rows that the origin gives at once, if it has been seen to leave some out. */
   private rowLimit = Infinity;
 
-  constructor(private readonly attempt: Attempt) {}
+  constructor(private readonly method: Run) {}
 
   async run(applicants: readonly Applicant[]): Promise<LoadResult[]> {
     const callers = new Map<unknown, Applicant[]>();
@@ -87,7 +84,7 @@ export class MergedLoad {
     const { rows, leftOut } = this.count(caller);
     if (rows >= this.rowLimit) return caller.length > 1;
     if (leftOut.length === 0 || !isRound(rows)) return false;
-    const check = await this.attempt(leftOut);
+    const check = await this.method.attempt(leftOut);
     if (check[0]!.status === 'failure')
       this.results.get(caller[0]!)!.sources?.refuse(new Error(UNCHECKED));
     if (!check.some(rowsIn)) return false;
@@ -115,7 +112,7 @@ export class MergedLoad {
 
   /** Notes each id's result in place of an earlier one, and gives the first. */
   private async try(applicants: readonly Applicant[]): Promise<LoadResult> {
-    const results = this.outage ? [] : await this.attempt(applicants);
+    const results = this.outage ? [] : await this.method.attempt(applicants);
     const first = this.outage ?? results[0]!;
     applicants.forEach((applicant, index) => this.results.set(applicant, results[index] ?? first));
     if (first.status !== 'failure' || isOfInput(first.error)) this.works = true;

@@ -4,7 +4,6 @@ import { Index } from '../runtime/objects.js';
 import type { Environment, Validity } from '../validity/validity.js';
 import { Fingerprints, type Snapshot } from '../values/arguments.js';
 import { argumentCount } from '../values/default-key.js';
-import { MergedLoad } from './merged-load.js';
 import {
   type Applicant,
   type Gate,
@@ -13,6 +12,7 @@ import {
   type Report,
   Run,
 } from './run.js';
+import { MergedLoad } from './merged-load.js';
 import type { Slot, SlotRequest, Slots } from './slots.js';
 
 interface Parts extends Environment {
@@ -80,39 +80,6 @@ export class Origin {
     return admission;
   }
 
-  /** Gives a result for each applicant. Never rejects. */
-  async run(first: Applicant, applicants: Applicant[], slot: Slot): Promise<LoadResult[]> {
-    const { gates, runtime } = this.parts;
-    const calls = applicants.map(callOf);
-    const reports: Report[] = [];
-    for (const gate of gates) {
-      const verdict = gate.begin(calls);
-      if (typeof verdict === 'function') reports.push(verdict);
-      if (typeof verdict !== 'string') continue;
-      // A breaker opened, or another run became its trial, while this one claimed its keys.
-      const [refusal, error] = [this.refusalFor(verdict), undefined];
-      return calls.map(() => ({
-        status: 'failure',
-        error,
-        refusal,
-        duration: 0,
-        hasChangedKey: false,
-      }));
-    }
-    const run = new Run(this.parts, first, calls, slot);
-    const { target, policy } = calls[0]!;
-    const began = target.batch ? runtime.now() : undefined;
-    const attempt = (some: readonly Applicant[]): Promise<LoadResult[]> => {
-      const timeLeft = policy.loadTimeout - (began ? Math.floor(runtime.now() - began) : 0);
-      return some[0]!.context.runInAsyncScope(() => run.attempt(some.map(callOf), timeLeft));
-    };
-    const results = await (target.batch
-      ? new MergedLoad(attempt).run(applicants)
-      : attempt(applicants));
-    for (const report of reports) report(results);
-    return results;
-  }
-
   private groupOf({ call, parent, purpose, isBackground, isInOutage }: Applicant): string {
     const { fingerprints } = this;
     const others = call.others!;
@@ -129,7 +96,7 @@ export class Origin {
     return `${own} ${parent ? fingerprints.identityOf(parent) : isBackground} ${text}`;
   }
 
-  private refusalFor(reason: Reason): Refusal {
+  refusalFor(reason: Reason): Refusal {
     return ({ call }) => {
       this.parts.telemetry.refused(call, reason);
       return new CacheLoadRefusedError(call.key, reason);
@@ -139,7 +106,7 @@ export class Origin {
 
 type Refusal = NonNullable<LoadResult['refusal']>;
 
-const callOf = ({ call }: Applicant): Call => call;
+const NOT_RUN = { status: 'failure', error: undefined, duration: 0, hasChangedKey: false } as const;
 
 /** One key's part in a run. When it is `ready`, its flight must `load` or `leave`. */
 export class Place {
@@ -176,15 +143,16 @@ export class Place {
     this.state = 'loading';
     return new Promise((resolve) => {
       this.resolve = resolve;
-      void this.booking!.decided();
+      this.booking!.decided();
     });
   }
 
   /** Does nothing once it loads. */
   leave(): void {
     if (this.state === 'loading' || this.state === 'left') return;
-    [this.state, this.isQueued] = ['left', false];
-    void this.booking?.decided();
+    this.state = 'left';
+    this.isQueued = false;
+    this.booking?.decided();
   }
 }
 
@@ -253,15 +221,35 @@ class Booking implements SlotRequest {
   }
 
   /** The method runs when each place has either won its key or left. */
-  async decided(): Promise<void> {
+  decided(): void {
     if (--this.size > 0) return;
     const { origin, group, slot } = this;
     if (group !== undefined) origin.queued.delete(group, this);
     if (!slot) return origin.parts.slots.withdraw(this);
     const places = this.places.filter(({ state }) => state === 'loading');
+    if (places.length > 0) void this.run(places, slot);
+    else if (--slot.users === 0) slot.giveBack(false);
+  }
+
+  private async run(places: Place[], slot: Slot): Promise<void> {
+    const { parts } = this.origin;
     const applicants = places.map(({ applicant }) => applicant);
-    const results = places.length > 0 ? await origin.run(this.first, applicants, slot) : [];
-    if (--slot.users === 0) slot.giveBack(places.length > 0);
+    const run = new Run(parts, this.first, applicants, slot);
+    const reports: Report[] = [];
+    let refusal: Refusal | undefined;
+    for (const gate of parts.gates) {
+      const verdict = refusal ? undefined : gate.begin(run.calls);
+      // A breaker opened, or another run became its trial, while this one claimed its keys.
+      if (typeof verdict === 'string') refusal = this.origin.refusalFor(verdict);
+      else if (verdict) reports.push(verdict);
+    }
+    const results: LoadResult[] = refusal
+      ? places.map(() => ({ ...NOT_RUN, refusal }))
+      : await (run.calls[0]!.target.batch
+          ? new MergedLoad(run).run(applicants)
+          : run.attempt(applicants));
+    for (const report of reports) report(results);
+    if (--slot.users === 0) slot.giveBack(true);
     for (let at = 0; at < places.length; at++) places[at]!.resolve!(results[at]!);
   }
 
@@ -277,7 +265,7 @@ class Booking implements SlotRequest {
       other.places = places;
       for (const place of taken) {
         this.add(place);
-        void other.decided();
+        other.decided();
       }
       if (this.size >= size) return;
     }

@@ -53,16 +53,23 @@ export interface Gate {
   begin(calls: readonly Call[]): Report | Reason | undefined;
 }
 
+const callOf = ({ call }: Applicant): Call => call;
+
 /** Runs the method on one slot, for `loadTimeout` at most: for one key, or for a batch's ids. */
 export class Run {
+  readonly calls: readonly Call[];
+  private readonly began: number;
   private aborter: AbortController | undefined;
 
   constructor(
     private readonly parts: Environment & { readonly validity: Validity },
     readonly first: Applicant,
-    readonly calls: readonly Call[],
+    applicants: readonly Applicant[],
     readonly slot: Slot,
-  ) {}
+  ) {
+    this.calls = applicants.map(callOf);
+    this.began = parts.runtime.now();
+  }
 
   /** Aborts when the run is past `loadTimeout`. */
   get controller(): AbortController {
@@ -78,14 +85,20 @@ export class Run {
     return call.target.batch !== undefined || call.id === id || parent?.mayBlock(id) === true;
   }
 
-  /** Gives a result for each call, and never rejects. Call it in its caller's async context. */
-  async attempt(calls: readonly Call[], timeLeft: number): Promise<LoadResult[]> {
+  /** Runs the method in the first one's async context, and gives each a result. Never rejects. */
+  attempt(some: readonly Applicant[]): Promise<LoadResult[]> {
+    return some[0]!.context.runInAsyncScope(() => this.measure(some.map(callOf)));
+  }
+
+  private async measure(calls: readonly Call[]): Promise<LoadResult[]> {
     const { otel, runtime, telemetry, validity } = this.parts;
-    const [first, { isBackground: background, purpose }] = [calls[0]!, this.first];
+    const { isBackground: background, purpose } = this.first;
+    const first = calls[0]!;
     const span = otel.begin('load', first.meter.method);
     const began = runtime.now();
     telemetry.loadBegan(first);
 
+    const timeLeft = first.policy.loadTimeout - Math.floor(began - this.began);
     const sources = this.sourcesOf(calls);
     const keysBefore = calls.map(currentKey);
     const running = span.within(() => this.race(calls, sources, timeLeft));
@@ -114,10 +127,8 @@ export class Run {
 
   private sourcesOf(calls: readonly Call[]): Sources {
     const { runtime, validity } = this.parts;
-    const [{ meter, policy, args, session, scope, target }, { isBackground }] = [
-      calls[0]!,
-      this.first,
-    ];
+    const { meter, policy, args, session, scope, target } = calls[0]!;
+    const { isBackground } = this.first;
     const subject = {
       meter,
       policy,
@@ -139,7 +150,8 @@ export class Run {
     timeLeft: number,
   ): Promise<unknown[] | Thrown> {
     const { runtime, context, validity } = this.parts;
-    const [first, { follower }] = [calls[0]!, validity];
+    const { follower } = validity;
+    const first = calls[0]!;
     const invoke = this.invoke.bind(this, calls);
     const method = follower ? (): unknown => follower.run(sources, invoke) : invoke;
     return new Promise((resolve) => {

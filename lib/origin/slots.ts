@@ -9,6 +9,7 @@ const BEATS_PER_LEASE = 5;
 const TURN = { perProcess: 10, longest: 500 };
 /** How many requests may queue, in the order in which they are served. */
 const LIMITS = { caller: 50_000, refresh: 1_000, unknownId: 1_000 };
+const PRIORITIES = Object.keys(LIMITS);
 
 export interface SlotRequest extends Queued {
   readonly priority: keyof typeof LIMITS;
@@ -58,7 +59,7 @@ export class Slots {
 
   queueOf({ priority, isInOutage }: SlotRequest): SlotQueue<SlotRequest> {
     const isLimited = isInOutage && this.parts.settings.maxLoadsInOutage !== undefined;
-    return this.queues[Object.keys(LIMITS).indexOf(priority) * 2 + (isLimited ? 0 : 1)]!;
+    return this.queues[PRIORITIES.indexOf(priority) * 2 + (isLimited ? 0 : 1)]!;
   }
 
   request(request: SlotRequest): void {
@@ -122,8 +123,9 @@ export class Slots {
     this.cancelPoll?.();
     do {
       this.syncing = 'yes';
-      const [asked, { ready }] = [this.unanswered.splice(0), this];
-      const [urgent, lazy] = [sum(ready.slice(0, 2)), sum(ready.slice(2))];
+      const asked = this.unanswered.splice(0);
+      const urgent = sum(this.ready.slice(0, 2));
+      const lazy = sum(this.ready) - urgent;
       const granted = await (this.closed ? undefined : this.tell(this.using, urgent, lazy));
       this.grant(granted ?? Math.min(sum(this.ready), this.ownLimit - this.using));
       for (const request of asked) if (this.queueOf(request).has(request)) request.delayed();

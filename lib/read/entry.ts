@@ -17,7 +17,7 @@ const [VERSION, UNTIL] = ['~version', '~until'];
 
 export function toList({ stamps, version, renewUntil }: Listed): StampedNames {
   // A tag may be a slice of a large string, and the entry may stay in memory.
-  stamps = stamps.map(([name, stamp]) => [detach(name), stamp]);
+  stamps = stamps.map((pair) => [detach(pair[0]), pair[1]]);
   if (renewUntil !== undefined) stamps = [[UNTIL, String(renewUntil)], ...stamps];
   return version === undefined ? stamps : [[VERSION, version], ...stamps];
 }

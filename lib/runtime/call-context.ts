@@ -43,11 +43,6 @@ export const contextNote = {
 export class CallContext {
   private running = 0;
 
-  /** Whether nothing is running, which is quicker to ask than `find`. */
-  get isIdle(): boolean {
-    return this.running === 0;
-  }
-
   /** Runs `work` inside the subjects. When `detached`, it is inside nothing else. */
   async run<T>(subjects: object[], work: () => T | PromiseLike<T>, detached = false): Promise<T> {
     const parent = detached ? undefined : innermost();
@@ -69,19 +64,24 @@ export class CallContext {
     type: abstract new (...args: never[]) => T,
     test?: (subject: T) => boolean,
   ): T | undefined {
-    const fits = (subject: object, owner: object): boolean =>
-      owner === this && subject instanceof type && (test?.(subject) ?? true);
-    return this.isIdle ? undefined : (findEnclosing(fits) as T | undefined);
+    if (this.running === 0) return undefined;
+    for (let frame = innermost(); frame; frame = frame.parent) {
+      if (!frame.running || frame.owner !== this) continue;
+      for (const subject of frame.subjects) {
+        if (subject instanceof type && (test?.(subject) ?? true)) return subject;
+      }
+    }
+    return undefined;
   }
 }
 
 /** The innermost enclosing subject that passes `test`, of any application. */
 export function findEnclosing(
-  test: (subject: object, owner: object) => boolean,
+  test: (subject: object) => boolean,
 ): object | undefined {
   for (let frame = innermost(); frame; frame = frame.parent) {
     if (!frame.running) continue;
-    for (const subject of frame.subjects) if (test(subject, frame.owner)) return subject;
+    for (const subject of frame.subjects) if (test(subject)) return subject;
   }
   return undefined;
 }

@@ -1,12 +1,15 @@
 import { CacheUnavailableError } from '../errors.js';
+import type { RedisLockService } from '../lock/redis-lock.service.js';
+import type { Settings } from '../options/settings.js';
 import { Batcher, Renewer } from '../runtime/batcher.js';
+import type { Runtime } from '../runtime/runtime.js';
 import { isFollowedName } from '../runtime/store-name.js';
 import { TOKEN_PREFIX_LENGTH } from '../store/load-store.interface.js';
 import type { Claim, ClaimRequest, CommitRequest } from '../store/load-store.interface.js';
 import type { Ending, Hold, HoldStatus } from '../store/load-store.interface.js';
-import type { Stamped, StampRequest, Stored } from '../store/store.interface.js';
+import type { Stamped, StampRequest, Store, Stored } from '../store/store.interface.js';
+import type { Telemetry } from '../telemetry/telemetry.js';
 import type { StampedNames } from '../values/envelope.serializer.js';
-import type { Environment } from './validity.js';
 
 /** A stamp outlives its entries by this much, so that an entry never expires early. */
 const MARGIN = 1_000;
@@ -16,8 +19,19 @@ const MARGIN = 1_000;
  */
 const COMMITS_PER_PART = 32;
 
+export interface FenceParts {
+  readonly settings: Settings;
+  readonly runtime: Runtime;
+  readonly store: Store;
+  readonly locks: RedisLockService;
+  readonly telemetry: Telemetry;
+}
+
 export type LoadClaim = Pick<ClaimRequest, 'id' | 'mode' | 'seen' | 'keepFor' | 'awaited'>;
 type NamesToStamp = Omit<StampRequest, 'name'> & { readonly names: readonly string[] };
+type Commit = CommitRequest & NamesToStamp & { readonly listed: StampedNames };
+/** Has the names for which the store could say. */
+type Stamps = ReadonlyMap<string, Stamped>;
 
 /** The rule for a stored entry: it is valid while each of its names has the stamp that it lists. */
 export function evictedName(listed: StampedNames, stamps: Map<string, Stored>): string | undefined {
@@ -53,14 +67,14 @@ export class Fence {
   }
 
   /** Lists names with the stamps that they got when the load had run for `age`. */
-  list(names: readonly string[], taken: readonly Stamped[], age: number): void {
+  list(names: readonly string[], stamps: Stamps, age: number): void {
     const listed = this.names.slice();
-    for (let at = 0; at < names.length; at++) {
-      const { stamp, evictedAgo, quietFor } = taken[at]!;
-      listed.push([names[at]!, stamp]);
+    for (const name of names) {
+      const { stamp, evictedAgo, quietFor } = stamps.get(name)!;
+      listed.push([name, stamp]);
       this.quietSince = Math.max(this.quietSince, this.beganAt + age - quietFor);
       // A follower knows how far its replicas lag, and says so with `readAsOf`.
-      if (evictedAgo === Infinity || isFollowedName(names[at]!)) continue;
+      if (evictedAgo === Infinity || isFollowedName(name)) continue;
       this.evictedBefore = Math.min(this.evictedBefore, evictedAgo - age);
     }
     this.names = listed;
@@ -79,8 +93,8 @@ export class Fence {
     const { runtime, store, settings } = this.fences.parts;
     const taken = await this.fences.stamp(names, Math.max(settings.lease, settings.settleTime));
     const age = runtime.now() - this.beganAt;
-    const isKnown = areAllKnown(taken);
-    if (!isKnown || !taken.every((stamped) => this.beganAfter(stamped, age))) {
+    const isKnown = hasAll(taken, names);
+    if (!isKnown || !names.every((name) => this.beganAfter(taken.get(name)!, age))) {
       this.names = [...this.names, ...unstamped(names)];
       return isKnown ? 'fenced' : 'unreachable';
     }
@@ -110,18 +124,22 @@ export class Fence {
     return (await Promise.all(checks)).includes('fenced');
   }
 
-  /**
-   * Frees the lock, and ends the load unless the action is `unlock`. The stamps are checked beside
-   * the write, not before it: an entry with a deleted stamp is a miss for every reader.
-   */
-  async commit(ending: Ending): Promise<HoldStatus> {
+  /** Frees the lock, and ends the load unless the action is `unlock`. */
+  commit(ending: Ending): Promise<HoldStatus> {
     const { fences, hold } = this;
-    const committing = fences.commits.add({ hold, process: fences.parts.locks.process, ending });
-    if (ending.action === 'unlock') return committing;
-    fences.held.delete(this);
-    const names = await fences.confirm(this.names, ending.action === 'write' ? ending.keepFor! : 0);
-    const entry = await committing;
-    return entry === 'held' || names === 'fenced' ? names : entry;
+    if (ending.action !== 'unlock') fences.held.delete(this);
+    const listed = ending.action === 'unlock' ? [] : this.names;
+    const keepFor = ending.action === 'write' ? ending.keepFor! : 0;
+    const { process } = fences.parts.locks;
+    return fences.commits.add({
+      hold,
+      process,
+      ending,
+      listed,
+      names: stampedIn(listed),
+      keepFor,
+      notesFor: 0,
+    });
   }
 
   /** Places in one ledger are exact. Of another ledger, only the age of its note can tell. */
@@ -135,30 +153,34 @@ export class Fence {
 export class Fences {
   readonly held: Renewer<Fence>;
   readonly checks: Batcher<Hold, HoldStatus>;
-  readonly commits: Batcher<CommitRequest, HoldStatus>;
-  private readonly claims: Batcher<ClaimRequest, Claim>;
-  private readonly stamps: Batcher<NamesToStamp, (Stamped | undefined)[]>;
+  readonly commits: Batcher<Commit, HoldStatus>;
+  private readonly claims: Batcher<ClaimRequest & NamesToStamp, Fence | Claim>;
+  private readonly stamps: Batcher<NamesToStamp, Stamps>;
 
-  constructor(readonly parts: Environment) {
+  constructor(readonly parts: FenceParts) {
     const { runtime, settings, locks } = parts;
     this.held = new Renewer(runtime, settings.lease / 3, (fences) => this.renew(fences));
     this.checks = new Batcher(runtime, (holds) => locks.loads.renew(holds, settings.lease));
-    this.commits = new Batcher(runtime, (all) => locks.loads.commit(all), COMMITS_PER_PART);
-    this.claims = new Batcher(runtime, (all) => locks.loads.claim(all));
-    this.stamps = new Batcher(runtime, this.stampEachOnce.bind(this));
+    this.commits = new Batcher(runtime, this.sendCommits.bind(this), COMMITS_PER_PART);
+    this.claims = new Batcher(runtime, this.sendClaims.bind(this));
+    this.stamps = new Batcher(runtime, async (all) =>
+      Array<Stamps>(all.length).fill(await this.sendStamps(all)),
+    );
   }
 
-  /**
-   * Claims an entry, and stamps the names that are known already. The load begins after both. The
-   * caller must `commit` a fence that it gets.
-   */
-  async claim(request: LoadClaim, names: readonly string[]): Promise<Fence | Claim> {
-    const { runtime, locks, settings } = this.parts;
-    const { id, mode, seen, awaited } = request;
-    const keepFor = Math.max(request.keepFor, mode === 'watch' ? 0 : settings.settleTime);
+  /** The caller must `commit` a fence that it gets. */
+  claim(
+    { id, mode, seen, keepFor, awaited }: LoadClaim,
+    names: readonly string[],
+  ): Promise<Fence | Claim> {
+    const {
+      runtime,
+      locks: { process },
+      settings: { lease, settleTime },
+    } = this.parts;
+    if (mode !== 'watch') keepFor = Math.max(keepFor, settleTime);
     const tokenPrefix = runtime.randomId().slice(0, TOKEN_PREFIX_LENGTH);
-    const [{ process }, { lease }] = [locks, settings];
-    const asked = this.claims.add({
+    return this.claims.add({
       id,
       mode,
       seen,
@@ -167,42 +189,19 @@ export class Fences {
       process,
       tokenPrefix,
       lease,
+      names,
+      notesFor: keepFor,
     });
-    const taken = await this.stamp(names, keepFor);
-    const claim = await asked;
-    if (claim.status !== 'won') return claim;
-
-    const fence = new Fence(this, claim.hold, [], claim.evictedAgo);
-    if (!areAllKnown(taken)) {
-      await fence.commit({ action: 'release' });
-      return { status: 'unreachable' };
-    }
-    fence.list(names, taken, 0);
-    this.held.add(fence);
-    return fence;
   }
 
-  /** The names' stamps, made if there are none. One is missing if the store could not say. */
-  stamp(
-    names: readonly string[],
-    keepFor: number,
-    notesFor = keepFor,
-  ): Promise<(Stamped | undefined)[]> | [] {
-    return names.length > 0 ? this.stamps.add({ names, keepFor: keepFor + MARGIN, notesFor }) : [];
+  /** The names' stamps, made if there are none. */
+  async stamp(names: readonly string[], keepFor: number, notesFor = keepFor): Promise<Stamps> {
+    return names.length > 0 ? this.stamps.add({ names, keepFor, notesFor }) : new Map();
   }
 
   /** Whether the stamps still stand. They are kept for an entry that is kept for `keepFor`. */
   async confirm(listed: StampedNames, keepFor: number): Promise<HoldStatus> {
-    const [names, stamps]: [string[], string[]] = [[], []];
-    for (const [name, stamp] of listed) {
-      // A name that got no stamp, as in an outage, would seem to have been evicted.
-      if (stamp === '') continue;
-      names.push(name);
-      stamps.push(stamp);
-    }
-    const current = await this.stamp(names, keepFor, 0);
-    if (current.some((now, at) => now && now.stamp !== stamps[at])) return 'fenced';
-    return areAllKnown(current) ? 'held' : 'unreachable';
+    return statusOf(listed, await this.stamp(stampedIn(listed), keepFor, 0));
   }
 
   /** Frees every lock, so that other processes take over at once. */
@@ -210,24 +209,55 @@ export class Fences {
     await Promise.all(this.held.all.map((fence) => fence.commit({ action: 'release' })));
   }
 
-  /** A name that several ask for is kept for the longest of their times. */
-  private async stampEachOnce(all: NamesToStamp[]): Promise<(Stamped | undefined)[][]> {
-    const byName = new Map<
-      string,
-      { name: string; keepFor: number; notesFor: number; at: number }
-    >();
+  /** Claims entries, and stamps the names that are known already. A load begins after both. */
+  private async sendClaims(all: (ClaimRequest & NamesToStamp)[]): Promise<(Fence | Claim)[]> {
+    const [claims, stamps] = await Promise.all([
+      this.parts.locks.loads.claim(all),
+      this.sendStamps(all),
+    ]);
+    return claims.map((claim, at) => {
+      if (claim.status !== 'won') return claim;
+      const fence = new Fence(this, claim.hold, [], claim.evictedAgo);
+      if (!hasAll(stamps, all[at]!.names)) {
+        void fence.commit({ action: 'release' });
+        return { status: 'unreachable' };
+      }
+      fence.list(all[at]!.names, stamps, 0);
+      this.held.add(fence);
+      return fence;
+    });
+  }
+
+  /** Stamps are checked beside the write, not before it: an entry with a deleted one is a miss. */
+  private async sendCommits(all: Commit[]): Promise<HoldStatus[]> {
+    const [entries, stamps] = await Promise.all([
+      this.parts.locks.loads.commit(all),
+      this.sendStamps(all),
+    ]);
+    return entries.map((entry, at) => {
+      const names = statusOf(all[at]!.listed, stamps);
+      return entry === 'held' || names === 'fenced' ? names : entry;
+    });
+  }
+
+  /** A name that several ask for is sent once, and kept for the longest of their times. */
+  private async sendStamps(all: readonly NamesToStamp[]): Promise<Stamps> {
+    const byName = new Map<string, StampRequest>();
     for (const { names, keepFor, notesFor } of all) {
       for (const name of names) {
         const other = byName.get(name);
-        if (!other) byName.set(name, { name, keepFor, notesFor, at: byName.size });
-        else {
-          other.keepFor = Math.max(other.keepFor, keepFor);
-          other.notesFor = Math.max(other.notesFor, notesFor);
-        }
+        byName.set(name, {
+          name,
+          keepFor: Math.max(keepFor + MARGIN, other?.keepFor ?? 0),
+          notesFor: Math.max(notesFor, other?.notesFor ?? 0),
+        });
       }
     }
-    const replies = await this.parts.store.stamp([...byName.values()]);
-    return all.map(({ names }) => names.map((name) => replies[byName.get(name)!.at]));
+    const requests = [...byName.values()];
+    const replies = requests.length > 0 ? await this.parts.store.stamp(requests) : [];
+    const stamps = new Map<string, Stamped>();
+    for (const [at, reply] of replies.entries()) if (reply) stamps.set(requests[at]!.name, reply);
+    return stamps;
   }
 
   private async renew(fences: Fence[]): Promise<void> {
@@ -238,6 +268,24 @@ export class Fences {
   }
 }
 
-export function areAllKnown<T>(replies: readonly (T | undefined)[]): replies is T[] {
-  return !replies.includes(undefined);
+export function hasAll(stamps: Stamps, names: readonly string[]): boolean {
+  return names.every(stamps.has.bind(stamps));
+}
+
+/** A name that got no stamp, as in an outage, would seem to have been evicted. */
+function stampedIn(listed: StampedNames): string[] {
+  const names: string[] = [];
+  for (const pair of listed) if (pair[1] !== '') names.push(pair[0]);
+  return names;
+}
+
+function statusOf(listed: StampedNames, stamps: Stamps): HoldStatus {
+  let status: HoldStatus = 'held';
+  for (const pair of listed) {
+    if (pair[1] === '') continue;
+    const current = stamps.get(pair[0]);
+    if (!current) status = 'unreachable';
+    else if (current.stamp !== pair[1]) return 'fenced';
+  }
+  return status;
 }

@@ -1,12 +1,7 @@
-import type { RedisLockService } from '../lock/redis-lock.service.js';
-import type { Settings } from '../options/settings.js';
 import type { CallContext } from '../runtime/call-context.js';
-import type { Runtime } from '../runtime/runtime.js';
-import type { Store } from '../store/store.interface.js';
 import type { OpenTelemetry } from '../telemetry/open-telemetry.js';
-import type { Telemetry } from '../telemetry/telemetry.js';
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
-import { Fences } from './fence.js';
+import { type FenceParts, Fences } from './fence.js';
 import { Sources } from './sources.js';
 import type { Follower, ValidityFace } from './validity.interface.js';
 
@@ -14,14 +9,9 @@ import type { Follower, ValidityFace } from './validity.interface.js';
 const SET_SIZE = 1_000;
 
 /** What the core is given: by Nest's container in an application, and by hand in the simulator. */
-export interface Environment {
-  readonly settings: Settings;
-  readonly runtime: Runtime;
+export interface Environment extends FenceParts {
   readonly context: CallContext;
-  readonly store: Store;
-  readonly locks: RedisLockService;
   readonly serializer: EnvelopeSerializer;
-  readonly telemetry: Telemetry;
   readonly otel: OpenTelemetry;
 }
 
@@ -52,7 +42,7 @@ export class Validity implements ValidityFace {
   }
 
   async stampOf(name: string, keepFor: number): Promise<string | undefined> {
-    return (await this.fences.stamp([name], keepFor, 0))[0]?.stamp;
+    return (await this.fences.stamp([name], keepFor, 0)).get(name)?.stamp;
   }
 }
 

@@ -3,7 +3,7 @@ import type { Edits } from './mutations.js';
 /** The mechanisms that keep an evicted value from being served. */
 export const VALIDITY_EDITS: Edits = {
   'validity/fence.ts': {
-    'the ledger for late names': ['this.beganAfter(stamped, age)', 'true'],
+    'the ledger for late names': ['this.beganAfter(taken.get(name)!, age)', 'true'],
     "the age of another shard's note": ['quietFor > age', 'true'],
     'settleTime for names': ['evictedAgo - age', 'Infinity'],
     'settleTime for keys': [', claim.evictedAgo)', ')'],
