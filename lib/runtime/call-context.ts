@@ -76,9 +76,7 @@ export class CallContext {
 }
 
 /** The innermost enclosing subject that passes `test`, of any application. */
-export function findEnclosing(
-  test: (subject: object) => boolean,
-): object | undefined {
+export function findEnclosing(test: (subject: object) => boolean): object | undefined {
   for (let frame = innermost(); frame; frame = frame.parent) {
     if (!frame.running) continue;
     for (const subject of frame.subjects) if (test(subject)) return subject;

@@ -9,10 +9,11 @@ import { STORES, startWith, useRedis } from '../support/stores.js';
 
 useRedis();
 
+let tenant = 'a';
+
 @Injectable()
 class Shop {
   db = new Origin<string>('old');
-  tenant = 'a';
   runs: number[][] = [];
   onLoad = () => {};
 
@@ -31,11 +32,7 @@ class Shop {
     cacheTag('late');
     return 'slow';
   }
-  @HotCache<[number], string, Shop>({
-    session() {
-      return { 'app.tenant': this.tenant };
-    },
-  })
+  @HotCache({ session: () => ({ 'app.tenant': tenant }) })
   async mine(id: number) {
     return this.db.load();
   }
@@ -100,7 +97,7 @@ describe.each(STORES)('on %s', (_, redis) => {
     'each session has an entry, and %s reaches them all',
     async (operation) => {
       const { shop, cache } = await start();
-      const as = (tenant: string) => ((shop.tenant = tenant), shop.mine(1));
+      const as = (who: string) => ((tenant = who), shop.mine(1));
       await Promise.all([as('a'), as('b'), as('b')]);
       await Promise.all([as('a'), as('b')]);
       expect(shop.db.loads).toBe(2);

@@ -3,10 +3,21 @@ import { Injectable } from '@nestjs/common';
 import { HotCache, HotCacheMany } from 'nestjs-cache-guard';
 import { Core } from '../../lib/core/core.js';
 import { Store } from '../../lib/store/store.interface.js';
-import { startWith, useServers } from './harness.js';
+import { server, startWith, useRedis } from '../support/stores.js';
 
-const { servers } = useServers();
+useRedis();
 const range = (length: number) => Array.from({ length }, (_, index) => index + 1);
+
+const QUIET: Parameters<Core['validity']['follow']>[0] = {
+  reasonToBypass: () => undefined,
+  afterTransaction: () => false,
+  run: (_, method) => method(),
+  complete: () => {},
+  aside: (work) => work(),
+  requiredName: () => undefined,
+  objectsTo: () => false,
+  catchUp: () => undefined,
+};
 
 @Injectable()
 class Shop {
@@ -49,16 +60,16 @@ it('a load with more names than an entry can list is not stored', async () => {
 });
 
 it('ids that a row limit may have cut off are not cached as missing when the check fails', async () => {
-  const { service: shop } = await startWith(Shop, { redis: servers.single.url });
+  const { service: shop } = await startWith(Shop, { redis: server.url });
   shop.failingRun = 2;
   expect(await shop.rows(range(12))).toEqual(range(10));
   expect(await shop.rows([11, 12])).toEqual([11, 12]);
 });
 
 it('a stamp lasts as long as the longest-lived of the entries that are stored together', async () => {
-  const { service: shop } = await startWith(Shop, { redis: servers.single.url, namespace: 'both' });
+  const { service: shop } = await startWith(Shop, { redis: server.url, namespace: 'both' });
   await Promise.all([shop.lasting(), shop.brief()]);
-  const client = servers.single.client();
+  const client = server.client();
   const lives = await Promise.all(
     (await client.keys('both*shared*')).map((key) => client.pttl(key)),
   );
@@ -76,19 +87,23 @@ it('a batch refresh evicts its ids together', async () => {
 });
 
 it('a batch waits for a follower that is catching up, and then hits', async () => {
-  const { service: shop, module } = await startWith(Shop, { redis: servers.single.url });
+  const { service: shop, module } = await startWith(Shop, { redis: server.url });
   await shop.rows(range(9));
   let isBehind = true;
   module.get(Core).validity.follow({
-    reasonToBypass: () => undefined,
-    afterTransaction: () => false,
-    run: (_, method) => method(),
-    complete: () => {},
-    aside: (work) => work(),
-    requiredName: () => undefined,
+    ...QUIET,
     objectsTo: () => isBehind,
     catchUp: () =>
       isBehind ? new Promise(setImmediate).then(() => void (isBehind = false)) : undefined,
   });
   expect([await shop.rows(range(9)), shop.runs]).toEqual([range(9), 1]);
+});
+
+it('memory serves nothing that a follower objects to', async () => {
+  const { cache, module } = await startWith(Shop, { redis: 'in-process' });
+  let loads = 0;
+  const read = () => cache.getOrLoad('kept', async () => ++loads, { memoryTtl: '1h' });
+  expect([await read(), await read()]).toEqual([1, 1]);
+  module.get(Core).validity.follow({ ...QUIET, objectsTo: () => true });
+  expect(await read()).toBe(2);
 });
