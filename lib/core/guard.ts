@@ -6,7 +6,7 @@ import { Call, type Target } from '../read/call.js';
 import type { Invalidator } from '../validity/invalidator.js';
 import { Snapshot } from '../values/arguments.js';
 import type { ReadPath } from './read-path.js';
-import type { Follower } from '../validity/validity.interface.js';
+import type { Follower } from '../validity/validity.js';
 
 export interface GuardParts extends FlightParts {
   readonly reads: ReadPath;

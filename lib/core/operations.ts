@@ -191,7 +191,10 @@ export class Operations {
     const stamps = names.map((name) => [name, taken.get(name)!.stamp] as const);
     const facts = { writeId: runtime.randomId(), stamps, loadDuration: 0 };
     const { write, error } = builder.build(call, kindOf(value), value, facts);
-    if (error !== undefined) throw (telemetry.error('encode', error, call), error as unknown);
+    if (error !== undefined) {
+      telemetry.error('encode', error, call);
+      throw error as unknown;
+    }
     const status = await validity.fences.confirm(stamps, write.keepFor);
     if (status === 'unreachable') throw new CacheUnavailableError(NO_STAMPS);
     return write;

@@ -147,7 +147,10 @@ export class Claimant {
   private async claimWithoutStore({ call, isBackground }: Waiter): Promise<Permit | Next> {
     const { runtime, locks, telemetry } = this.parts;
     // A refresh is no use unless its result can be kept.
-    if (isBackground && call.policy.outageTtl === 0) return (this.skipRefreshes(PAUSE), 'queued');
+    if (isBackground && call.policy.outageTtl === 0) {
+      this.skipRefreshes(PAUSE);
+      return 'queued';
+    }
     // Those who poll for the lock would never get it from a process that takes it again at once.
     const rest = this.quorumFreedAt + QUORUM_POLL - runtime.now();
     if (rest > 0) return this.waitFor('untimed', rest, PAUSE);
@@ -174,7 +177,10 @@ export class Claimant {
   private async learn(reply: Claim, asked: Moment): Promise<Next> {
     if (reply.status === 'won' || reply.status === 'unreachable') return 'queued';
     this.quorumBusySince = Infinity;
-    if (reply.status === 'changed') return ((this.hasNews = true), 'looking');
+    if (reply.status === 'changed') {
+      this.hasNews = true;
+      return 'looking';
+    }
 
     const others = (this.others ??= new Map<string, Moment>());
     for (const token of reply.running) if (!others.has(token)) others.set(token, this.lastAsked);

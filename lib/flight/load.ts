@@ -256,7 +256,8 @@ export class Load {
       built?.entry && ({ status: 'entry', entry: built.entry, sources: result.sources } as const);
     const own = ofEntry && result.status === 'value' ? ofEntry : result;
     if (result.refusal) return { status: 'failure', error: result.refusal(waiter) };
-    if (waiter === this.leader) return ((call.source = 'own-load'), own);
+    call.source = waiter === this.leader ? 'own-load' : 'shared-load';
+    if (waiter === this.leader) return own;
 
     // An error may be the leader's alone: its abort, or one of its other ids.
     if (this.wasAborted) {
@@ -264,7 +265,7 @@ export class Load {
       return signal && { status: 'answer', error: signal.reason as unknown };
     }
     if (!waiter.isBackground && result.concerns?.(call) === false) return undefined;
-    if (result.status === 'failure') return ((call.source = 'shared-load'), result);
+    if (result.status === 'failure') return result;
 
     // So may a result: it is of other arguments, of one session, or of another method's shape.
     if (result.hasChangedKey || result.sources?.isPrivate) return { status: 'alone' };
@@ -272,14 +273,10 @@ export class Load {
     if (isOfBatch || call.policy.version !== policy.version) return undefined;
 
     // Each caller gets a copy of its own, from the entry if the value could be encoded.
-    let outcome: Outcome = ofEntry && call.target.batch ? ofEntry : own;
-    if (result.status === 'value' && !ofEntry && !waiter.isBackground) {
-      const copy = !isReadOnce(result.value) && copyUnstored(result.value, policy.types);
-      if (!copy) return { status: 'alone' };
-      outcome = { ...result, ...copy };
-    }
-    call.source = 'shared-load';
-    return outcome;
+    if (ofEntry) return call.target.batch ? ofEntry : own;
+    if (result.status !== 'value' || waiter.isBackground) return result;
+    const copy = !isReadOnce(result.value) && copyUnstored(result.value, policy.types);
+    return copy ? { ...result, ...copy } : { status: 'alone' };
   }
 
   /** A failed load is not logged, as its callers get the error. But they may all have left. */

@@ -60,7 +60,10 @@ export class Origin {
     const priority = applicant.isBackground ? 'refresh' : isRationed ? 'unknownId' : 'caller';
     const booking = new Booking(this, applicant, priority, isReturning, group);
     booking.add(place);
-    if (group === undefined) return (booking.enqueue(), place);
+    if (group === undefined) {
+      booking.enqueue();
+      return place;
+    }
     this.open.set(group, booking);
     this.parts.runtime.soon(() => {
       if (this.open.get(group) === booking) this.open.delete(group);
@@ -75,7 +78,10 @@ export class Origin {
     for (const gate of this.parts.gates) {
       const verdict = gate.admit(place.applicant);
       if (verdict === 'rationed') admission = verdict;
-      else if (verdict !== 'admitted') return (place.refuse(this.refusalFor(verdict)), 'refused');
+      else if (verdict !== 'admitted') {
+        place.refuse(this.refusalFor(verdict));
+        return 'refused';
+      }
     }
     return admission;
   }
@@ -186,7 +192,10 @@ class Booking implements SlotRequest {
   enqueue(): void {
     const { call, parent } = this.first;
     // A nested load runs on its parent's slot, so even one slot cannot deadlock.
-    if (parent?.slot.users) return (parent.slot.users++, this.granted(parent.slot));
+    if (parent?.slot.users) {
+      parent.slot.users++;
+      return this.granted(parent.slot);
+    }
     // A filter must neither queue behind the flood that it would stop, nor hold up callers.
     if (call.target.isFilter) return this.granted({ users: 1, giveBack() {} });
     if (this.group !== undefined) this.origin.queued.add(this.group, this);

@@ -3,7 +3,7 @@ import type { Policy } from '../options/policy.js';
 import type { PostgresSettings } from '../options/postgres.js';
 import type { OpenTelemetry } from '../telemetry/open-telemetry.js';
 import type { Sources } from '../validity/sources.js';
-import type { Follower } from '../validity/validity.interface.js';
+import type { Follower } from '../validity/validity.js';
 import { Database } from './database.js';
 import { loadedDrivers } from './driver.js';
 import { FollowedLoad } from './followed-load.js';

@@ -1,7 +1,7 @@
 import type { Policy } from '../options/policy.js';
 import type { Meter } from '../telemetry/meter.js';
 import type { Sources } from '../validity/sources.js';
-import type { ValidityFace } from '../validity/validity.interface.js';
+import type { ValidityFace } from '../validity/validity.js';
 import { Catalog, type CatalogParts } from './catalog.js';
 import { CATALOG } from './names.js';
 import { loadParser } from './parser.js';

@@ -3,8 +3,7 @@ import { Batcher } from '../runtime/batcher.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { readAll, type Store } from '../store/store.interface.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
-import { inSets } from '../validity/validity.js';
-import type { ValidityFace } from '../validity/validity.interface.js';
+import { inSets, type ValidityFace } from '../validity/validity.js';
 import { namesOf, rowsName, tableName } from './names.js';
 import { MOST_ROWS, NOTICE_CODE } from './schema.js';
 

@@ -1,9 +1,12 @@
+import type { Policy } from '../options/policy.js';
 import type { CallContext } from '../runtime/call-context.js';
 import type { OpenTelemetry } from '../telemetry/open-telemetry.js';
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { type FenceParts, Fences } from './fence.js';
 import { Sources } from './sources.js';
-import type { Follower, ValidityFace } from './validity.interface.js';
+
+// The rule of validity is in docs/architecture.md. A load collects names (sources.ts), and gets
+// their stamps only if none was evicted since it began (fence.ts).
 
 /** Evictions that are sent together. More would crowd out the reads that share the connection. */
 const SET_SIZE = 1_000;
@@ -13,6 +16,43 @@ export interface Environment extends FenceParts {
   readonly context: CallContext;
   readonly serializer: EnvelopeSerializer;
   readonly otel: OpenTelemetry;
+}
+
+/** Something outside the cache that entries are built from, and whose changes it follows. */
+export interface Follower {
+  /** Why the running code must call the method uncached, if it must. Every call asks. */
+  reasonToBypass(
+    policy: Policy,
+    args: readonly unknown[],
+  ): 'transaction' | 'session' | 'argument' | undefined;
+  /**
+   * Whether the running code is inside a transaction. If so, `work` runs when that ends, before
+   * its owner hears of the commit. `work` must not reject.
+   */
+  afterTransaction(work: () => Promise<void>): boolean;
+
+  /** Runs a method, and adds what it reads to the sources. `complete` always follows. */
+  run(sources: Sources, method: () => unknown): unknown;
+  /** The method has ended, and its result is not yet stored or shared. Never rejects. */
+  complete(sources: Sources, result?: unknown): void | Promise<void>;
+  /** Runs the library's own work inside a load. Its trips to Redis are no reads of that load. */
+  aside<T>(work: () => Promise<T>): Promise<T>;
+
+  /** A name that every entry has which was followed under this policy. One without it is a miss. */
+  requiredName(policy: Policy): string | undefined;
+  /** Whether an entry with these names may not be served now, though their stamps stand. */
+  objectsTo(entry: { readonly names: ReadonlySet<string> }): boolean;
+  /** A short wait after which it may object no more, if there is hope of that. Never rejects. */
+  catchUp(): Promise<void> | undefined;
+}
+
+/** What a follower may ask of the cache. Its names begin with `~`, a word of its own and a space. */
+export interface ValidityFace {
+  follow(follower: Follower): void;
+  /** Rejects if Redis did not take it. It is then sent again when Redis is back. */
+  evict(names: readonly string[]): Promise<void>;
+  /** The name's stamp, which is made if there is none. Nothing if Redis cannot say. */
+  stampOf(name: string, keepFor: number): Promise<string | undefined>;
 }
 
 /** Knows the load that the running code is in, and the follower that adds to what it has read. */
