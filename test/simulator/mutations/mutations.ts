@@ -35,7 +35,7 @@ const EDITS: Edits = {
     'the loads side by side of an unstored result': ["this.reading.found === 'pass' ||", ''],
   },
   'flight/flight.ts': {
-    "the flight's clean-up": ['this.place?.leave();', ''],
+    "the flight's clean-up": ['this.place?.leave();\n      this.listenTo([]);', ''],
     'the poll behind a notice': ['hasNewcomer(), claimant.retryIn)', 'hasNewcomer())'],
     'one flight for each key': ['flights.get(call.id)', 'undefined'],
   },
@@ -44,7 +44,7 @@ const EDITS: Edits = {
   },
   'validity/fence.ts': {
     'the renewal of leases': ['this.held.add(fence);', ''],
-    "the end of the watchdog's timer": ['fences.held.delete(this);', ''],
+    "the end of the watchdog's timer": ['fences.held.delete(this);', ';'],
     "the commit's check of tags": [
       "entry === 'held' || names === 'fenced' ? names : entry",
       'entry',
