@@ -29,7 +29,6 @@ export interface FenceParts {
 
 export type LoadClaim = Pick<ClaimRequest, 'id' | 'mode' | 'seen' | 'keepFor' | 'awaited'>;
 type NamesToStamp = Omit<StampRequest, 'name'> & { readonly names: readonly string[] };
-type Commit = CommitRequest & NamesToStamp & { readonly listed: StampedNames };
 /** Has the names for which the store could say. */
 type Stamps = ReadonlyMap<string, Stamped>;
 
@@ -124,22 +123,21 @@ export class Fence {
     return (await Promise.all(checks)).includes('fenced');
   }
 
-  /** Frees the lock, and ends the load unless the action is `unlock`. */
-  commit(ending: Ending): Promise<HoldStatus> {
+  /**
+   * Frees the lock, and ends the load unless the action is `unlock`. The stamps are checked beside
+   * the write, not before it: an entry with a deleted stamp is a miss for every reader.
+   */
+  async commit(ending: Ending): Promise<HoldStatus> {
     const { fences, hold } = this;
-    if (ending.action !== 'unlock') fences.held.delete(this);
-    const listed = ending.action === 'unlock' ? [] : this.names;
+    const committing = fences.commits.add({ hold, process: fences.parts.locks.process, ending });
+    if (ending.action === 'unlock') return committing;
+    fences.held.delete(this);
+    // A name that got no stamp, as in an outage, would seem to have been evicted.
+    const listed = this.names.filter((pair) => pair[1] !== '');
     const keepFor = ending.action === 'write' ? ending.keepFor! : 0;
-    const { process } = fences.parts.locks;
-    return fences.commits.add({
-      hold,
-      process,
-      ending,
-      listed,
-      names: stampedIn(listed),
-      keepFor,
-      notesFor: 0,
-    });
+    const names = listed.length > 0 ? await fences.confirm(listed, keepFor) : 'held';
+    const entry = await committing;
+    return entry === 'held' || names === 'fenced' ? names : entry;
   }
 
   /** Places in one ledger are exact. Of another ledger, only the age of its note can tell. */
@@ -153,7 +151,7 @@ export class Fence {
 export class Fences {
   readonly held: Renewer<Fence>;
   readonly checks: Batcher<Hold, HoldStatus>;
-  readonly commits: Batcher<Commit, HoldStatus>;
+  readonly commits: Batcher<CommitRequest, HoldStatus>;
   private readonly claims: Batcher<ClaimRequest & NamesToStamp, Fence | Claim>;
   private readonly stamps: Batcher<NamesToStamp, Stamps>;
 
@@ -161,7 +159,7 @@ export class Fences {
     const { runtime, settings, locks } = parts;
     this.held = new Renewer(runtime, settings.lease / 3, (fences) => this.renew(fences));
     this.checks = new Batcher(runtime, (holds) => locks.loads.renew(holds, settings.lease));
-    this.commits = new Batcher(runtime, this.sendCommits.bind(this), COMMITS_PER_PART);
+    this.commits = new Batcher(runtime, (all) => locks.loads.commit(all), COMMITS_PER_PART);
     this.claims = new Batcher(runtime, this.sendClaims.bind(this));
     this.stamps = new Batcher(runtime, async (all) =>
       Array<Stamps>(all.length).fill(await this.sendStamps(all)),
@@ -195,13 +193,26 @@ export class Fences {
   }
 
   /** The names' stamps, made if there are none. */
-  async stamp(names: readonly string[], keepFor: number, notesFor = keepFor): Promise<Stamps> {
-    return names.length > 0 ? this.stamps.add({ names, keepFor, notesFor }) : new Map();
+  stamp(names: readonly string[], keepFor: number, notesFor = keepFor): Promise<Stamps> {
+    return names.length > 0
+      ? this.stamps.add({ names, keepFor, notesFor })
+      : Promise.resolve(new Map());
   }
 
   /** Whether the stamps still stand. They are kept for an entry that is kept for `keepFor`. */
   async confirm(listed: StampedNames, keepFor: number): Promise<HoldStatus> {
-    return statusOf(listed, await this.stamp(stampedIn(listed), keepFor, 0));
+    const current = await this.stamp(
+      listed.map((pair) => pair[0]),
+      keepFor,
+      0,
+    );
+    let status: HoldStatus = 'held';
+    for (const pair of listed) {
+      const stamp = current.get(pair[0])?.stamp;
+      if (stamp === undefined) status = 'unreachable';
+      else if (stamp !== pair[1]) return 'fenced';
+    }
+    return status;
   }
 
   /** Frees every lock, so that other processes take over at once. */
@@ -225,18 +236,6 @@ export class Fences {
       fence.list(all[at]!.names, stamps, 0);
       this.held.add(fence);
       return fence;
-    });
-  }
-
-  /** Stamps are checked beside the write, not before it: an entry with a deleted one is a miss. */
-  private async sendCommits(all: Commit[]): Promise<HoldStatus[]> {
-    const [entries, stamps] = await Promise.all([
-      this.parts.locks.loads.commit(all),
-      this.sendStamps(all),
-    ]);
-    return entries.map((entry, at) => {
-      const names = statusOf(all[at]!.listed, stamps);
-      return entry === 'held' || names === 'fenced' ? names : entry;
     });
   }
 
@@ -270,22 +269,4 @@ export class Fences {
 
 export function hasAll(stamps: Stamps, names: readonly string[]): boolean {
   return names.every(stamps.has.bind(stamps));
-}
-
-/** A name that got no stamp, as in an outage, would seem to have been evicted. */
-function stampedIn(listed: StampedNames): string[] {
-  const names: string[] = [];
-  for (const pair of listed) if (pair[1] !== '') names.push(pair[0]);
-  return names;
-}
-
-function statusOf(listed: StampedNames, stamps: Stamps): HoldStatus {
-  let status: HoldStatus = 'held';
-  for (const pair of listed) {
-    if (pair[1] === '') continue;
-    const current = stamps.get(pair[0]);
-    if (!current) status = 'unreachable';
-    else if (current.stamp !== pair[1]) return 'fenced';
-  }
-  return status;
 }

@@ -49,7 +49,7 @@ const EDITS: Edits = {
       "entry === 'held' || names === 'fenced' ? names : entry",
       'entry',
     ],
-    'the difference between an outage and an eviction': ["if (pair[1] === '') continue;", ''],
+    'the difference between an outage and an eviction': ["pair[1] !== ''", 'true'],
     "a hit's check of its stamps": ['now !== stamp)', 'false)'],
   },
   'read/reader.ts': {
