@@ -282,7 +282,7 @@ describe("a handle's refresh", () => {
   class Shop {
     db = new Origin<string>('old');
     @HotCache()
-    async price(id: number) {
+    async price(_id: number) {
       return this.db.load();
     }
     @HotCacheMany({ key: (id) => `stock:${id}`, maxBatch: 1 })

@@ -18,7 +18,7 @@ class Shop {
   onLoad = () => {};
 
   @HotCache({ tags: ['prices'] })
-  async price(id: number) {
+  async price(_id: number) {
     this.onLoad();
     return this.db.load();
   }
@@ -33,7 +33,7 @@ class Shop {
     return 'slow';
   }
   @HotCache({ session: () => ({ 'app.tenant': tenant }) })
-  async mine(id: number) {
+  async mine(_id: number) {
     return this.db.load();
   }
   @HotCacheMany({ key: (id) => `many:${id}`, session: (id) => ({ 'app.tenant': Number(id) % 2 }) })
