@@ -64,7 +64,7 @@ export class Database {
       max: 2,
       idleTimeoutMillis: 5_000,
       // The host's name may move to a new primary, while the old one goes on answering.
-      maxLifetimeSeconds: (0.7 * Math.min(settings.maxLag, 3_600_000)) / 1_000,
+      maxLifetimeSeconds: (Math.min(settings.maxLag, 3_600_000) - 500) / 1_000,
       connectionTimeoutMillis: this.timeout,
       query_timeout: this.timeout,
       Client: class extends driver.Client {

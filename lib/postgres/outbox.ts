@@ -12,7 +12,7 @@ import { literal } from './sql-text.js';
 import { ANNOUNCE_AFTER, Evictions, type Note, type Parts, Writes } from './writes.js';
 
 const POLL_EVERY = 200;
-const COMPARE_EVERY = 1_000;
+const COMPARE_EVERY = 2_000;
 const TAKE_OVER_AFTER = 600;
 const ONE_TAKEOVER_EVERY = 250;
 const REST_AFTER = 20_000;
@@ -163,9 +163,7 @@ export class Outbox {
 
   private schedule(): void {
     if (this.state === 'closed') return;
-    const isBehind = this.isBehind;
-    if (this.wasBehind === !isBehind) this.tell(isBehind ? 'behind' : 'following');
-    if (this.wasBehind !== undefined || !isBehind) this.wasBehind = isBehind;
+    this.tellIfChanged();
     this.cancel = this.parts.runtime.after(POLL_EVERY, () => {
       const { isIdle } = this;
       void this.enqueue(() => this.step(false)).then(() => {
@@ -216,11 +214,13 @@ export class Outbox {
     this.positions = [...earlier.slice(-MOST_POSITIONS), { wal, at: progress.at }];
     this.owed = progress.owed.map(tableName);
     this.evictions.isByRow = true;
-    return (this.progress = progress);
+    this.progress = progress;
+    this.tellIfChanged();
+    return progress;
   }
 
   /**
-   * Comparing thousands of definitions takes long, so a part of them has its turn each second. After
+   * Comparing thousands of definitions takes long, so a part of them has its turn at a time. After
    * a sign of change all are compared, but in no more than a fiftieth of the time.
    */
   private async poll(
@@ -231,15 +231,18 @@ export class Outbox {
     const [turn, lastTurn] = [at, last?.at ?? 0].map((it) => Math.floor(it / COMPARE_EVERY));
     const { runtime } = this.parts;
     const [began, writes] = [runtime.now(), last?.catalogWrites ?? null];
-    const isHinted =
-      turn !== lastTurn && writes !== this.compared.writes && began > this.compared.notBefore;
+    const isHinted = writes !== this.compared.writes && began > this.compared.notBefore;
     const compare = isUrgent || isHinted ? -1 : turn === lastTurn ? 'NULL' : turn;
     try {
       return await this.database.call(
         `poll(${last ? literal(last.snapshot) : 'NULL'}, ${compare})`,
       );
     } finally {
-      if (isHinted) this.compared = { writes, notBefore: began + 50 * (runtime.now() - began) };
+      if (isHinted)
+        this.compared = {
+          writes,
+          notBefore: began + Math.max(1_000, 50 * (runtime.now() - began)),
+        };
     }
   }
 
@@ -272,6 +275,14 @@ export class Outbox {
     );
     const owed = await this.evictions.evict([...tables]);
     return missed.length > 0 ? [...missed, ...tables.keys()] : owed;
+  }
+
+  private tellIfChanged(): void {
+    const { isBehind, wasBehind } = this;
+    // Until it first follows, each failure has a log line of its own.
+    if (this.state !== 'awake' || isBehind === (wasBehind ?? true)) return;
+    this.wasBehind = isBehind;
+    if (wasBehind !== undefined) this.tell(isBehind ? 'behind' : 'following');
   }
 
   private tell(state: keyof typeof MESSAGES, reason?: string): void {
