@@ -291,11 +291,14 @@ export class Outbox {
     telemetry.emit({ type: 'postgres', state, ...(reason && { reason }) });
   }
 
-  private report(error: unknown): void {
+  private async report(error: unknown): Promise<void> {
     // An outage of Redis has a log line of its own.
     if (error instanceof CacheUnavailableError || this.state === 'closed') return;
     const code = String(isObject(error) && error.code);
     const fix = FIXES[code] ?? 'Check `postgres.url`, which must lead to the primary.';
+    // With the triggers gone, not even this process's own writes would evict until `maxLag`.
+    if (fix === MIGRATE && !this.isBehind)
+      await this.evict(new Map(NEW_ERA.map((it) => [it, null])));
     const what = `PostgreSQL cannot be followed: ${describe(error).replace(/\.?$/, '.')}`;
     this.parts.telemetry.warn(
       `postgres ${code}`,

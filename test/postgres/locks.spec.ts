@@ -17,7 +17,8 @@ describe('the migration', () => {
     const { url, outside } = await createDatabase(servers.postgres, BLOG, isWatched);
     const [writer, observer] = [await connect(url), await connect(url)];
     await writer.query(`BEGIN; ${retitle('Written')}`);
-    const migrating = outside(sql);
+    // So the writer would be the one to find a deadlock, and to die of it.
+    const migrating = outside(`SET deadlock_timeout = '1min'; ${sql}`);
     await until(async () => (await observer.query(WAITING)).rowCount);
     await Promise.all([writer.query(`${RENAME}; COMMIT`), migrating]);
     expect(await outside(`${TITLE}; SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal`)).toBe(
@@ -139,6 +140,7 @@ it('a busy application is neither failed nor held up by migrations and a dump', 
   };
   await Promise.all([operations().finally(() => (isBusy = false)), traffic]);
 
+  await app.caughtUp();
   await until(() => app.isHit(reads[0]!));
   for (const text of reads) expect(await app.read(text)).toEqual((await app.pool.query(text)).rows);
   expect(await outside('SELECT sum(views) FROM post')).toBe(String(commits));

@@ -126,6 +126,14 @@ describe('the migration', () => {
     expect(app.errors()[0]).toMatch(/ENABLE TRIGGER.*cache-guard sql/s);
   });
 
+  it('leaves no entry behind on its way back', async () => {
+    const app = await start();
+    await app.title();
+    await app.pool.query(postgresMigration([], { down: true }));
+    await app.pool.query(retitle('Unwatched'));
+    expect(await app.title()).toBe('Unwatched');
+  });
+
   it('may run after the application has started', async () => {
     const { url, outside } = await createDatabase(servers.postgres, BLOG, false);
     const app = await join(url);
