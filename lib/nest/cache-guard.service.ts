@@ -37,7 +37,6 @@ const READ_ONLY = { ttl: () => 0, emptyTtl: Infinity };
 export class CacheGuardService {
   /** What happens in this process. Listeners run synchronously, so keep them quick. */
   readonly events$: Observable<CacheEvent>;
-  private readonly warned = new Set<string>();
 
   /** @internal */
   constructor(
@@ -190,11 +189,7 @@ export class CacheGuardService {
 
   /** Each operation warns once: its options are parsed on every call, and may be computed. */
   private placeOf(owner: string): parse.Place {
-    if (this.warned.has(owner)) return { owner, option: '' };
-    const warn = (warning: string): void => {
-      this.warned.add(owner);
-      this.telemetry.warn(warning, () => warning);
-    };
+    const warn = (text: string): void => this.telemetry.logger.warnOnce(`unit ${owner}`, text);
     return { owner, option: '', warn };
   }
 

@@ -9,11 +9,18 @@ export const LOG_CONTEXT = 'CacheGuard';
 export class QuietLogger {
   private readonly logger = new Logger(LOG_CONTEXT);
   private readonly recent = new LRUCache<string, true>({ max: 500, ttl: 60_000 });
+  private readonly said = new Set<string>();
 
   log(level: 'warn' | 'error', topic: string, message: () => string): void {
     if (this.recent.has(topic)) return;
     this.recent.set(topic, true);
     this.always(level, message);
+  }
+
+  /** For what describes how the program is written, which to repeat would add nothing. */
+  warnOnce(topic: string, message: string): void {
+    if (!this.said.has(topic)) this.always('warn', () => message);
+    this.said.add(topic);
   }
 
   always(level: 'log' | 'warn' | 'error', message: () => string): void {

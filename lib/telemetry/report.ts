@@ -42,7 +42,6 @@ const JUST_NOW = 10_000;
 export class Reporter {
   /** When each entry was last evicted. A miss cannot tell one that was deleted from a new one. */
   private readonly evictedAt = new Map<string, number>();
-  private readonly logged = new Set<Meter>();
   private causeOf: ((name: string) => string | undefined) | undefined;
 
   constructor(
@@ -84,17 +83,16 @@ export class Reporter {
   /** Follows each run of a method. */
   checkSavings(meter: Meter): void {
     const runs = meter.counts.loads + meter.bypassed;
-    if (runs % MANY_RUNS !== 0 || this.logged.has(meter) || !isOfMethod(meter)) return;
+    if (runs % MANY_RUNS !== 0 || !isOfMethod(meter)) return;
     const { row, saved } = assess([tallyOf(meter)]);
     if (saved >= NEXT_TO_NOTHING) return;
-    this.logged.add(meter);
     const sentences = [
       `${row.method} has saved next to nothing in ${row.calls} calls.`,
       ...row.evictedBy.slice(0, 1).map(({ text }) => `It is evicted most by: ${text}.`),
       ...findingsOf(row),
       'See `npx cache-guard report`, or stop caching it.',
     ];
-    this.logger.always('warn', () => sentences.join(' '));
+    this.logger.warnOnce(`savings ${row.method}`, sentences.join(' '));
   }
 
   private tallies(): Tally[] {

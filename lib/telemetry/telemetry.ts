@@ -164,7 +164,6 @@ const THREW = 'The method threw, and no error is stored but a NotFoundException.
 @Injectable()
 export class Telemetry {
   private readonly emitter = new Emitter<CacheEvent>();
-  private readonly logger = new QuietLogger();
   private readonly meters = new Map<string, Meter>();
   private readonly outsideCalls = { errors: 0, evictions: 0 };
   private degraded = false;
@@ -172,6 +171,7 @@ export class Telemetry {
   /** Set by what follows PostgreSQL. */
   postgres: (() => PostgresStats) | undefined;
   readonly events$ = this.emitter.asObservable();
+  readonly logger = new QuietLogger();
   readonly reporter = new Reporter(this.meters, this.logger, () => this.postgres?.().statements);
 
   meter(method: string): Meter {

@@ -81,11 +81,10 @@ export class Methods {
   private bypassing(target: Target, why: string): Target {
     const line = `${target.meter.method} is not cached, as its class ${why}. ${GIVE_A_KEY}`;
     const reason = `Its class ${why}. ${GIVE_A_KEY}`;
-    let isLogged = false;
     const bypass = (): boolean => {
       this.telemetry.notStored(target.meter, reason);
-      if (!isLogged) this.telemetry.warn(line, () => line);
-      return (isLogged = true);
+      this.telemetry.logger.warnOnce(line, line);
+      return true;
     };
     return { ...target, policy: { ...target.policy, bypass } };
   }

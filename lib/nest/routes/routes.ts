@@ -46,7 +46,6 @@ export class Routes {
   private readonly routes = new WeakMap<object, Map<unknown, Route>>();
   /** Bound both globally and on a controller, the inner interceptor would wait for the outer. */
   private readonly guarding = new WeakSet<Request>();
-  private readonly warned = new Set<string>();
   private readonly changing = new WeakMap<Route, ChangingHeaders>();
   private readonly keyOfVariant = variantKeys();
   private readonly ignored: ReadonlySet<string>;
@@ -189,7 +188,7 @@ export class Routes {
     const text =
       `gets no hits, as each request has another ${names.join(' and ')}, and headers are part ` +
       "of the key. If no response depends on one, add it to the module's `routes.ignoreHeaders`.";
-    this.warnOnce(route, 'headers', text);
+    this.telemetry.logger.warnOnce(`${route.label} headers`, `${route.label} ${text}`);
   }
 
   private report(response: Response, call: Call | undefined): void {
@@ -205,15 +204,7 @@ export class Routes {
   private notStored(route: Route, about: 'inputs' | 'unshared', why: string): void {
     const text = `${why} ${CACHE_THE_SERVICE}`;
     this.telemetry.notStored(this.telemetry.meter(route.label), `It ${text}`);
-    this.warnOnce(route, about, text);
-  }
-
-  /** These describe how a route is written, so to repeat them would add nothing. */
-  private warnOnce({ label }: Route, about: 'inputs' | 'unshared' | 'headers', text: string): void {
-    const topic = `${label} ${about}`;
-    if (this.warned.has(topic)) return;
-    this.warned.add(topic);
-    this.telemetry.warn(topic, () => `${label} ${text}`);
+    this.telemetry.logger.warnOnce(`${route.label} ${about}`, `${route.label} ${text}`);
   }
 }
 
