@@ -28,7 +28,7 @@ export class Core {
   private readonly slots: Slots;
   private readonly knownIds: KnownIds;
 
-  constructor(environment: Environment) {
+  constructor(readonly environment: Environment) {
     const { settings, runtime, serializer, telemetry } = environment;
     this.validity = new Validity(environment);
     const base = { ...environment, validity: this.validity, local: new LocalCache(environment) };

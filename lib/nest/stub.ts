@@ -65,7 +65,7 @@ export function createCacheGuardStub(): CacheGuardStub {
   const locks = new RedisLockService(settings, store, runtime, context, telemetry);
   const [serializer, otel] = [new EnvelopeSerializer(), new OpenTelemetry(telemetry)];
   const core = new Core({ settings, runtime, context, store, locks, serializer, telemetry, otel });
-  return new Stub(settings, core, new StubFinder(settings, telemetry), telemetry);
+  return new Stub(core, new StubFinder(settings, telemetry));
 }
 
 type Keys = string | readonly string[];
@@ -95,12 +95,10 @@ class Stub extends CacheGuardService implements CacheGuardStub {
   };
 
   constructor(
-    settings: Settings,
     core: Core,
     private readonly methods: StubFinder,
-    telemetry: Telemetry,
   ) {
-    super(settings, core, methods, telemetry);
+    super(core.environment.settings, core, methods, core.environment.telemetry);
   }
 
   attach<Instance extends object>(instance: Instance): Instance {

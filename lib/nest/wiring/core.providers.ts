@@ -55,16 +55,10 @@ export const CORE_PROVIDERS: Provider[] = [
   },
   {
     provide: PostgresFollower,
-    inject: [Settings, Core, Store, Runtime, Telemetry, OpenTelemetry],
-    useFactory: (
-      { postgres, enabled }: Settings,
-      { validity }: Core,
-      store: Store,
-      runtime: Runtime,
-      telemetry: Telemetry,
-      otel: OpenTelemetry,
-    ) => {
-      const parts = { validity, store, runtime, telemetry, otel };
+    inject: [Core],
+    useFactory: ({ environment, validity }: Core) => {
+      const { postgres, enabled } = environment.settings;
+      const parts = { ...environment, validity };
       return postgres && enabled ? new PostgresFollower(postgres, parts) : null;
     },
   },

@@ -10,14 +10,10 @@ import {
 import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { Core } from '../../core/core.js';
 import { CacheConfigError } from '../../errors.js';
-import { RedisLockService } from '../../lock/redis-lock.service.js';
 import { Settings } from '../../options/settings.js';
 import { PostgresFollower } from '../../postgres/postgres-follower.js';
 import { NodeRuntime } from '../../runtime/runtime.js';
-import { Store } from '../../store/store.interface.js';
-import { OpenTelemetry } from '../../telemetry/open-telemetry.js';
 import { LOG_CONTEXT } from '../../telemetry/quiet-logger.js';
-import { Telemetry } from '../../telemetry/telemetry.js';
 import { type Declaration, declarationsOf, labelOf } from '../decorators/decorators.js';
 import { Evictions } from '../decorators/evictions.js';
 import { GIVE_A_KEY, Methods } from '../decorators/methods.js';
@@ -142,14 +138,9 @@ function isOurs(interceptor: unknown): boolean {
 @Injectable()
 export class Lifecycle implements OnModuleInit {
   constructor(
-    private readonly settings: Settings,
     private readonly bootCheck: BootCheck,
-    private readonly store: Store,
-    private readonly locks: RedisLockService,
     private readonly core: Core,
     private readonly runtime: NodeRuntime,
-    private readonly telemetry: Telemetry,
-    private readonly otel: OpenTelemetry,
     @Inject(PostgresFollower) private readonly postgres: PostgresFollower | null,
     shutdown: Shutdown,
     link: Link,
@@ -160,11 +151,11 @@ export class Lifecycle implements OnModuleInit {
   }
 
   async onModuleInit(): Promise<void> {
-    const { enabled } = this.settings;
+    const { settings, store, locks, otel } = this.core.environment;
     try {
       this.bootCheck.run();
-      await this.otel.open();
-      if (enabled) await Promise.all([this.store.open(), this.locks.open()]);
+      await otel.open();
+      if (settings.enabled) await Promise.all([store.open(), locks.open()]);
       await this.postgres?.open();
     } catch (error) {
       // Nest does not shut down an application that failed to start.
@@ -178,7 +169,7 @@ export class Lifecycle implements OnModuleInit {
     // Only now: while a load can be stored, its queries must be seen.
     await this.postgres?.close();
     this.runtime.close();
-    this.otel.close();
-    this.telemetry.close();
+    this.core.environment.otel.close();
+    this.core.environment.telemetry.close();
   }
 }
