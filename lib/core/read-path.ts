@@ -48,7 +48,7 @@ export class ReadPath {
       if (!isServed(freshness)) {
         const catchingUp = (call.policy.postgres || read.entry) && validity.follower?.catchUp();
         if (catchingUp) return catchingUp.then(() => this.read(call));
-        if (read.evictedBy !== undefined) telemetry.evictedBy(call, read.evictedBy);
+        if (read.evictedBy !== undefined) telemetry.reporter.evictedBy(call, read.evictedBy);
         telemetry.record('miss', call);
         const stale = freshness === 'stale-if-error' ? reading.entry : undefined;
         return this.load(call, 'miss', reading, stale);

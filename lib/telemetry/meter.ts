@@ -91,45 +91,33 @@ export interface MethodReport {
 }
 
 /** One method's counts. A call holds it, so counting needs no lookup. */
-export interface Meter {
-  readonly method: string;
-  readonly counts: MethodStats;
-  readonly costs: Costs;
+export class Meter {
+  readonly counts = zeroCounts();
+  readonly costs = new Costs();
   /** Calls of a batch method, whose `counts` are of ids. */
-  batches: number;
+  batches = 0;
   /** Calls that ran uncached, and so are neither hits nor misses. */
-  bypassed: number;
+  bypassed = 0;
   /** Calls that are among both the `misses` and the `staleHits`. */
-  staleAfterMiss: number;
-  readonly evictedBy: Map<string, number>;
-  readonly notStored: Map<string, number>;
+  staleAfterMiss = 0;
+  readonly evictedBy = new Map<string, number>();
+  readonly notStored = new Map<string, number>();
+
+  constructor(readonly method: string) {}
 }
 
 /** What a method's loads ask of PostgreSQL. What follows the database writes it. */
-export interface Costs {
+export class Costs {
   /** Statements that the method's loads sent, without those of nested loads. */
-  statements: number;
+  statements = 0;
   /** Statements that its nested cached calls would have cost uncached. */
-  nested: number;
+  nested = 0;
   /** The loads that the two counts above are from. */
-  followedLoads: number;
+  followedLoads = 0;
   /** Statements that the cache itself sent for these loads. */
-  added: number;
+  added = 0;
   /** Each table that is followed whole, with advice such as an index. The writer bounds it. */
-  readonly wholeTables: Map<string, string | undefined>;
-}
-
-export function newMeter(method: string): Meter {
-  const costs = { statements: 0, nested: 0, followedLoads: 0, added: 0, wholeTables: new Map() };
-  const calls = { batches: 0, bypassed: 0, staleAfterMiss: 0 };
-  return {
-    method,
-    counts: zeroCounts(),
-    costs,
-    ...calls,
-    evictedBy: new Map(),
-    notStored: new Map(),
-  };
+  readonly wholeTables = new Map<string, string | undefined>();
 }
 
 /** A call, as far as telemetry needs to know it. */

@@ -2,7 +2,7 @@ import { Injectable } from '@nestjs/common';
 import type * as Api from '@opentelemetry/api';
 import { performance } from 'node:perf_hooks';
 import { classNameOf, isObject } from '../runtime/objects.js';
-import { COUNTER_NAMES, COUNTERS } from './meter.js';
+import { COUNTERS } from './meter.js';
 import { Telemetry } from './telemetry.js';
 
 const SCOPE = 'nestjs-cache-guard';
@@ -96,22 +96,16 @@ export class OpenTelemetry {
   }
 
   private observe(meter: Api.Meter): void {
-    // A unit in braces names what is counted. Prometheus would add any other to the metric's name.
-    const count = (field: string, [unit, description]: string[]): Api.ObservableCounter => {
-      const name = field.replace(/[A-Z]/g, '_$&').toLowerCase();
-      return meter.createObservableCounter(`cache_guard.${name}`, {
-        unit: `{${unit}}`,
-        description,
-      });
+    const described = {
+      ...COUNTERS,
+      evictions: ['eviction', 'Invalidations by this process that reached Redis'],
     };
-    const counters = COUNTER_NAMES.map((field) => ({
-      field,
-      counter: count(field, COUNTERS[field]),
-    }));
-    const evictions = count('evictions', [
-      'eviction',
-      'Invalidations by this process that reached Redis',
-    ]);
+    const counters = Object.entries(described).map(([field, [unit, description]]) => {
+      const name = `cache_guard.${field.replace(/[A-Z]/g, '_$&').toLowerCase()}`;
+      // A unit in braces names what is counted. Prometheus would add any other to the metric's name.
+      const counter = meter.createObservableCounter(name, { unit: `{${unit}}`, description });
+      return { field: field as keyof typeof described, counter };
+    });
     const degraded = meter.createObservableGauge('cache_guard.degraded', {
       description: '1 while Redis is unreachable or refusing writes',
     });
@@ -121,20 +115,20 @@ export class OpenTelemetry {
     });
     const collect: Api.BatchObservableCallback = (result) => {
       const stats = this.telemetry.stats();
-      result.observe(evictions, stats.evictions);
       result.observe(degraded, Number(stats.degraded));
       if (stats.postgres) result.observe(lag, stats.postgres.lag / 1_000);
       for (const { field, counter } of counters) {
         let rest = stats[field];
         for (const [method, counts] of Object.entries(stats.methods)) {
+          if (field === 'evictions') break;
           result.observe(counter, counts[field], { [METHOD]: method });
           rest -= counts[field];
         }
-        // Some errors, such as a lost lock, belong to no method.
-        if (field === 'errors') result.observe(counter, rest);
+        // Evictions and some errors, such as a lost lock, belong to no method.
+        if (field === 'evictions' || field === 'errors') result.observe(counter, rest);
       }
     };
-    const all = [evictions, degraded, lag, ...counters.map(({ counter }) => counter)];
+    const all = [degraded, lag, ...counters.map(({ counter }) => counter)];
     meter.addBatchObservableCallback(collect, all);
     this.stopObserving = () => meter.removeBatchObservableCallback(collect, all);
   }

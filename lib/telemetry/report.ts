@@ -68,6 +68,7 @@ export class Reporter {
     return reportOf(this.tallies());
   }
 
+  /** A miss found its entry, and the stamp of `name` was gone. */
   evictedBy(call: Miss, name: string): void {
     this.evictedAt.delete(call.id);
     countText(call.meter.evictedBy, this.causeOf?.(name) ?? evictionText(call, name));
@@ -113,25 +114,22 @@ export function countText(counts: Map<string, number>, text: string): void {
 }
 
 export function tallyOf(meter: Meter): Tally {
+  const { counts, costs, batches, bypassed } = meter;
+  const served = counts.hits + counts.staleHits - meter.staleAfterMiss;
   return {
     method: meter.method,
-    sums: sumsOf(meter),
+    sums: {
+      served,
+      calls: served + counts.misses + bypassed,
+      runsWithoutCache: (batches || served + counts.misses) + bypassed,
+      runs: counts.loads + bypassed,
+      followedLoads: costs.followedLoads,
+      statements: costs.statements + costs.nested,
+      added: costs.added,
+    },
     evictedBy: ranked(meter.evictedBy).slice(0, SHOWN),
     notStored: ranked(meter.notStored).slice(0, SHOWN),
-    wholeTables: [...meter.costs.wholeTables].map(([table, advice]) => ({ table, advice })),
-  };
-}
-
-function sumsOf({ counts, costs, batches, bypassed, staleAfterMiss }: Meter): Tally['sums'] {
-  const served = counts.hits + counts.staleHits - staleAfterMiss;
-  return {
-    served,
-    calls: served + counts.misses + bypassed,
-    runsWithoutCache: (batches || served + counts.misses) + bypassed,
-    runs: counts.loads + bypassed,
-    followedLoads: costs.followedLoads,
-    statements: costs.statements + costs.nested,
-    added: costs.added,
+    wholeTables: [...costs.wholeTables].map(([table, advice]) => ({ table, advice })),
   };
 }
 

@@ -2,8 +2,8 @@ import { Injectable } from '@nestjs/common';
 import { Subject as Emitter } from 'rxjs';
 import { CacheConfigError } from '../errors.js';
 import type { StoreObserver } from '../store/store.interface.js';
-import { COUNTER_NAMES, newMeter, zeroCounts } from './meter.js';
-import type { CacheStats, Meter, PostgresStats, Subject } from './meter.js';
+import { COUNTER_NAMES, Meter, zeroCounts } from './meter.js';
+import type { CacheStats, PostgresStats, Subject } from './meter.js';
 import { describe, QuietLogger } from './quiet-logger.js';
 import { countText, Reporter } from './report.js';
 import { type Miss, refusalText } from './without-values.js';
@@ -176,7 +176,7 @@ export class Telemetry {
 
   meter(method: string): Meter {
     let meter = this.meters.get(method);
-    if (!meter) this.meters.set(method, (meter = newMeter(method)));
+    if (!meter) this.meters.set(method, (meter = new Meter(method)));
     return meter;
   }
 
@@ -286,11 +286,6 @@ export class Telemetry {
   evicted(what: Omit<EventOf<'evict'>, 'type'>): void {
     this.outsideCalls.evictions++;
     this.emitter.next({ type: 'evict', ...what });
-  }
-
-  /** A miss found its entry, and the stamp of `name` was gone. */
-  evictedBy(call: Miss, name: string): void {
-    this.reporter.evictedBy(call, name);
   }
 
   /** For the report: a reason and its remedy, which must hold no key or value. */

@@ -1,9 +1,9 @@
 import { expect, it } from '@jest/globals';
-import { type Costs, newMeter } from '../../lib/telemetry/meter.js';
+import { type Costs, Meter } from '../../lib/telemetry/meter.js';
 import { reportOf, tallyOf } from '../../lib/telemetry/report.js';
 
 function tally(method: string, hits: number, loads: number, costs: Partial<Costs> = {}) {
-  const meter = newMeter(method);
+  const meter = new Meter(method);
   Object.assign(meter.counts, { hits, misses: loads, loads });
   Object.assign(meter.costs, costs);
   return tallyOf(meter);
@@ -25,7 +25,7 @@ it('prices the hits of every process by the loads of any, less what the cache ad
 });
 
 it('has a row for what was only refused, as set can be', () => {
-  const meter = newMeter('set');
+  const meter = new Meter('set');
   meter.notStored.set('It was not stored.', 3);
   expect(reportOf([tallyOf(meter)])).toMatchObject([
     { calls: 0, hitRate: 0, notStored: [{ count: 3 }] },
