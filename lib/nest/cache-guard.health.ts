@@ -25,18 +25,16 @@ export class CacheGuardHealthIndicator {
    * calls are answered without Redis, so failing readiness would only take the whole fleet out.
    */
   async check<Key extends string = 'cache'>(key = 'cache' as Key): Promise<CacheGuardHealth<Key>> {
-    const mode = await this.mode();
-    const { postgres } = this.telemetry.stats();
-    return {
-      [key]: { status: 'up', mode, ...(postgres && { postgres }) },
-    } as CacheGuardHealth<Key>;
-  }
-
-  private async mode(): Promise<CacheGuardHealth[string]['mode']> {
-    if (!this.settings.enabled) return 'disabled';
+    const { enabled } = this.settings;
     // An idle process has sent nothing that could have met an outage.
-    await readAll(this.store, ['health']);
+    if (enabled) await readAll(this.store, ['health']);
     const { degraded, postgres } = this.telemetry.stats();
-    return degraded || postgres?.following === false ? 'degraded' : 'healthy';
+    const state = degraded || postgres?.following === false ? 'degraded' : 'healthy';
+    const health = {
+      status: 'up',
+      mode: enabled ? state : 'disabled',
+      ...(postgres && { postgres }),
+    };
+    return { [key]: health } as CacheGuardHealth<Key>;
   }
 }
