@@ -187,9 +187,10 @@ export class CacheGuardService {
     return { owner, target, self: undefined, args: [key], scope };
   }
 
-  /** Each operation warns once: its options are parsed on every call, and may be computed. */
+  /** Each operation warns once of an option: it is parsed on every call, and may be computed. */
   private placeOf(owner: string): parse.Place {
-    const warn = (text: string): void => this.telemetry.logger.warnOnce(`unit ${owner}`, text);
+    const warn = (text: string): void =>
+      this.telemetry.logger.warnOnce(text.split(': ', 2).join(), text);
     return { owner, option: '', warn };
   }
 
