@@ -1,4 +1,4 @@
-import type { Provider } from '@nestjs/common';
+import { Injectable, type Provider } from '@nestjs/common';
 import { ModuleRef } from '@nestjs/core';
 import { Core, type Environment } from '../../core/core.js';
 import { RedisLockService } from '../../lock/redis-lock.service.js';
@@ -14,20 +14,23 @@ import { MAIN_SERVER, Telemetry } from '../../telemetry/telemetry.js';
 import { EnvelopeSerializer } from '../../values/envelope.serializer.js';
 import { CACHE_GUARD_OPTIONS } from './registrations.js';
 
-const ENVIRONMENT = {
-  settings: Settings,
-  runtime: Runtime,
-  context: CallContext,
-  store: Store,
-  locks: RedisLockService,
-  serializer: EnvelopeSerializer,
-  telemetry: Telemetry,
-  otel: OpenTelemetry,
-} satisfies Record<keyof Environment, unknown>;
+@Injectable()
+class Parts implements Environment {
+  constructor(
+    readonly settings: Settings,
+    readonly runtime: Runtime,
+    readonly context: CallContext,
+    readonly store: Store,
+    readonly locks: RedisLockService,
+    readonly serializer: EnvelopeSerializer,
+    readonly telemetry: Telemetry,
+    readonly otel: OpenTelemetry,
+  ) {}
+}
 
 /** The core, and all that it is given. */
 export const CORE_PROVIDERS: Provider[] = [
-  ...[NodeRuntime, CallContext, Telemetry, OpenTelemetry, RedisLockService],
+  ...[NodeRuntime, CallContext, Telemetry, OpenTelemetry, RedisLockService, Parts],
   { provide: Runtime, useExisting: NodeRuntime },
   { provide: Settings, inject: [CACHE_GUARD_OPTIONS], useFactory: (given) => new Settings(given) },
   {
@@ -45,14 +48,7 @@ export const CORE_PROVIDERS: Provider[] = [
     inject: [Settings, ModuleRef],
     useFactory: ({ serializer }: Settings, modules: ModuleRef) => modules.create(serializer),
   },
-  {
-    provide: Core,
-    inject: Object.values(ENVIRONMENT),
-    useFactory: (...parts: unknown[]) => {
-      const named = Object.keys(ENVIRONMENT).map((name, index) => [name, parts[index]]);
-      return new Core(Object.fromEntries(named) as Environment);
-    },
-  },
+  { provide: Core, inject: [Parts], useFactory: (parts: Parts) => new Core(parts) },
   {
     provide: PostgresFollower,
     inject: [Core],

@@ -21,20 +21,36 @@ export function prototypeIn({ instance, metatype, isFactory }: Provider): object
 }
 
 /** What a provider injects, as far as Nest has looked it up. */
-export function dependenciesOf(provider: Provider): Provider[] {
+function dependenciesOf(provider: Provider): Provider[] {
   const properties = provider.getPropertiesMetadata()?.map(({ wrapper }) => wrapper);
   // `flat` drops the holes that missing optional dependencies leave.
   return [provider.getCtorMetadata() ?? [], properties ?? []].flat();
 }
 
+/** The providers that lead from `start` to the first that is sought, which comes last. */
+export function pathFrom(
+  start: readonly Provider[],
+  isSought: (provider: Provider) => boolean,
+  mayPass: (provider: Provider) => boolean = () => true,
+  seen = new Set<Provider>(),
+): Provider[] | undefined {
+  for (const next of start.flatMap(dependenciesOf)) {
+    if (isSought(next)) return [next];
+    if (seen.has(next) || !mayPass(next)) continue;
+    const rest = pathFrom([next], isSought, mayPass, seen.add(next));
+    if (rest) return [next, ...rest];
+  }
+  return undefined;
+}
+
 /** What Nest's providers show about the instances of one class. */
 interface Findings {
   /** Why two instances may answer one call differently, such as `is transient`. */
-  readonly differ: string | undefined;
+  readonly differ?: string;
   /** That reason, if it is that the class has several singletons. */
-  readonly rivals: string | undefined;
+  readonly rivals?: string;
   /** The name of a request-scoped provider that it injects, directly or not. */
-  readonly requestScoped: string | undefined;
+  readonly requestScoped?: string;
 }
 
 /** Knows whether the instances of a class can share results. */
@@ -81,37 +97,24 @@ export class Instances {
         ? this.factories.get(prototype)?.has(provider)
         : prototypeIn(provider) === prototype,
     );
-    const injected = requestScopedAmong(providers.flatMap(dependenciesOf), new Set());
+    // Nest's `isDependencyTreeStatic` also counts guards, and keeps an answer given during the boot.
+    const injected = pathFrom(providers, ({ scope }) => scope === Scope.REQUEST)?.at(-1);
     const requestScoped = injected && nameOf(injected);
     const has = (scope: Scope): boolean => providers.some((provider) => provider.scope === scope);
-    const finding = (differ?: string, rivals?: string): Findings => ({
-      differ,
-      rivals,
-      requestScoped,
-    });
 
-    if (providers.length === 0) return finding('is no provider, so each instance may be different');
-    if (has(Scope.REQUEST)) return finding('is request-scoped');
-    if (injected) return finding(`injects ${requestScoped}, which is request-scoped`);
-    if (has(Scope.TRANSIENT)) return finding('is transient');
+    if (providers.length === 0)
+      return { differ: 'is no provider, so each instance may be different' };
+    if (has(Scope.REQUEST)) return { differ: 'is request-scoped', requestScoped };
+    if (injected)
+      return { differ: `injects ${requestScoped}, which is request-scoped`, requestScoped };
+    if (has(Scope.TRANSIENT)) return { differ: 'is transient' };
     const [first, ...others] = providers as [Provider, ...Provider[]];
     const other = others.find((provider) => !areAlike(first, provider, new Set()));
-    if (!other) return finding();
+    if (!other) return {};
     const places = [first, other].map((each) => `${nameOf(each)} in ${each.host?.name}`);
     const rivals = `is provided as ${places.join(' and as ')}, which may answer differently`;
-    return finding(rivals, rivals);
+    return { differ: rivals, rivals };
   }
-}
-
-/** Nest's `isDependencyTreeStatic` also counts guards, and keeps an answer given during the boot. */
-function requestScopedAmong(providers: Provider[], seen: Set<Provider>): Provider | undefined {
-  for (const provider of providers) {
-    if (seen.has(provider)) continue;
-    if (provider.scope === Scope.REQUEST) return provider;
-    const found = requestScopedAmong(dependenciesOf(provider), seen.add(provider));
-    if (found) return found;
-  }
-  return undefined;
 }
 
 /** One instance, or two that Nest made in the same way, as for a class that two modules list. */

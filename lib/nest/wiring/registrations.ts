@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { CacheConfigError } from '../../errors.js';
 import { Settings } from '../../options/settings.js';
 import { IN_PROCESS, isClient, type RedisSource } from '../../store/redis/redis-source.js';
-import { dependenciesOf, type Provider, providersOf } from './instances.js';
+import { pathFrom, type Provider, providersOf } from './instances.js';
 
 /** The injection token of the module's options: in a test, `overrideProvider` replaces them. */
 export const CACHE_GUARD_OPTIONS = 'nestjs-cache-guard:options';
@@ -49,8 +49,10 @@ interface Address {
  * `CacheGuardService`. Before version 12, Nest misses a cycle this long, and the boot never ends.
  */
 export function refuseOptionsCycle(modules: ModulesContainer): void {
+  // Nest waits neither for a provider that it has made, nor for one that uses `forwardRef`.
+  const isAwaited = (next: Provider): boolean => next.initTime === undefined && !next.forwardRef;
   for (const options of providersOf(modules).filter(({ token }) => token === CACHE_GUARD_OPTIONS)) {
-    const cycle = pathBetween(options, options, new Set());
+    const cycle = pathFrom([options], (next) => next === options, isAwaited)?.slice(0, -1);
     if (!cycle) continue;
     const firstOfOurs = cycle.findIndex(({ token }) => options.host!.exports.has(token));
     const names = cycle.slice(0, firstOfOurs + 1).map(({ name }) => String(name));
@@ -60,16 +62,4 @@ export function refuseOptionsCycle(modules: ModulesContainer): void {
         "must get the module's services later, from ModuleRef.",
     );
   }
-}
-
-/** The providers that lead from `start` to `end`, if it waits for `end`. */
-function pathBetween(start: Provider, end: Provider, seen: Set<Provider>): Provider[] | undefined {
-  for (const next of dependenciesOf(start)) {
-    if (next === end) return [];
-    // Nest waits neither for a provider that it has made, nor for one that uses `forwardRef`.
-    if (next.initTime !== undefined || next.forwardRef || seen.has(next)) continue;
-    const rest = pathBetween(next, end, seen.add(next));
-    if (rest) return [next, ...rest];
-  }
-  return undefined;
 }
