@@ -27,9 +27,6 @@ export const GIVE_A_KEY =
 /** It is in the header of each entry. */
 const VERSION_LENGTH = 12;
 
-/** A class may have a static `toString` of its own. */
-const textOf = (code: unknown): string => Function.prototype.toString.call(code);
-
 interface Resolved {
   readonly declaration: Declaration;
   readonly prototype: object;
@@ -135,11 +132,11 @@ export class Methods {
   ): string {
     const ofTypes = types.map((type) => {
       /* eslint-disable-next-line @typescript-eslint/unbound-method -- read, never called */
-      const codec = isCodec(type) ? [type.encode, type.decode].map(textOf) : [];
+      const codec = isCodec(type) ? [type.encode, type.decode].map(parse.sourceOf) : [];
       return [type.name, this.sourceOf(classOf(type).prototype as object), ...codec].join();
     });
     // A mixin's method is not in the text of its class. An ORM may list its entities in any order.
-    const parts = [textOf(method), this.sourceOf(prototype), ...ofTypes.sort()];
+    const parts = [parse.sourceOf(method), this.sourceOf(prototype), ...ofTypes.sort()];
     return SOURCE_VERSION + digest(parts.join()).slice(0, VERSION_LENGTH);
   }
 
@@ -147,7 +144,9 @@ export class Methods {
   private sourceOf(prototype: object | null): string {
     if (!prototype || !prototypeOf(prototype)) return '';
     let source = this.sources.get(prototype);
-    source ??= digest(textOf(prototype.constructor) + this.sourceOf(prototypeOf(prototype)));
+    source ??= digest(
+      parse.sourceOf(prototype.constructor) + this.sourceOf(prototypeOf(prototype)),
+    );
     this.sources.set(prototype, source);
     return source;
   }
