@@ -2,6 +2,7 @@ import { Cluster, type RedisOptions } from 'ioredis';
 import { isIP } from 'node:net';
 import type { ConnectionOptions } from 'node:tls';
 import { CacheUnavailableError } from '../errors.js';
+import { NodeRuntime } from '../runtime/runtime.js';
 import { isFromServer, ONE_OF_SEVERAL, reasonOf } from '../store/redis/link/reasons.js';
 import type { RedisSource } from '../store/redis/redis-source.js';
 import { RedisStore } from '../store/redis/redis.store.js';
@@ -25,7 +26,7 @@ export async function connect(server: Server, namespace: string): Promise<RedisS
   };
   const open = async (source: RedisSource): Promise<RedisStore> => {
     const options = { namespace, redisTimeout: server.connectTimeout, subscribe: false };
-    const store = new RedisStore(source, options, observer);
+    const store = new RedisStore(source, options, observer, new NodeRuntime());
     await store.open();
     return store;
   };

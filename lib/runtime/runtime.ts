@@ -92,11 +92,6 @@ export function randomId(): string {
   return randomUUID().replaceAll('-', '');
 }
 
-/** Shortens a delay by a random share, so that processes do not act in step. */
-export function jittered(delay: number, share = 0.5): number {
-  return Math.ceil(delay * (1 - Math.random() * share));
-}
-
 /** Lets one task sleep until some state has changed. Whoever changes that state calls `check`. */
 export class Condition {
   private sleeper?: { isMet: () => boolean; wake: () => void };

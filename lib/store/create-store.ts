@@ -22,5 +22,5 @@ export function createStore(
 ): Store {
   return source === IN_PROCESS
     ? new InProcessStore(runtime, maxBytes)
-    : new RedisStore(source, { namespace, redisTimeout, subscribe }, observer);
+    : new RedisStore(source, { namespace, redisTimeout, subscribe }, observer, runtime);
 }

@@ -1,5 +1,6 @@
 import type { Observable } from 'rxjs';
 import type { CacheUnavailableError } from '../errors.js';
+import type { Runtime } from '../runtime/runtime.js';
 import { idInName, nameOfKey } from '../runtime/store-name.js';
 import type { LoadStore, Mark } from './load-store.interface.js';
 
@@ -154,10 +155,17 @@ export abstract class Store extends LockStore {
   /** A store that ends with its process needs none. */
   abstract readonly intents: IntentStore | undefined;
 
+  constructor(protected readonly runtime: Runtime) {
+    super();
+  }
+
   /** The fleet's clock, in epoch milliseconds. */
   abstract now(): number;
+
   /** A jittered delay for polls: slow while notices flow, quick when they do not. */
-  abstract pollDelay(): number;
+  pollDelay(): number {
+    return this.runtime.jittered(this.isListening ? 1_000 : 80);
+  }
 
   /** Throws if the store could not keep an entry of this size. */
   checkSize?(text: string): void;

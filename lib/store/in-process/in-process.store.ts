@@ -48,10 +48,10 @@ export class InProcessStore extends Store {
   private readonly ledger: Ledger;
 
   constructor(
-    private readonly runtime: Runtime,
+    runtime: Runtime,
     private readonly maxBytes: number,
   ) {
-    super();
+    super(runtime);
     this.texts = new Texts(runtime, maxBytes);
     this.ledger = new Ledger(runtime);
     this.loads = new InProcessLoads(runtime, this.texts, this.ledger, this);
@@ -67,10 +67,6 @@ export class InProcessStore extends Store {
 
   now(): number {
     return this.runtime.now();
-  }
-
-  pollDelay(): number {
-    return this.runtime.jittered(1_000);
   }
 
   override checkSize(text: string): void {

@@ -2,7 +2,7 @@ import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Subject } from 'rxjs';
 import { CacheConfigError, CacheUnavailableError } from '../../errors.js';
-import { jittered } from '../../runtime/runtime.js';
+import type { Runtime } from '../../runtime/runtime.js';
 import { nameOfKey } from '../../runtime/store-name.js';
 import { noticeOfEviction, Store } from '../store.interface.js';
 import type { EntryAction, IntentStore, LockRef, LockReply, Notice } from '../store.interface.js';
@@ -56,8 +56,9 @@ export class RedisStore extends Store {
     source: RedisSource,
     private readonly options: Options,
     observer: StoreObserver,
+    runtime: Runtime,
   ) {
-    super();
+    super(runtime);
     const link = (this.link = new Link(source, options.namespace, options.redisTimeout, observer));
     this.loads = new RedisLoads(link, this);
     this.ledgers = new Ledgers(link);
@@ -111,10 +112,6 @@ export class RedisStore extends Store {
 
   now(): number {
     return performance.now() + this.link.connection.clockOffset;
-  }
-
-  pollDelay(): number {
-    return jittered(this.isListening ? 1_000 : 80);
   }
 
   read(names: readonly string[], ids: readonly string[], onReply: OnReply): void {

@@ -33,11 +33,11 @@ export class RemoteStore extends Store {
   constructor(
     process: string,
     private readonly network: Network,
-    private readonly runtime: VirtualRuntime,
+    protected override readonly runtime: VirtualRuntime,
     private readonly timeout: number,
     observer: StoreObserver,
   ) {
-    super();
+    super(runtime);
     this.transport = new Transport(process, network, runtime, timeout, observer);
     this.subscription = new Subscription(network, runtime, (notice) => this.notices$.next(notice));
     this.loads = new RemoteLoads(this.transport, () => this.pollDelay());
@@ -61,10 +61,6 @@ export class RemoteStore extends Store {
 
   now() {
     return this.runtime.now();
-  }
-
-  pollDelay() {
-    return this.runtime.jittered(this.isListening ? 1_000 : 80);
   }
 
   read(
