@@ -1,9 +1,10 @@
 import slotOf from 'cluster-key-slot';
 import { type Cluster, Command, Redis, type RedisOptions } from 'ioredis';
-import type { EventEmitter } from 'node:events';
 import { isIP, type Socket } from 'node:net';
 import { performance } from 'node:perf_hooks';
 import type { ConnectionOptions } from 'node:tls';
+import { firstValueFrom, fromEvent, interval, map, merge, mergeMap, type Observable } from 'rxjs';
+import { of, skip, Subject, takeUntil } from 'rxjs';
 import { isClient, type RedisSource } from '../redis-source.js';
 import { CLOSED, isDenied, isReply, NOT_SELECTED, reasonOf } from './reasons.js';
 import { type Argument, type Reply, Request } from './request.js';
@@ -40,7 +41,7 @@ export class Connection {
   clockOffset = performance.timeOrigin;
   private readonly client: Redis | Cluster;
   private readonly owned: boolean;
-  private readonly onClose: (() => void)[] = [];
+  private readonly closed$ = new Subject<string>();
   /** The socket that is known to be on the right database, and why another is not. */
   private selected: Socket | undefined;
   private refusal = '';
@@ -78,26 +79,20 @@ export class Connection {
     if (this.client.status === 'end') return Promise.resolve('The client is closed.');
     // During each handshake, before ioredis resends what is unanswered.
     this.listen('connect', () => void this.selectDatabase().catch(() => {}));
-    const events: EventEmitter = this.client;
-    return new Promise((resolve) => {
-      const finish = (reason: string): void => {
-        clearInterval(timer);
-        events.off('ready', onReady).off('error', onError);
-        resolve(reason);
-      };
-      this.onClose.push(() => finish(CLOSED));
-      const onError = (error: unknown): void => finish(reasonOf(error));
-      const onReady = (): void => void this.connectPrimaries().then(() => finish(''));
+    const ready$: Observable<unknown> = this.isReady ? of(true) : fromEvent(this.client, 'ready');
+    const ends$ = merge(
+      ready$.pipe(mergeMap(() => this.connectPrimaries().then(() => ''))),
+      fromEvent(this.client, 'error', reasonOf),
+      this.closed$,
       // In checks, as a boot often blocks the event loop.
-      let checks = 0;
-      const timer = setInterval(() => {
-        if (++checks < BOOT_CHECKS) return;
-        finish(this.isReady ? '' : `No connection in ${timeout} ms.`);
-      }, timeout / BOOT_CHECKS);
-      events.on('ready', onReady).on('error', onError);
-      if (this.isReady) onReady();
-      else if (this.client.status === 'wait') this.client.connect().catch(() => {});
-    });
+      interval(timeout / BOOT_CHECKS).pipe(
+        skip(BOOT_CHECKS - 1),
+        map(() => (this.isReady ? '' : `No connection in ${timeout} ms.`)),
+      ),
+    );
+    const ended = firstValueFrom(ends$);
+    if (this.client.status === 'wait') this.client.connect().catch(() => {});
+    return ended;
   }
 
   /**
@@ -147,13 +142,11 @@ export class Connection {
 
   /** Listens to the client until this is closed. */
   listen(event: 'connect' | 'ready', listener: () => void): void {
-    const events: EventEmitter = this.client;
-    events.on(event, listener);
-    this.onClose.push(() => events.off(event, listener));
+    fromEvent(this.client, event).pipe(takeUntil(this.closed$)).subscribe(listener);
   }
 
   close(): void {
-    for (const end of this.onClose.splice(0)) end();
+    this.closed$.next(CLOSED);
     if (this.owned) this.client.disconnect();
   }
 

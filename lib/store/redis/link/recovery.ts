@@ -1,4 +1,5 @@
 import { performance } from 'node:perf_hooks';
+import { firstValueFrom, race, timer } from 'rxjs';
 import { CacheUnavailableError } from '../../../errors.js';
 import type { StoreObserver } from '../../store.interface.js';
 import { PROBE } from '../scripts/fleet.js';
@@ -97,10 +98,7 @@ export class Recovery {
 
   /** The backlog ends with this process, so it gets one last try. */
   async replayOnceMore(): Promise<void> {
-    await new Promise<void>((resolve) => {
-      const timer = setTimeout(resolve, LAST_REPLAY);
-      void this.probeAndReplay().then(() => resolve(clearTimeout(timer)));
-    });
+    await firstValueFrom(race(timer(LAST_REPLAY), this.probeAndReplay()));
     const lost = this.backlog.pendingEvictions;
     if (lost === 0) return;
     const effect = 'Their entries may be served until they expire.';

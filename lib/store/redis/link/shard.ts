@@ -1,6 +1,7 @@
 import type { Redis } from 'ioredis';
 import type { Socket } from 'node:net';
 import { performance } from 'node:perf_hooks';
+import { exhaustMap, interval, startWith, type Subscription } from 'rxjs';
 import { CacheUnavailableError } from '../../../errors.js';
 import { SERVER_ID } from '../scripts/fleet.js';
 import type { Script } from '../scripts/script.js';
@@ -147,7 +148,7 @@ class SideLine {
   private line: Line | undefined;
   private failedAt = -Infinity;
   private pending = 0;
-  private heartbeat: NodeJS.Timeout | undefined;
+  private heartbeat: Subscription | undefined;
 
   constructor(
     private readonly main: Shard,
@@ -160,7 +161,10 @@ class SideLine {
     isOptional: boolean,
     ping: () => Promise<unknown>,
   ): Promise<{ reply: unknown } | undefined> {
-    if (this.pending++ === 0) this.keepPinging(ping);
+    if (this.pending++ === 0) {
+      const beats$ = interval(this.shards.timeout / CHECKS_PER_TIMEOUT).pipe(startWith(0));
+      this.heartbeat = beats$.pipe(exhaustMap(() => ping().catch(() => {}))).subscribe();
+    }
     try {
       for (let tries = 1; tries <= SIDE_TRIES; tries++) {
         const line = (this.line ??= this.open());
@@ -178,7 +182,7 @@ class SideLine {
       }
       throw new Error(CUT);
     } finally {
-      if (--this.pending === 0) clearInterval(this.heartbeat);
+      if (--this.pending === 0) this.heartbeat?.unsubscribe();
     }
   }
 
@@ -190,14 +194,6 @@ class SideLine {
     line.opening.failAll(CUT);
     line.watch.failAll(CUT);
     line.client.disconnect();
-  }
-
-  private keepPinging(ping: () => Promise<unknown>): void {
-    let waiting: Promise<unknown> | undefined;
-    const answered = (): undefined => (waiting = undefined);
-    const beat = (): void => void (waiting ??= ping().then(answered, answered));
-    this.heartbeat = setInterval(beat, this.shards.timeout / CHECKS_PER_TIMEOUT);
-    beat();
   }
 
   private open(): Line | undefined {
