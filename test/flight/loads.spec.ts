@@ -243,8 +243,9 @@ describe('on Redis', () => {
     const [{ cache }] = await startApps(2, { lock: { lease: 30 } });
     await rejection(cache.getOrLoad('k', never, { loadTimeout: 50 }));
     await cache.peek('k');
-    const { total } = await server.commandsDuring(() => sleep(100));
-    expect(total).toBe(0);
+    const { byName } = await server.commandsDuring(() => sleep(100));
+    // A timer's script may read the time and a sorted set meanwhile. A renewal reads the lock.
+    expect(Object.keys(byName).filter((name) => !/^(eval|time|zrange)/.test(name))).toEqual([]);
   });
 });
 
