@@ -75,6 +75,17 @@ describe('a duration whose unit is likely a mistake', () => {
     ]);
   });
 
+  test('earns one for each option of getOrLoad, whatever its later values', async () => {
+    const { cache, messages } = await start({});
+    for (const policy of [{ ttl: 60 }, { ttl: 61 }, { ttl: 62, staleTtl: 600 }]) {
+      await cache.getOrLoad('key', async () => 1, policy);
+    }
+    expect(messages()).toEqual([
+      expect.stringContaining('getOrLoad: `ttl: 60` is in milliseconds'),
+      expect.stringContaining('getOrLoad: `staleTtl: 600` is in milliseconds'),
+    ]);
+  });
+
   test('earns none if it is computed, zero, spelled out, or a usual timeout', async () => {
     const policy = { ttl: () => 300, emptyTtl: '0', staleTtl: '5 MIN', memoryTtl: '300MS' };
     const { rows, messages } = await start({ ...policy, waitTimeout: 500 }, { redisTimeout: 50 });
