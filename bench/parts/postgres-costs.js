@@ -138,7 +138,7 @@ async function tables(withApp, quick) {
         'CPU, ms a second': perSecond(database),
       });
     };
-    for (const count of [50, quick ? 500 : TABLES]) {
+    for (const count of quick ? [50] : [50, 500, TABLES]) {
       await run('read', texts.slice(0, count));
       await run('read', texts.slice(0, 1));
       const { loads } = await run('stats');

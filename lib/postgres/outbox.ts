@@ -12,7 +12,7 @@ import { literal } from './sql-text.js';
 import { ANNOUNCE_AFTER, Evictions, type Note, type Parts, Writes } from './writes.js';
 
 const POLL_EVERY = 200;
-const COMPARE_EVERY = 2_000;
+const COMPARE_EVERY = 1_000;
 const TAKE_OVER_AFTER = 600;
 const ONE_TAKEOVER_EVERY = 250;
 const REST_AFTER = 20_000;
@@ -22,7 +22,10 @@ const MOST_POSITIONS = 100;
 const SCHEMA_1 = 'database';
 const NEW_ERA = [DEFINITIONS, ALL_SOURCES, SCHEMA_1];
 
-type Poll = Omit<Progress, 'leader' | 'at' | 'owed' | 'isResting'>;
+type Poll = Pick<Progress, 'era' | 'snapshot' | 'wal' | 'mark'> & {
+  version: number;
+  notes: Note[];
+};
 
 const MESSAGES = {
   behind: 'PostgreSQL was not followed for `maxLag`, so entries that depend on it are not served.',
@@ -61,7 +64,6 @@ export class Outbox {
   private steps: Promise<void> = Promise.resolve();
   private catchingUp: Promise<void> | undefined;
   private cancel: Cancel | undefined;
-  private compared = { writes: null as number | null, notBefore: 0 };
   private isWanted = true;
   private wantedAt = 0;
   private readonly createdAt: number;
@@ -219,37 +221,21 @@ export class Outbox {
     return progress;
   }
 
-  /**
-   * Comparing thousands of definitions takes long, so a part of them has its turn at a time. After
-   * a sign of change all are compared, but in no more than a fiftieth of the time.
-   */
-  private async poll(
-    last: Progress | undefined,
-    at: number,
-    isUrgent: boolean,
-  ): Promise<Poll & { version: number; notes: Note[] }> {
-    const [turn, lastTurn] = [at, last?.at ?? 0].map((it) => Math.floor(it / COMPARE_EVERY));
-    const { runtime } = this.parts;
-    const [began, writes] = [runtime.now(), last?.catalogWrites ?? null];
-    const isHinted = writes !== this.compared.writes && began > this.compared.notBefore;
-    const compare = isUrgent || isHinted ? -1 : turn === lastTurn ? 'NULL' : turn;
-    try {
-      return await this.database.call(
-        `poll(${last ? literal(last.snapshot) : 'NULL'}, ${compare})`,
-      );
-    } finally {
-      if (isHinted)
-        this.compared = {
-          writes,
-          notBefore: began + Math.max(1_000, 50 * (runtime.now() - began)),
-        };
-    }
-  }
-
   private async advance(last: Progress | undefined, isUrgent: boolean): Promise<Progress> {
     const { store, runtime } = this.parts;
     const at = store.now();
-    const { version, notes, ...position } = await this.poll(last, at, isUrgent);
+    // Many definitions take long to compare, so they take turns. A round ends within `maxLag`.
+    const round = this.maxLag - TAKE_OVER_AFTER;
+    const every = Math.min(COMPARE_EVERY, round);
+    const isDue = !isUrgent && Math.floor(at / every) !== Math.floor((last?.at ?? 0) / every);
+    const turn = (last?.turn ?? 0) + Number(isDue);
+    const part = isUrgent
+      ? '0'
+      : isDue
+        ? `${turn}, ${Math.min(Math.floor(round / every), 1_000)}`
+        : 'NULL';
+    const poll = `poll(${last ? literal(last.snapshot) : 'NULL'}, ${part})`;
+    const { version, notes, ...position } = await this.database.call<Poll>(poll);
     if (version !== SCHEMA_VERSION) throw new Error(`cache_guard has another version, ${version}.`);
     const isContinuous = last?.era === position.era;
     const isOwed = ([mark]: Note): boolean =>
@@ -265,7 +251,7 @@ export class Outbox {
     const owed = await this.evict(writes.tables);
     if (!isContinuous && this.progress) this.tell('reset', last ? RESETS.server : RESETS.redis);
     if (fresh.some(([, source]) => source === ALL_SOURCES)) this.tell('reset', RESETS.definition);
-    return { ...position, leader: this.process, at, owed, isResting: this.isIdle };
+    return { ...position, leader: this.process, at, turn, owed, isResting: this.isIdle };
   }
 
   /** Definitions go first, or a load could take new stamps for an entry that it built on old ones. */

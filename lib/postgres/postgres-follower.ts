@@ -44,7 +44,7 @@ export class PostgresFollower implements Follower {
     const outbox = (this.outbox = new Outbox(database, settings.maxLag, parts));
     this.writes = {
       committed: (writes, isWhole) => outbox.evictions.committed(writes, isWhole),
-      catchUp: () => outbox.catchUp(),
+      catchUp: () => this.catchUpBriefly(),
     };
     this.reads = new Reads({ ...parts, database, outbox });
     for (const driver of settings.drivers) this.queries.watch(driver);
@@ -108,10 +108,7 @@ export class PostgresFollower implements Follower {
     const pause = Math.min(this.settings.maxLag, 10_000);
     if (!this.outbox.isBehind || runtime.now() - this.lastCatchUp < pause) return undefined;
     this.outbox.want();
-    return (this.catchingUp ??= new Promise<void>((resolve) => {
-      const cancel = runtime.after(LONGEST_CATCH_UP, resolve);
-      void this.outbox.catchUp().then(resolve).finally(cancel);
-    }).then(() => {
+    return (this.catchingUp ??= this.catchUpBriefly().then(() => {
       this.catchingUp = undefined;
       this.lastCatchUp = runtime.now();
     }));
@@ -134,5 +131,13 @@ export class PostgresFollower implements Follower {
 
   aside<T>(work: () => Promise<T>): Promise<T> {
     return this.queries.turns.aside(work);
+  }
+
+  /** The application must not wait long for a connection of the library's that hangs. */
+  private catchUpBriefly(): Promise<void> {
+    return new Promise((resolve) => {
+      const cancel = this.parts.runtime.after(LONGEST_CATCH_UP, resolve);
+      void this.outbox.catchUp().then(resolve).finally(cancel);
+    });
   }
 }

@@ -15,8 +15,8 @@ export interface Progress {
   readonly at: number;
   /** The primary's position in its log. */
   readonly wal: string;
-  /** From the server's statistics. It changes soon after most changes of a definition. */
-  readonly catalogWrites: number | null;
+  /** Counts the comparisons of definitions, so that each part of them has its turn. */
+  readonly turn: number;
   /** The poll's own transaction, whose notes have been evicted though the snapshot may not see them. */
   readonly mark: string;
   /** The sources whose eviction Redis has not taken. Their entries are not served. */
@@ -33,8 +33,8 @@ export function progressRecord(store: Store, name: string, change?: RecordChange
 export function parseProgress(record: string): Progress | undefined {
   try {
     const progress = JSON.parse(record) as Progress;
-    const { snapshot, at, wal, owed } = progress;
-    const isValid = /^\d+:\d+:[\d,]* \d+$/.test(`${snapshot} ${wal}`) && Number.isFinite(at);
+    const { snapshot, at, turn, wal, owed } = progress;
+    const isValid = /^\d+:\d+:[\d,]* \d+$/.test(`${snapshot} ${wal}`) && Number.isFinite(at + turn);
     return isValid && Array.isArray(owed) ? progress : undefined;
   } catch {
     return undefined;

@@ -99,8 +99,8 @@ BEGIN
 END $body$;
 
 -- The changes that were committed since a snapshot. Ids commit out of order, so no single id could
--- be the cursor. With a "turn" it first compares a part of the definitions, or at -1 all of them.
-CREATE OR REPLACE FUNCTION cache_guard.poll(since pg_snapshot, turn bigint) RETURNS json
+-- be the cursor. With a "turn" it first compares one of at most "most_parts" of the definitions.
+CREATE OR REPLACE FUNCTION cache_guard.poll(since pg_snapshot, turn bigint, most_parts integer DEFAULT 1) RETURNS json
 LANGUAGE plpgsql ${AS_OWNER} SET lock_timeout = '500ms' ${BY_INDEX} AS $body$
 DECLARE
   running xid8[] := ARRAY(SELECT pg_snapshot_xip(since));
@@ -123,9 +123,9 @@ BEGIN
   END IF;
   IF turn IS NOT NULL THEN
     PERFORM cache_guard.prune('20 seconds');
-    WITH size AS (SELECT count(*) / 64 + 1 AS parts FROM cache_guard.used),
+    WITH size AS (SELECT least(count(*) / 32 + 1, most_parts) AS parts FROM cache_guard.used),
     changed AS (DELETE FROM cache_guard.used USING size
-      WHERE CASE WHEN turn < 0 OR (hashtext(schema || name) + turn) % parts = 0
+      WHERE CASE WHEN (hashtext(schema || name) + turn) % parts = 0
         THEN fingerprint IS DISTINCT FROM cache_guard.fingerprint(kind, schema, name) END RETURNING evicts)
     INSERT INTO cache_guard.outbox SELECT DISTINCT pg_current_xact_id(), ${MARK}, source
       FROM changed, unnest(ARRAY['catalog', evicts]) source;
@@ -144,10 +144,6 @@ BEGIN
       -- An idle standby stops before the header of a new page or segment.
       'wal', (wal - '0/0' - CASE WHEN (pg_walfile_name_offset(wal)).file_offset = 40 THEN 40
         WHEN (wal - '0/0') % current_setting('wal_block_size')::integer = 24 THEN 24 ELSE 0 END)::text,
-      -- Before PostgreSQL 15, reading statistics can wait for another process.
-      'catalogWrites', (SELECT sum(pg_stat_get_tuples_inserted(id) + pg_stat_get_tuples_updated(id) + pg_stat_get_tuples_deleted(id))
-        FROM unnest('{pg_class,pg_attribute,pg_trigger,pg_rewrite,pg_proc,pg_policy,pg_enum,pg_auth_members}'::regclass[]) id
-        WHERE current_setting('server_version_num')::integer >= 150000),
       'notes', ARRAY(SELECT json_build_array('', source, NULL) FROM whole UNION ALL
         SELECT json_build_array(mark, source, change) FROM fresh WHERE source NOT IN (TABLE whole)))
     FROM cache_guard.state s);

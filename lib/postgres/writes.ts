@@ -60,7 +60,11 @@ export class Evictions {
   readonly done = new LRUCache<string, true>({ max: 10_000 });
   /** Until the outbox is first followed, entries may have been named by another version's rules. */
   isByRow = false;
-  private readonly hasReaders = new LRUCache<string, boolean>({ max: 10_000, ttl: 10_000 });
+  private readonly hasReaders = new LRUCache<string, boolean>({
+    max: 10_000,
+    ttl: 10_000,
+    ttlResolution: 0,
+  });
   private recent = { since: 0, rows: new Map<string, number>() };
   private unannounced: string[] = [];
   /** Writers that commit together share one eviction. Each learns whether it worked. */
@@ -128,7 +132,8 @@ export class Evictions {
     const { validity, telemetry } = this.parts;
     const owed = (await this.evict(all.flatMap(({ tables }) => [...tables]))).map(tableName);
     // The store queues these, so that this process reads no old entry when Redis is back.
-    await validity.evict(owed).catch((error) => telemetry.error('evict', error));
+    if (owed.length > 0)
+      await validity.evict(owed).catch((error) => telemetry.error('evict', error));
     return all.map(() => owed.length === 0);
   }
 }

@@ -203,17 +203,16 @@ describe('a change of schema by another client', () => {
     expect(app.eventsOf('postgres')).toEqual([]);
   });
 
-  it('is seen soon among very many definitions, where statistics are cheap to read', async () => {
-    const app = await start();
-    const hasStatistics = Number(await app.outside('SHOW server_version_num')) >= 150_000;
-    await app.title();
-    // In turns alone, these would take minutes. They are of no kind, and so quick to compare.
-    await app.outside(
-      `INSERT INTO cache_guard.used SELECT '', '', n FROM generate_series(1, ${hasStatistics ? 20_000 : 1}) n`,
+  it('is seen within maxLag among very many definitions', async () => {
+    const app = await start(BLOG, { maxLag: 3_000 });
+    await until(() => app.isHit(TITLE));
+    // In parts of the usual size, these would take minutes. They are of no kind, so quick to compare.
+    await app.outside(`INSERT INTO cache_guard.used SELECT '', '', n FROM generate_series(1, 20000) n;
+      ALTER TABLE post ALTER title TYPE text USING 'Altered'`);
+    const changed = `SELECT count(*) FROM cache_guard.outbox WHERE source = 'catalog'`;
+    await until(
+      async () => (await app.title()) === 'Altered' && (await app.outside(changed)) !== '0',
     );
-    await app.outside(`ALTER TABLE post ALTER title TYPE text USING 'Altered'`);
-    await until(async () => (await app.title()) === 'Altered');
-    expect(app.eventsOf('postgres')).toEqual([]);
   });
 });
 
