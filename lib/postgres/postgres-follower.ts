@@ -37,7 +37,7 @@ export class PostgresFollower implements Follower {
     private readonly settings: PostgresSettings,
     private readonly parts: Parts & { readonly otel: OpenTelemetry },
   ) {
-    const { validity, runtime, telemetry, otel } = parts;
+    const { validity, telemetry, otel } = parts;
     const atBoot = AsyncLocalStorage.snapshot();
     const aside = <T>(work: () => T): T => atBoot(() => otel.untraced(work));
     const database = (this.database = new Database(settings, aside));

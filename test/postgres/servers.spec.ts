@@ -2,7 +2,7 @@ import { describe, expect, it } from '@jest/globals';
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { chownSync, readFileSync, statSync, writeFileSync } from 'node:fs';
-import { type AddressInfo, connect as dial, createServer } from 'node:net';
+import { type AddressInfo, connect as dial, createServer, type Socket } from 'node:net';
 import { postgresMigration } from 'nestjs-cache-guard';
 import pg from 'pg';
 import { uniqueNamespace } from '../support/app.js';
@@ -87,6 +87,21 @@ it('follows the name in `url` to a new primary, while the old one stays up', asy
   expect(app.eventsOf('postgres').map(({ state }) => state)).toEqual(
     expect.arrayContaining(['behind', 'reset', 'following']),
   );
+});
+
+it("answers a change of schema while the library's own connection hangs", async () => {
+  let held: Socket[] | undefined;
+  const silent = createServer((socket) => (held ? held.push(socket) : socket.destroy()));
+  await once(silent.listen(0, HOST), 'listening');
+  const { url } = await createDatabase(servers.postgres);
+  const connection = { port: (silent.address() as AddressInfo).port };
+  const app = await join(url, { postgres: { url, connection, driver: pg } });
+  const tries: Socket[] = (held = []);
+  onCleanUp(() => [silent.close(), tries.map((socket) => socket.destroy())]);
+  await until(() => tries.length);
+  await app.pool.query('CREATE TEMP TABLE t ()');
+  // The catch-up would be a second try, after the first has timed out.
+  expect(tries).toHaveLength(1);
 });
 
 it('sees the commit of a transaction that was prepared before a crash', async () => {
