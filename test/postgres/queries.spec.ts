@@ -211,6 +211,23 @@ const CASES: [name: string, query: [string, ...unknown[]], changes: string, spar
     ['SELECT id FROM author ORDER BY id LIMIT (SELECT max(views) FROM post)'],
     VIEW,
   ],
+  [
+    'a key outside a LIMIT',
+    ['SELECT id FROM (SELECT * FROM post ORDER BY id DESC LIMIT 1) s WHERE id = 2'],
+    NEW_POST,
+  ],
+  [
+    'a key outside a window',
+    ['SELECT n FROM (SELECT id, count(*) OVER () n FROM post) s WHERE id = 2'],
+    NEW_POST,
+  ],
+  [
+    'a key outside DISTINCT ON',
+    [
+      'SELECT id FROM (SELECT DISTINCT ON (author_id) * FROM post ORDER BY author_id, id DESC) s WHERE id = 1',
+    ],
+    NEW_POST,
+  ],
   ['a view of a view', ['SELECT * FROM loud WHERE id = 1'], RENAME, OTHER_AUTHOR],
   ['columns under other names', ['SELECT title FROM post p(author_id, id) WHERE id = 1'], NEW_POST],
   ['a partitioned table', ['SELECT * FROM event ORDER BY id'], `UPDATE event_2 SET note = 'c'`],
