@@ -66,24 +66,13 @@ export class FollowedLoad implements LoadOfQueries {
   }
 
   succeeded(query: Query, rows: readonly RawRow[] | undefined): void {
-    const { sources } = this;
     const reading = this.readings.get(query);
-    if (!reading || sources.refusal) return;
-
-    const { subject, names } = sources;
-    const { values, session } = query;
-    // Each entry of a batch depends on the rows of all.
-    const most = subject.size > 1 ? MAX_ROWS_OF_BATCH : MAX_ROWS;
-    const room = Math.min(most, MAX_NAMES_BY_ROW - names.size);
-    const dependencies = new Dependencies(reading, values, rows, room);
-    sources.add(dependencies.names);
-    const { wholeTables } = subject.meter.costs;
-    for (const [table, advice] of dependencies.wholeTables) {
-      if (wholeTables.size < MAX_WHOLE_TABLES && !wholeTables.get(table))
-        wholeTables.set(table, advice);
+    try {
+      if (reading && !this.sources.refusal) this.addRows(query, reading, rows);
+    } catch (error) {
+      // The driver calls this from its socket, where an exception would end the process.
+      this.sources.refuse(queryRefusal(query.text, CAUSES.unchecked(error)));
     }
-    this.hasReadClock ||= reading.needs.readsClock(values);
-    if (session.place?.replayed !== undefined) this.readReplica(session.place.replayed);
   }
 
   streaming(text: string): void {
@@ -169,6 +158,24 @@ export class FollowedLoad implements LoadOfQueries {
       this.reads.bypasses.set(subject.policy, () => (outbox.era === era ? 'session' : undefined));
     });
     return check;
+  }
+
+  private addRows(query: Query, reading: Reading, rows: readonly RawRow[] | undefined): void {
+    const { sources } = this;
+    const { subject, names } = sources;
+    const { values, session } = query;
+    // Each entry of a batch depends on the rows of all.
+    const most = subject.size > 1 ? MAX_ROWS_OF_BATCH : MAX_ROWS;
+    const room = Math.min(most, MAX_NAMES_BY_ROW - names.size);
+    const dependencies = new Dependencies(reading, values, rows, room);
+    sources.add(dependencies.names);
+    const { wholeTables } = subject.meter.costs;
+    for (const [table, advice] of dependencies.wholeTables) {
+      if (wholeTables.size < MAX_WHOLE_TABLES && !wholeTables.get(table))
+        wholeTables.set(table, advice);
+    }
+    this.hasReadClock ||= reading.needs.readsClock(values);
+    if (session.place?.replayed !== undefined) this.readReplica(session.place.replayed);
   }
 
   /** The load counts as begun when the primary was where the replica had got to before the query. */
