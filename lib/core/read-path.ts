@@ -77,7 +77,8 @@ export class ReadPath {
       call.askForSignal();
       const waiter = span.within(() => flights.join(call, purpose, reading));
       let outcome = await this.wait(waiter, stale);
-      // It could not wait for that load (`busy`) or share its result (`alone`), so it runs its own.
+      // `busy`: it is inside a load, and to wait could deadlock. `alone`: the result cannot be
+      // shared. Either way it runs the method with no lock, and stores nothing.
       while (outcome.status === 'busy' || outcome.status === 'alone') {
         const isShared: boolean = outcome.status === 'busy';
         const next = span.within(() => flights.joinUnguarded(call, reading, isShared));
@@ -172,6 +173,7 @@ export class ReadPath {
 /** The load around the call may catch an error and go on, and its result is then never fresh. */
 function tellOuterOfLoad({ outer }: Call, outcome: Outcome): void {
   if (outcome.sources) outer!.inherit(outcome.sources);
+  // An error with no sources, such as the caller's abort, is no load's result.
   if (outcome.status === 'failure' || ('error' in outcome && !outcome.sources)) outer!.degrade();
 }
 

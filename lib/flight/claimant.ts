@@ -34,7 +34,7 @@ export class Claimant {
   retryIn = 0;
   /** When the last claim was sent whose reply listed the running loads. */
   lastAsked: Moment = 0;
-  /** The tokens of other processes' loads. Calls from before the moment began before that load. */
+  /** Other processes' loads by token, each with a cutoff: a call that began before it is early. */
   private others: Map<string, Moment> | undefined;
   /** How many of those loads have failed, and how many in a row have answered no call here. */
   private failures = 0;
@@ -124,6 +124,7 @@ export class Claimant {
     if (isBackground) return 'refresh';
     // To wait for a result that will not be stored, or for one more failure, gains nothing.
     if (this.reading.found === 'pass' || this.failures >= ENOUGH) return 'uncounted';
+    // If others' loads keep leaving it nothing, it loads without the lock and stores nothing.
     return this.useless >= ENOUGH && this.others?.size ? 'unlocked' : 'lock';
   }
 
@@ -183,6 +184,7 @@ export class Claimant {
     }
 
     const others = (this.others ??= new Map<string, Moment>());
+    // A load that the last claim did not list began after that claim was sent.
     for (const token of reply.running) if (!others.has(token)) others.set(token, this.lastAsked);
     this.lastAsked = asked;
     if (reply.status === 'result') {
@@ -218,7 +220,8 @@ export class Claimant {
     if (!entry || entry.envelope.kind === 'pass') return false;
     waiters.settle(({ call }) => {
       if (call.began >= cutoff || !parts.reader.opens(call, entry)) return undefined;
-      // A load that was fenced may have read a replica, and only its own process knows how far back.
+      // An empty stamp was never confirmed. That load may have read a replica, and only its own
+      // process knows how far back, so the outer load is fenced too.
       if (entry.stamps.some(([, stamp]) => stamp === '')) call.outer?.readAsOf(0);
       call.source = 'shared-load';
       return { status: 'entry', entry };

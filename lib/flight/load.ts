@@ -106,19 +106,20 @@ export class Load {
   /** Stamps the names that the load has found, writes the entry if it may, and frees the lock. */
   private async commit(result: LoadResult): Promise<Ended> {
     const { fence, isUnlocked, release } = this.permit;
-    const { names, refusal } = this.namesFound(result);
-    if (refusal) for (const { call } of this.early.all) call.outer?.refuse(refusal);
+    const { names, refusal: whyNotStored } = this.namesFound(result);
+    if (whyNotStored) for (const { call } of this.early.all) call.outer?.refuse(whyNotStored);
+    // A load that read a replica counts as begun at that earlier time, even with no new names.
     const asOf = result.sources?.asOf ?? Infinity;
-    const mustStamp = fence && !refusal && (names.length > 0 || asOf < Infinity);
+    const mustStamp = fence && !whyNotStored && (names.length > 0 || asOf < Infinity);
     const stamping = mustStamp ? await fence.add(names, asOf) : 'held';
     const mayStore = this.isCurrent && stamping === 'held' && !isUnlocked;
 
-    const built = result.status === 'failure' ? undefined : this.build(result, names, refusal);
+    const built = result.status === 'failure' ? undefined : this.build(result, names, whyNotStored);
     const asked = ask(this.parts.runtime);
     const commit = await fence?.commit(this.endingOf(result, built, mayStore));
     if (release) await release();
     // A refused result may lack some of its names, so nothing has shown that none was evicted.
-    const confirmed = mayStore && commit === 'held' && !refusal ? asked : undefined;
+    const confirmed = mayStore && commit === 'held' && !whyNotStored ? asked : undefined;
     const isFenced = !this.isCurrent || stamping === 'fenced' || commit === 'fenced';
     return { result, built, confirmed, isFenced };
   }
@@ -219,6 +220,7 @@ export class Load {
       // Without Redis nothing can confirm the result, and that must not use up a call's time.
       if (result.status !== 'failure' && !confirmed && !isFenced) late.resetClocks();
     }
+    // Those that were answered have left. The rest return to the flight, for another load.
     for (const waiter of early.all) late.add(waiter);
   }
 
@@ -254,7 +256,9 @@ export class Load {
     const { target, policy } = this.call;
     const ofEntry =
       built?.entry && ({ status: 'entry', entry: built.entry, sources: result.sources } as const);
+    // A 404 has an entry too, but the leader gets the exception that was thrown.
     const own = ofEntry && result.status === 'value' ? ofEntry : result;
+    // The method never ran: the breaker or the queue refused the load.
     if (result.refusal) return { status: 'failure', error: result.refusal(waiter) };
     call.source = waiter === this.leader ? 'own-load' : 'shared-load';
     if (waiter === this.leader) return own;
