@@ -69,27 +69,25 @@ export class HiddenRows {
       if (!tests.has(table)) tests.set(table, testOfIds(table, [...names]));
       return tests.get(table)!(fieldOf(row, property as string));
     };
+    const known = new Map<object, Likeness[]>();
+    const likenessesOf = (object: object): Likeness[] =>
+      known.get(object) ?? known.set(object, this.likenessesOf(object)).get(object)!;
+    const unreadIn = (objects: Map<object, () => string>): FoundRow | undefined => {
+      for (const [object, path] of objects) {
+        const alike = likenessesOf(object);
+        const row = rowAmong(alike, object);
+        const explains = (it: Likeness): boolean =>
+          it.columns >= row!.columns && wasRead(it, object);
+        if (row && !alike.some(explains)) return { ...row, path: path() };
+      }
+      return undefined;
+    };
     // An entity that was queried may refer to one from the identity map, through a getter.
-    const related = (object: object): Named[] =>
-      !isPlain(object) && this.rowOf(object) ? Object.entries(object) : unwrap(object);
+    const related = (it: object): Named[] =>
+      !isPlain(it) && rowAmong(likenessesOf(it), it) ? Object.entries(it) : unwrap(it);
     const ofAwaited = awaited.map((value): Named => ['awaited', value]);
-    const objects = [
-      ...objectsIn([['result', result]], fieldsOf),
-      ...objectsIn(ofAwaited, related),
-    ];
-    for (const [object, path] of objects) {
-      const row = this.rowOf(object);
-      const explains = (it: Likeness): boolean => it.columns >= row!.columns && wasRead(it, object);
-      if (row && !this.likenessesOf(object).some(explains)) return { ...row, path: path() };
-    }
-    return undefined;
-  }
-
-  private rowOf(object: object): Likeness | undefined {
-    // A plain object with an id and a name could be anything.
-    const least = isPlain(object) ? 3 : 2;
-    return this.likenessesOf(object).find(
-      ({ table, columns }) => columns >= Math.max(least, table.columns.length * 0.66),
+    return (
+      unreadIn(objectsIn([['result', result]], fieldsOf)) ?? unreadIn(objectsIn(ofAwaited, related))
     );
   }
 
@@ -122,6 +120,14 @@ export class HiddenRows {
     );
     return found;
   }
+}
+
+function rowAmong(likenesses: readonly Likeness[], object: object): Likeness | undefined {
+  // A plain object with an id and a name could be anything.
+  const least = isPlain(object) ? 3 : 2;
+  return likenesses.find(
+    ({ table, columns }) => columns >= Math.max(least, table.columns.length * 0.66),
+  );
 }
 
 /** Tells whether the row with an id is among those that the names stand for. */
@@ -170,14 +176,13 @@ function unwrap(object: object): Named[] {
 /** Each with its path. A name that is not a plain word may be data, and is left out of that. */
 function objectsIn(roots: Named[], inside: (holder: object) => Named[]): Map<object, () => string> {
   const found = new Map<object, () => string>();
-  const add = (value: unknown, path: () => string): void => {
-    const isHolder = isObject(value) && !ArrayBuffer.isView(value) && !types.isDate(value);
-    if (isHolder && !found.has(value)) found.set(value, path);
-  };
-  for (const [name, value] of roots) add(value, () => name);
+  const isNew = (value: unknown): value is object =>
+    isObject(value) && !found.has(value) && !ArrayBuffer.isView(value) && !types.isDate(value);
+  for (const [name, value] of roots) if (isNew(value)) found.set(value, () => name);
   for (const [object, path] of found) {
     for (const [name, value] of inside(object)) {
-      add(value, () => path() + (/^[a-z_]+$/i.test(name) ? `.${name}` : '[]'));
+      if (isNew(value))
+        found.set(value, () => path() + (/^[a-z_]+$/i.test(name) ? `.${name}` : '[]'));
     }
   }
   return found;
