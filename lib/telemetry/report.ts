@@ -33,6 +33,7 @@ export interface Tally {
 const KEPT = 20;
 const SHOWN = 5;
 const MANY_RUNS = 1_000;
+const FILLED_AFTER = 20_000;
 const NEXT_TO_NOTHING = 0.01;
 const MAX_EVICTED = 2_000;
 /** Later, another process may have loaded the entry, and its `ttl` may have ended. */
@@ -86,7 +87,9 @@ export class Reporter {
     const runs = meter.counts.loads + meter.bypassed;
     if (runs % MANY_RUNS !== 0 || !isOfMethod(meter)) return;
     const { row, saved } = assess([tallyOf(meter)]);
-    if (saved >= NEXT_TO_NOTHING) return;
+    // A cache that is filling saves nothing either, but then nothing is evicted or refused.
+    const lost = [...row.evictedBy, ...row.notStored].reduce((sum, { count }) => sum + count, 0);
+    if (saved >= NEXT_TO_NOTHING || (lost < runs / 2 && runs < FILLED_AFTER)) return;
     const sentences = [
       `${row.method} has saved next to nothing in ${row.calls} calls.`,
       ...row.evictedBy.slice(0, 1).map(({ text }) => `It is evicted most by: ${text}.`),

@@ -191,9 +191,20 @@ describe('the log', () => {
     expect(logs).toEqual([{ level: 'warn', message }]);
   });
 
+  it('says nothing of one that is filling the cache, until its keys have long failed to repeat', async () => {
+    const { rows, logs } = await start();
+    for (let id = 0; id < 19_999; id++) await rows.find(id);
+    expect(logs).toEqual([]);
+    await rows.find(-1);
+    expect(logs).toMatchObject([{ message: expect.stringContaining('saved next to nothing') }]);
+  });
+
   it('says nothing of one that saves a little', async () => {
-    const { rows, cache, logs } = await start();
-    for (let call = 0; call < 1_060; call++) await rows.find(call % 20 === 1 ? 0 : call);
+    const { rows, cache, logs } = await start({ tags: 'rows' });
+    for (let call = 0; call < 1_060; call++) {
+      await rows.find(1);
+      if (call % 20 > 0) await cache.evictTags('rows');
+    }
     expect([cache.stats().loads > 1_000, logs]).toEqual([true, []]);
   });
 });
