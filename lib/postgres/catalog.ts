@@ -68,7 +68,8 @@ export class Catalog {
     const key = `${JSON.stringify([path.role, path.text, path.temporary])}${text}`;
     let reading = this.readings.get(key);
     while (!reading) {
-      const [relations, routines]: [Questions, Questions] = [new Map(), new Map()];
+      const relations: Questions = new Map();
+      const routines: Questions = new Map();
       const draft = new Reading(text, path, {
         relation: this.finder('relation', relations, relationQuestion),
         routines: this.finder('routines', routines, routinesQuestion),

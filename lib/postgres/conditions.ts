@@ -2,7 +2,7 @@ import type { A_Expr, Node, TypeName } from 'libpg-query';
 import type { KeyKind } from './names.js';
 import { partsOf } from './parser.js';
 import type { Equality, Given, Origin } from './scope.js';
-import { operandOf, valueOf } from './statement.js';
+import { isScalar, operandOf, valueOf } from './statement.js';
 
 // Finds the equalities that a condition implies. Any other shape gives nothing, so more rows are
 // followed than are needed.
@@ -98,8 +98,7 @@ export function printed(
     const value = valueOf(operand, values);
     for (const item of isList ? itemsOf(value) : [value]) {
       if (item === null) continue;
-      const isPlain = ['string', 'number', 'bigint'].includes(typeof item);
-      const text = isPlain ? PRINT[kind](String(item)) : undefined;
+      const text = isScalar(item) ? PRINT[kind](String(item)) : undefined;
       if (text === undefined) return undefined;
       texts.add(text);
     }

@@ -2,6 +2,7 @@ import { types } from 'node:util';
 import { type Fields, isObject, prototypeOf } from '../runtime/objects.js';
 import type { Shape } from './descriptions.js';
 import { rowsName, rowsWith, tableName } from './names.js';
+import { isScalar } from './statement.js';
 
 /** A table that an object has the primary key of, and at least one more column. */
 interface Likeness {
@@ -146,7 +147,7 @@ function testOfIds(table: Shape, names: readonly string[]): (id: unknown) => boo
   const comparable = { integer: /^\d+$/, uuid: /^[\da-f-]{36}$/, text: /^/ }[kind];
   return (id) =>
     !id ||
-    isObject(id) ||
+    !isScalar(id) ||
     !comparable.test(String(id)) ||
     read.has(rowsName(source, rowsWith(primaryKey[0]!, kind, String(id))));
 }

@@ -1,4 +1,4 @@
-import { callsIn, type Effect, valueOf } from './statement.js';
+import { callsIn, type Effect, isScalar, valueOf } from './statement.js';
 
 const MAX_CALLS = 200;
 
@@ -74,8 +74,7 @@ export class SessionSettings {
   private set(given: unknown, value: unknown, isLocal: unknown): void {
     if (typeof given !== 'string' || typeof isLocal !== 'boolean') return this.forget();
     const name = given.toLowerCase();
-    const isPlain = ['string', 'number', 'bigint'].includes(typeof value) && value !== 'none';
-    const text = isPlain ? String(value) : undefined;
+    const text = isScalar(value) && value !== 'none' ? String(value) : undefined;
     const before = this.atEnd.get(name) ?? { commit: this.get(name), rollback: this.get(name) };
     this.atEnd.set(name, isLocal ? before : { ...before, commit: text });
     this.learn(name, text);

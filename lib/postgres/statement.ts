@@ -75,6 +75,11 @@ export function valueOf(operand: Operand, values: readonly unknown[] = []): unkn
   return operand && ('constant' in operand ? operand.constant : values[operand.parameter - 1]);
 }
 
+/** Whether the driver sends a value as `String` writes it. */
+export function isScalar(value: unknown): value is string | number | bigint {
+  return ['string', 'number', 'bigint'].includes(typeof value);
+}
+
 const parsed = new LRUCache<string, Effect[]>({
   max: 200,
   memoMethod: (text) => parse(text).flatMap(effectsOfTree),
