@@ -1,4 +1,5 @@
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { AsyncResource } from 'node:async_hooks';
 import { pbkdf2 } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
@@ -8,7 +9,7 @@ import { MessageChannel } from 'node:worker_threads';
 import { gzip, gzipSync } from 'node:zlib';
 import { Redis } from 'ioredis';
 import { cacheTag } from 'nestjs-cache-guard';
-import { sleep, times } from '../support/async.js';
+import { sleep, times, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { openPool, retitle, TITLE, useServers } from './support.js';
 
@@ -65,6 +66,20 @@ describe.each(ELSEWHERE)('a load that also reads %s', (name, read) => {
     await app.pool.query(retitle(`${name} ${how}`));
     expect((await call())[0]).toBe(`${name} ${how}`);
   });
+});
+
+it("sees what a load reads in a callback that another request's code calls", async () => {
+  let readRate: (() => Promise<unknown>) | undefined;
+  let rate: string | undefined;
+  const call = cached('called back', async () => {
+    const row = await title();
+    readRate = AsyncResource.bind(async () => (rate = await get('/')));
+    while (!rate) await sleep(1);
+    return [row, rate];
+  });
+  await until(() => readRate);
+  await Promise.all([readRate!(), call]);
+  expect(await isStored('called back')).toBe(false);
 });
 
 describe('a load that reads nothing else', () => {
