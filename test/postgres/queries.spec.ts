@@ -1,8 +1,13 @@
 import { beforeAll, describe, expect, it } from '@jest/globals';
+import { execFileSync } from 'node:child_process';
 import { startBouncer } from '../support/postgres-bouncer.js';
 import { BLOG, createDatabase, type ReaderApp, startReader, useServers } from './support.js';
 
+const VERSION = Number(/\d+/.exec(`${execFileSync(process.env.POSTGRES_SERVER!, ['--version'])}`));
+
 const SCHEMA = `${BLOG}
+  CREATE TABLE score (id int PRIMARY KEY, points int, note text,
+    is_high boolean GENERATED ALWAYS AS (points > 100) ${VERSION < 18 ? 'STORED' : 'VIRTUAL'});
   CREATE VIEW byline AS SELECT p.id, author_id, title, name FROM post p JOIN author a ON a.id = author_id;
   CREATE VIEW loud AS SELECT id, author_id, upper(name) AS name FROM byline;
   CREATE TABLE event (id int, kind int, note text, PRIMARY KEY (kind, id)) PARTITION BY LIST (kind);
@@ -28,8 +33,9 @@ const SCHEMA = `${BLOG}
   CREATE INDEX ON listing (post_id);
   INSERT INTO listing SELECT 1, generate_series(1, 20); ANALYZE listing;`;
 
-const RESET = `TRUNCATE author, event, animal, spelt, listing CASCADE; INSERT INTO listing VALUES (1, 1); ${BLOG.slice(BLOG.indexOf('INSERT'))}
-  INSERT INTO event VALUES (1, 1, 'a'), (2, 2, 'b'); INSERT INTO dog VALUES (1, 'Rex', 4)`;
+const RESET = `TRUNCATE author, event, animal, spelt, listing, score CASCADE; INSERT INTO listing VALUES (1, 1); ${BLOG.slice(BLOG.indexOf('INSERT'))}
+  INSERT INTO event VALUES (1, 1, 'a'), (2, 2, 'b'); INSERT INTO dog VALUES (1, 'Rex', 4);
+  INSERT INTO score VALUES (1, 0)`;
 
 const ID = 'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11';
 const SPELT = `INSERT INTO spelt VALUES ('${ID}', 'A@x', 1.0, 'Al', 'ab', 'it''s "Ü", {x}', '{}')`;
@@ -125,6 +131,7 @@ const CASES: [name: string, query: [string, ...unknown[]], changes: string, spar
     ['SELECT id FROM post WHERE is_hot(post)'],
     'UPDATE post SET views = 101',
   ],
+  ['a generated column', ['SELECT id FROM score WHERE is_high'], 'UPDATE score SET points = 101'],
   ['a stable function in SQL', ['SELECT comments_of(1)'], 'DELETE FROM comment', RETITLE],
   [
     'a function of the row, with no brackets',
@@ -288,7 +295,7 @@ const CASES: [name: string, query: [string, ...unknown[]], changes: string, spar
 const { servers } = useServers();
 
 describe.each([
-  ['directly', CASES],
+  ['directly', CASES.filter(([name]) => name !== 'a MERGE' || VERSION >= 15)],
   ['behind PgBouncer', CASES.slice(0, 5)],
 ])('a query that runs %s', (route, cases) => {
   let app: ReaderApp;
