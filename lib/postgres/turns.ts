@@ -63,7 +63,6 @@ export class Turns<Load extends Waiter<Query>, Query, Open extends Transaction> 
   private count = 0;
   private turn: Turn<Query> = { number: 0 };
   private stopPromiseHooks: (() => void) | undefined;
-  private stopInitHook: (() => void) | undefined;
   private isLooking = false;
 
   /** Whether it matters in which turn a result comes. */
@@ -168,16 +167,12 @@ export class Turns<Load extends Waiter<Query>, Query, Open extends Transaction> 
     const hasLoads = this.loads.size > 0;
     if (hasLoads) this.callbackHooks.enable();
     else this.callbackHooks.disable();
-    const isOn = hasLoads || this.turn.transaction !== undefined;
-    if (isOn) this.stopPromiseHooks ??= promiseHooks.createHook(this.promiseHooks) as () => void;
-    else this.stopPromiseHooks = void this.stopPromiseHooks?.();
-    this.switchInitHook(isOn);
-  }
-
-  /** This hook costs the most. It is off in a promise callback that no load or transaction owns. */
-  private switchInitHook(isOn: boolean): void {
-    if (isOn) this.stopInitHook ??= promiseHooks.onInit(this.initHook) as () => void;
-    else this.stopInitHook = void this.stopInitHook?.();
+    if (hasLoads || this.turn.transaction) {
+      this.stopPromiseHooks ??= promiseHooks.createHook(this.promiseHooks) as () => void;
+    } else {
+      this.stopPromiseHooks?.();
+      this.stopPromiseHooks = undefined;
+    }
   }
 
   private readonly callbackHooks = createHook({
@@ -189,32 +184,28 @@ export class Turns<Load extends Waiter<Query>, Query, Open extends Transaction> 
     },
     before: () => {
       const resource = executionAsyncResource() as { [BEGUN_IN]?: Turn<Query> };
-      // Under jest, Node's own promises are of another class.
-      const kind = resource instanceof Promise ? 'Promise' : resource.constructor?.name;
-      if (kind === 'Promise') return;
-      this.switchInitHook(true);
-      // Like a promise, these only carry a turn on.
+      // These only carry a turn on. Under jest, Node's own promises are of another class.
+      if (resource instanceof Promise || resource instanceof AsyncResource) return;
+      const kind = resource.constructor?.name;
       const isTick = kind === 'Object' && 'callback' in resource && 'args' in resource;
-      if (isTick || resource instanceof AsyncResource) return;
+      if (kind === 'Promise' || isTick) return;
       const number = ++this.count;
       if (COMPUTATION.test(kind)) this.turn = resource[BEGUN_IN] ?? { number };
       else this.turn = { number, cause: ELSEWHERE };
     },
   });
 
-  private readonly initHook = (promise: Watched<Load>, parent?: Promise<unknown>): void => {
-    // Node 24 undoes what `before` has entered, and takes the context when a promise is made.
-    if (this.turn.transaction) this.joinTransaction();
-    const load = this.isLooking ? undefined : this.load;
-    if (load) promise[WAIT] = { load, since: this.count, parent };
-  };
-
   private readonly promiseHooks = {
+    init: (promise: Watched<Load>, parent?: Promise<unknown>) => {
+      // Node 24 undoes what `before` has entered, and takes the context when a promise is made.
+      if (this.turn.transaction) this.joinTransaction();
+      const load = this.isLooking ? undefined : this.load;
+      if (load) promise[WAIT] = { load, since: this.count, parent };
+    },
     settled: ({ [WAIT]: wait }: Watched<Load>) => {
       if (wait) wait.settledBy = this.load === wait.load ? 'load' : 'other';
     },
     before: ({ [WAIT]: wait }: Watched<Load>) => {
-      this.switchInitHook((wait ?? this.turn.transaction) !== undefined);
       if (this.turn.transaction) this.joinTransaction();
       if (wait?.parent && this.loads.has(wait.load)) this.wake(wait);
     },
