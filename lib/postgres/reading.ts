@@ -23,6 +23,14 @@ interface Rows<Columns> {
   readonly columns: Columns;
   /** The scans whose other rows stop mattering, when a condition further out drops these rows. */
   readonly scans: readonly Scan[];
+  /** In order. Unless something uses their columns, they can only repeat rows. */
+  readonly leftJoins?: readonly LeftJoin[];
+}
+
+/** A LEFT JOIN of a table, and how often its condition uses each scan. */
+interface LeftJoin {
+  readonly scan: Scan;
+  readonly uses: ReadonlyMap<Scan, number>;
 }
 
 /**
@@ -76,7 +84,22 @@ export class Reading {
     this.hasLimit ||= limitCount !== undefined;
     const seesOtherRows =
       distinctClause || limitCount || limitOffset || hasWindow([targetList, sortClause]);
-    return { columns, scans: seesOtherRows ? [] : from.scans };
+    // A computed column may be an aggregate, which counts repeated rows.
+    const isPlain = columns.fields.length > 0 && columns.fields.every(({ origin }) => origin);
+    const leftJoins = isPlain ? from.leftJoins : undefined;
+    if (!seesOtherRows) return { columns, scans: from.scans, leftJoins };
+    if (leftJoins && distinctClause?.every((it) => Object.keys(it).length === 0))
+      this.dropUnused(leftJoins);
+    return { columns, scans: [] };
+  }
+
+  /** DISTINCT hides all that such a join does. TypeORM finds the ids of a page in this way. */
+  private dropUnused(joins: readonly LeftJoin[]): void {
+    for (const { scan, uses } of joins.toReversed()) {
+      if (scan.uses > (uses.get(scan) ?? 0)) continue;
+      this.scans.splice(this.scans.indexOf(scan), 1);
+      for (const [other, count] of uses) other.uses -= count;
+    }
   }
 
   private withQueries(clause: Sql.WithClause | undefined, around: Place): Place {
@@ -122,13 +145,14 @@ export class Reading {
   }
 
   private fromList(items: readonly Sql.Node[], place: Place): Rows<Range[]> {
-    const [columns, scans]: [Range[], Scan[]] = [[], []];
+    const [columns, scans, leftJoins]: [Range[], Scan[], LeftJoin[]] = [[], [], []];
     for (const item of items) {
       const rows = this.from(item, place, columns);
       columns.push(...rows.columns);
       scans.push(...rows.scans);
+      leftJoins.push(...(rows.leftJoins ?? []));
     }
-    return { columns, scans };
+    return { columns, scans, leftJoins };
   }
 
   /** `before` are the items to its left, which LATERAL and a function may name. */
@@ -140,8 +164,8 @@ export class Reading {
     }
     if ('RangeSubselect' in item) {
       const { subquery, lateral, alias } = item.RangeSubselect;
-      const { columns, scans } = this.subquery(subquery!, lateral ? within(place, before) : place);
-      return { columns: [aliased(columns, alias)], scans };
+      const rows = this.subquery(subquery!, lateral ? within(place, before) : place);
+      return { ...rows, columns: [aliased(rows.columns, alias)] };
     }
     if ('RangeTableSample' in item) this.needs.refuse(CAUSES.sample());
     this.walk(item, within(place, before));
@@ -157,7 +181,18 @@ export class Reading {
     const fields = ranges.flatMap((range) => range.fields);
 
     const inside = within(place, ranges);
+    const usesBefore = this.scans.map((scan) => [scan, scan.uses] as const);
     this.walk(join.quals, inside);
+    const leftJoins = [left, right].flatMap((side) => side.leftJoins ?? []);
+    const [table] = right.scans;
+    const isTable =
+      'RangeVar' in join.rarg! &&
+      table &&
+      right.columns[0]!.fields.every((it) => it.origin?.scan === table);
+    if (join.jointype === 'JOIN_LEFT' && isTable) {
+      const uses = new Map(usesBefore.map(([scan, count]) => [scan, scan.uses - count]));
+      leftJoins.push({ scan: table, uses });
+    }
     const equalities = this.equalities(join.quals, inside);
     for (const name of partsOf(join.usingClause)) {
       const sides = [left, right].map(({ columns }) => new Scope(undefined, columns).match([name]));
@@ -176,7 +211,7 @@ export class Reading {
     const alias = join.join_using_alias?.aliasname;
     const extra = join.isNatural || join.usingClause ? [{ ...UNSURE, alias, fields: merged }] : [];
     const all = [...ranges, ...extra];
-    if (!join.alias) return { columns: all, scans };
+    if (!join.alias) return { columns: all, scans, leftJoins };
     const whole = {
       fields: all.flatMap((it) => it.fields),
       isUnsure: all.some((it) => it.isUnsure),

@@ -24,6 +24,8 @@ export class Scan {
   readonly equalities: Equality[] = [];
   /** The use that the table's row-level security makes of it. */
   policy: Scan | undefined;
+  /** How often one of its columns was marked as deciding. */
+  uses = 0;
 
   constructor(readonly table: Table) {}
 
@@ -59,7 +61,11 @@ export interface Range {
 export const UNSURE: Range = { fields: [], isUnsure: true };
 
 export function markDeciding(fields: readonly Field[]): void {
-  for (const { origin } of fields) origin?.scan.deciding.add(origin.column);
+  for (const { origin } of fields) {
+    if (!origin) continue;
+    origin.scan.deciding.add(origin.column);
+    origin.scan.uses++;
+  }
 }
 
 /** The same names, for values that are no longer a table's own. */

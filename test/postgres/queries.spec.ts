@@ -47,6 +47,8 @@ const OTHER_POST = `UPDATE post SET title = 'Dos' WHERE id = 2`;
 const OTHER_AUTHOR = `UPDATE author SET name = 'Bo' WHERE id = 2`;
 const JOINED = 'FROM post p JOIN author a ON a.id = author_id';
 const BYLINE = `SELECT title, author_id, name ${JOINED} WHERE p.id = 1`;
+const RELATED = `FROM post p LEFT JOIN comment c ON c.post_id = p.id
+  LEFT JOIN author a ON a.id = c.post_id`;
 const PAGE = 'SELECT * FROM post ORDER BY id LIMIT 1';
 const NEW_AUTHOR = `INSERT INTO author VALUES (3, 'Cy')`;
 
@@ -132,6 +134,19 @@ const CASES: [name: string, query: [string, ...unknown[]], changes: string, spar
     'UPDATE post SET views = 101',
   ],
   ['a generated column', ['SELECT id FROM score WHERE is_high'], 'UPDATE score SET points = 101'],
+  [
+    'the ids of a page, without the joins that cannot change them',
+    [
+      `SELECT DISTINCT id FROM (SELECT p.id, name ${RELATED} WHERE p.id = 1) page ORDER BY id LIMIT 1`,
+    ],
+    'DELETE FROM post WHERE id = 1',
+    `${NEW_AUTHOR}; DELETE FROM comment`,
+  ],
+  [
+    'the ids of a page, with a join that selects them',
+    [`SELECT DISTINCT p.id ${RELATED} WHERE a.id IS NOT NULL ORDER BY 1`],
+    'DELETE FROM comment',
+  ],
   ['a stable function in SQL', ['SELECT comments_of(1)'], 'DELETE FROM comment', RETITLE],
   [
     'a function of the row, with no brackets',

@@ -62,7 +62,13 @@ export class RandomSql {
     const order = `ORDER BY ${first} ${seen.map((alias) => `${alias}.id`)}`;
     const limit = this.pick(['', 'LIMIT 2', 'LIMIT 2 OFFSET 1']);
     const from = `${this.pick(TABLES)} ${seen[0]} ${joins.join(' ')}`;
-    return `SELECT ${[0, ...columns]} FROM ${from} WHERE ${where} ${order} ${limit}`;
+    const rest = `FROM ${from} WHERE ${where}`;
+    if (this.below(3)) return `SELECT ${[0, ...columns]} ${rest} ${order} ${limit}`;
+    // As TypeORM finds the ids of a page.
+    const inner = `SELECT ${[`${seen[0]}.id`, ...columns]} ${rest}`;
+    const shown = ['id', ...columns.filter(() => !this.below(8)).map((it) => it.split(' ')[2])];
+    const ids = `SELECT DISTINCT ${shown} FROM (${inner}) page ORDER BY ${shown} ${limit}`;
+    return this.pick([ids, ids, ids, `SELECT DISTINCT count(*) FROM (${inner}) page`]);
   }
 
   private anyQuery() {
@@ -84,6 +90,7 @@ export class RandomSql {
     return this.one(
       () => `SELECT ${column()} x, ${column()} y ${rest}`,
       () => `SELECT ${column()} x ${rest}`,
+      () => `SELECT DISTINCT ${first}.n ${rest}`,
       () => `SELECT ${this.pick(seen)}.* ${rest}`,
       () => `SELECT to_json(${this.pick(seen)}) ${rest}`,
       () => `SELECT count(*), sum(${column(NUMBERS)}) ${rest}`,
