@@ -106,7 +106,7 @@ export class Run {
     const keys = calls.map(currentKey);
     const result = await running;
     const duration = runtime.now() - began;
-    const values = Array.isArray(result) ? result : undefined;
+    const values = Array.isArray(result) ? result : [];
     if (validity.follower) await validity.follower.complete(sources, values);
 
     const thrown = Array.isArray(result) ? undefined : result;
@@ -121,7 +121,7 @@ export class Run {
     return calls.map((call, at) => {
       const hasChangedKey = keysBefore[at] !== call.key || currentKey(call) !== keys[at];
       if (thrown) return { ...thrown, duration, hasChangedKey, sources };
-      return { status: 'value', value: values![at], duration, hasChangedKey, sources };
+      return { status: 'value', value: values[at], duration, hasChangedKey, sources };
     });
   }
 

@@ -9,9 +9,10 @@ import type { LoadOfQueries, Query, RawRow } from './query.js';
 import type { Reading } from './reading.js';
 import type { Reads } from './reads.js';
 import { CAUSES, queryRefusal, REASONS, refusal, Unfollowable } from './refusals.js';
+import { ReturnedRows } from './returned-rows.js';
 import { SessionCheck } from './session-check.js';
-import { isRead } from './statement.js';
-import { ELSEWHERE } from './turns.js';
+import { isRead, mayWrite } from './statement.js';
+import { type Cause, ELSEWHERE } from './turns.js';
 
 /** Each name costs a hit one more stamp to read. Past these limits, tables are followed whole. */
 const MAX_ROWS = 200;
@@ -26,20 +27,23 @@ export class FollowedLoad implements LoadOfQueries {
   /** A row from an identity map or a DataLoader is kept alive there. The rest may be freed. */
   private readonly objects: WeakRef<object>[] = [];
   private readonly readings = new WeakMap<Query, Reading>();
+  private readonly returned = new ReturnedRows();
   private readonly nested: Policy[] = [];
   /** The loads whose queries have answered this one. */
   private readonly others = new Set<FollowedLoad>();
-  private next: FollowedLoad | undefined;
-  private firstQueryAt: Moment | undefined;
+  /** Where its queries count: in `ofResult`, and after its end in a copy of that. */
+  private sources: Sources;
+  private firstReadAt: Moment | undefined;
   private describedAt = 0;
   private hasReadElsewhere = false;
   private hasReadClock = false;
 
   constructor(
-    private readonly sources: Sources,
+    private readonly ofResult: Sources,
     private readonly reads: Reads,
-    private readonly catalog = reads.catalogFor(sources),
+    private readonly catalog = reads.catalogFor(ofResult),
   ) {
+    this.sources = ofResult;
     this.catalog.catch(() => {});
   }
 
@@ -48,16 +52,15 @@ export class FollowedLoad implements LoadOfQueries {
    * been replaced in between, and no eviction would follow.
    */
   async prepare(query: Query): Promise<void> {
-    const { sources } = this;
-    this.firstQueryAt ??= this.reads.parts.runtime.moment();
-    sources.subject.meter.costs.statements++;
-    if (sources.isPrivate) return;
+    this.firstReadAt ??= this.reads.parts.runtime.moment();
+    this.sources.subject.meter.costs.statements++;
+    if (this.sources.isPrivate) return;
     try {
       await this.examine(query);
     } catch (error) {
       // What was not understood may depend on the session, so nobody else gets the result.
       const cause = error instanceof Unfollowable ? error.message : CAUSES.unchecked(error);
-      sources.refuse(queryRefusal(query.text, cause), true);
+      this.sources.refuse(queryRefusal(query.text, cause), true);
     }
   }
 
@@ -79,31 +82,31 @@ export class FollowedLoad implements LoadOfQueries {
     this.sources.refuse(queryRefusal(text, CAUSES.cursor()), true);
   }
 
-  sequel(): FollowedLoad {
-    if (this.next) return this.next;
-    const sources = new Sources(this.sources.subject, this.sources.began);
-    sources.inherit(this.sources);
-    const { firstQueryAt, hasReadClock } = this;
-    const next = new FollowedLoad(sources, this.reads, this.catalog);
-    return (this.next = Object.assign(next, { firstQueryAt, hasReadClock }));
+  goOn(): this {
+    if (this.sources !== this.ofResult) return this;
+    this.sources = new Sources(this.ofResult.subject, this.ofResult.began);
+    this.sources.inherit(this.ofResult);
+    return this;
   }
 
   calls(policy: Policy): void {
+    this.firstReadAt ??= this.reads.parts.runtime.moment();
     this.nested.push(policy);
   }
 
-  awaited(value: unknown, cause?: Query | typeof ELSEWHERE): void {
-    // It was waiting for its pool, and not for whatever freed the connection.
-    if (isClient(value)) return;
+  awaited(value: unknown, cause?: Cause | typeof ELSEWHERE): void {
     // A list may be a new one, of old rows.
     const object: unknown = Array.isArray(value) ? value[0] : value;
+    // It was waiting for its pool, and not for whatever freed the connection.
+    if (isClient(object)) return;
     if (isObject(object)) this.objects.push(new WeakRef(object));
     if (cause === ELSEWHERE) this.hasReadElsewhere = true;
-    else if (cause && cause.load !== this && cause.effects.some(isRead)) this.answeredBy(cause);
+    // Any statement counts: a batch may give its answers after its COMMIT.
+    else if (cause && cause.load !== this) this.answeredBy(cause);
   }
 
-  async complete(result: unknown): Promise<void> {
-    const { sources } = this;
+  async complete(results: readonly unknown[]): Promise<void> {
+    const sources = this.ofResult;
     this.countCosts();
     try {
       const catalog = await this.catalog;
@@ -111,7 +114,7 @@ export class FollowedLoad implements LoadOfQueries {
       if (this.hasReadClock) sources.expireBy(this.reads.parts.store.now() + CLOCK_TICK);
       if (sources.refusal || sources.subject.isTagged || sources.hasCalledCacheTag) return;
       if (this.hasReadElsewhere) sources.refuse(refusal(REASONS.elsewhere()));
-      else await this.checkForHiddenRows(result, catalog);
+      else await this.checkForHiddenRows(results, catalog);
     } catch (error) {
       sources.refuse(refusal(REASONS.unchecked(error)));
     }
@@ -121,9 +124,7 @@ export class FollowedLoad implements LoadOfQueries {
     const { text, effects, session } = query;
     const { transaction } = session;
     if (transaction && transaction.owner !== this) throw new Unfollowable(CAUSES.transaction());
-    if (effects.some((it) => it.type === 'write' || (it.type === 'unknown' && !it.isHarmless))) {
-      throw new Unfollowable(text ? CAUSES.write() : CAUSES.cursor());
-    }
+    if (effects.some(mayWrite)) throw new Unfollowable(text ? CAUSES.write() : CAUSES.cursor());
     const shown = effects.flatMap((it) => (it.type === 'show' ? it.name : []));
     const settings = shown.filter((name) => !name.startsWith('server_version'));
     if (!effects.some((it) => isRead(it) || it.type === 'begin') && settings.length === 0) return;
@@ -169,6 +170,7 @@ export class FollowedLoad implements LoadOfQueries {
     const room = Math.min(most, MAX_NAMES_BY_ROW - names.size);
     const dependencies = new Dependencies(reading, values, rows, room);
     sources.add(dependencies.names);
+    if (rows && sources === this.ofResult) this.returned.results.add(rows);
     const { wholeTables } = subject.meter.costs;
     for (const [table, advice] of dependencies.wholeTables) {
       if (wholeTables.size < MAX_WHOLE_TABLES && !wholeTables.get(table))
@@ -186,23 +188,25 @@ export class FollowedLoad implements LoadOfQueries {
     else this.sources.readAsOf(time);
   }
 
-  /** A query of another load, or of none, has answered this one. */
-  private answeredBy({ load, text }: Query): void {
+  /** A query or a cached call of another load, or a query of none, has answered this one. */
+  private answeredBy({ load, text }: Cause): void {
     const { sources } = this;
     const sessionOf = ({ subject }: Sources): string => JSON.stringify(subject.session);
     if (!(load instanceof FollowedLoad) || sessionOf(load.sources) !== sessionOf(sources)) {
-      return sources.refuse(queryRefusal(text, CAUSES.outside()), true);
+      return sources.refuse(refusal(REASONS.outside(text)), true);
     }
     this.others.add(load);
     sources.inherit(load.sources);
+    for (const rows of load.returned.results) this.returned.results.add(rows);
     this.hasReadClock ||= load.hasReadClock;
-    // An eviction between that query and the start of this load would go unnoticed.
-    if (load.firstQueryAt! < sources.began) sources.degrade();
+    this.hasReadElsewhere ||= load.hasReadElsewhere;
+    // An eviction between that read and the start of this load would go unnoticed.
+    if (load.firstReadAt! < sources.began) sources.degrade();
   }
 
   /** Refuses a result that was built from a row which no query of the load has read. */
-  private async checkForHiddenRows(result: unknown, catalog: Catalog): Promise<void> {
-    const { sources } = this;
+  private async checkForHiddenRows(results: readonly unknown[], catalog: Catalog): Promise<void> {
+    const sources = this.ofResult;
     const { args, policy, hasDefaultKey } = sources.subject;
     const hiddenRows = await catalog.hiddenRows();
     const given = hiddenRows.inArguments(args);
@@ -212,7 +216,7 @@ export class FollowedLoad implements LoadOfQueries {
       return sources.refuse(refusal(REASONS.rowAsArgument(given[0])), true);
     }
     const awaited = this.objects.flatMap((reference) => reference.deref() ?? []);
-    const unread = hiddenRows.unread(result, awaited, sources.names, given);
+    const unread = hiddenRows.unread(results, awaited, sources.names, this.returned, given);
     if (unread) sources.refuse(refusal(REASONS.unreadRow(unread)));
   }
 

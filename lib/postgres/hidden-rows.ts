@@ -2,6 +2,7 @@ import { types } from 'node:util';
 import { type Fields, isObject, prototypeOf } from '../runtime/objects.js';
 import type { Shape } from './descriptions.js';
 import { rowsName, rowsWith, tableName } from './names.js';
+import type { ReturnedRows } from './returned-rows.js';
 import { isScalar } from './statement.js';
 
 /** A table that an object has the primary key of, and at least one more column. */
@@ -9,7 +10,8 @@ interface Likeness {
   readonly table: Shape;
   /** The object's property for each column of the primary key. */
   readonly key: readonly string[];
-  readonly columns: number;
+  /** Its properties that are named as columns are. */
+  readonly columns: readonly string[];
 }
 
 /** An object that looks like a row of a table, and where it is, as in `result.items[].author`. */
@@ -49,7 +51,7 @@ export class HiddenRows {
     return [...objects].flatMap(([object, path]) => {
       const size = Object.keys(object).length;
       const isRow = ({ table, columns }: Likeness): boolean =>
-        columns * 2 > Math.min(size, table.columns.length);
+        columns.length * 2 > Math.min(size, table.columns.length);
       const alike = this.likenessesOf(object).filter(isRow);
       const type = plainName(String(prototypeOf(object)?.constructor?.name));
       const table = (alike.find((it) => plainName(it.table.name) === type) ?? alike[0])?.table;
@@ -57,11 +59,12 @@ export class HiddenRows {
     });
   }
 
-  /** A row that a load returned or awaited, and that none of its names stands for. */
+  /** A row that a load returned or awaited, and that neither its names nor its queries explain. */
   unread(
-    result: unknown,
+    results: readonly unknown[],
     awaited: readonly object[],
     names: ReadonlySet<string>,
+    returned: ReturnedRows,
     except: readonly FoundRow[],
   ): FoundRow | undefined {
     const tests = new Map<Shape, (id: unknown) => boolean>();
@@ -78,7 +81,8 @@ export class HiddenRows {
         const alike = likenessesOf(object);
         const row = rowAmong(alike, object);
         const explains = (it: Likeness): boolean =>
-          it.columns >= row!.columns && wasRead(it, object);
+          it.columns.length >= row!.columns.length &&
+          (wasRead(it, object) || returned.hasRowWith(it.columns.map((at) => fieldOf(object, at))));
         if (row && !alike.some(explains)) return { ...row, path: path() };
       }
       return undefined;
@@ -86,10 +90,9 @@ export class HiddenRows {
     // An entity that was queried may refer to one from the identity map, through a getter.
     const related = (it: object): Named[] =>
       !isPlain(it) && rowAmong(likenessesOf(it), it) ? Object.entries(it) : unwrap(it);
+    const ofResults = results.map((value): Named => ['result', value]);
     const ofAwaited = awaited.map((value): Named => ['awaited', value]);
-    return (
-      unreadIn(objectsIn([['result', result]], fieldsOf)) ?? unreadIn(objectsIn(ofAwaited, related))
-    );
+    return unreadIn(objectsIn(ofResults, fieldsOf)) ?? unreadIn(objectsIn(ofAwaited, related));
   }
 
   /** The best first. */
@@ -111,13 +114,13 @@ export class HiddenRows {
     found = this.tables.flatMap(([table, names]) => {
       const key = table.primaryKey.flatMap((column) => fields.get(plainName(column)) ?? []);
       if (key.length === 0 || key.length < table.primaryKey.length) return [];
-      const columns = [...names].filter((name) => fields.has(name)).length;
-      return columns > key.length ? [{ table, key, columns }] : [];
+      const columns = [...names].flatMap((name) => fields.get(name) ?? []);
+      return columns.length > key.length ? [{ table, key, columns }] : [];
     });
     if (this.shapes.size >= MAX_SHAPES) this.shapes.clear();
     this.shapes.set(
       shape,
-      found.sort((a, b) => b.columns - a.columns),
+      found.sort((a, b) => b.columns.length - a.columns.length),
     );
     return found;
   }
@@ -127,7 +130,7 @@ function rowAmong(likenesses: readonly Likeness[], object: object): Likeness | u
   // A plain object with an id and a name could be anything.
   const least = isPlain(object) ? 3 : 2;
   return likenesses.find(
-    ({ table, columns }) => columns >= Math.max(least, table.columns.length * 0.66),
+    ({ table, columns }) => columns.length >= Math.max(least, table.columns.length * 0.66),
   );
 }
 

@@ -123,10 +123,10 @@ export class PostgresFollower implements Follower {
     return this.queries.turns.run(load, async () => await method());
   }
 
-  complete(sources: Sources, result?: unknown): Promise<void> | undefined {
+  complete(sources: Sources, results: readonly unknown[]): Promise<void> | undefined {
     const load = this.loads.get(sources);
     if (load) this.queries.turns.end(load);
-    return load?.complete(result);
+    return load?.complete(results);
   }
 
   aside<T>(work: () => Promise<T>): Promise<T> {

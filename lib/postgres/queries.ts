@@ -3,7 +3,7 @@ import { isObject } from '../runtime/objects.js';
 import { type Client, intercept, type Interceptor, type Method, type Result } from './driver.js';
 import { type LoadOfQueries, observe, type Query } from './query.js';
 import { Session, type SessionListener, type Transaction } from './session.js';
-import { effectsOf, isRead } from './statement.js';
+import { effectsOf, mayWrite } from './statement.js';
 import { Turns } from './turns.js';
 import type { Writes } from './writes.js';
 
@@ -36,7 +36,7 @@ function promised(start: (callback: Method) => unknown): Promise<unknown> {
  * over in a turn of its own. Applications in one process share their drivers, and so this object.
  */
 export class Queries implements SessionListener {
-  readonly turns = new Turns<LoadOfQueries, Query, Transaction>();
+  readonly turns = new Turns<LoadOfQueries, Transaction>();
   readonly listeners = new Set<WriteListener>();
   readonly zones = new Set<string | undefined>();
   private readonly sessions = new WeakMap<Client, Session>();
@@ -117,7 +117,7 @@ export class Queries implements SessionListener {
     const given = Array.isArray(config.values) ? config.values : [];
     const effects = effectsOf(text);
     // A batch for many loads runs in the context of the first, which may get its answer and end.
-    const load = turns.load ?? (effects.every(isRead) ? turns.startedBy?.sequel() : undefined);
+    const load = turns.load ?? (effects.some(mayWrite) ? undefined : turns.startedBy?.goOn());
     const values = load ? given.map(copy) : given;
     const query: Query = { session, text, values, load, effects };
 

@@ -20,15 +20,15 @@ export interface Query {
 }
 
 /** A followed load, as the driver's hooks know it. */
-export interface LoadOfQueries extends Waiter<Query> {
+export interface LoadOfQueries extends Waiter {
   /** The query is held back until this resolves, and its connection is idle. Never rejects. */
   prepare(query: Query): Promise<void>;
   /** `rows` is left out if there were very many, or if they were not text. */
   succeeded(query: Query, rows: readonly RawRow[] | undefined): void;
   failed(query: Query): void;
   streaming(text: string): void;
-  /** Stands in for it after its end, for the loads that its queries still answer. */
-  sequel(): LoadOfQueries;
+  /** It has ended, and sends another query. That counts only for the loads that it answers. */
+  goOn(): this;
   /** It makes a cached call. */
   calls(policy: Policy): void;
 }

@@ -48,9 +48,6 @@ export const CAUSES = {
     'ran on another database than `postgres.url` and its replicas, or just after a restart. Send it there',
   failed: () => 'failed, so what it read is unknown. Let the method throw',
   unchecked: (error: unknown) => `could not be checked (${describe(error)}). Check the database`,
-  outside: () =>
-    'ran outside the followed methods and seems to have answered this one, as a shared DataLoader ' +
-    'does. Give the method a loader of its own',
 };
 
 /** Why a load cannot be followed though its queries can, and the fix. */
@@ -58,6 +55,10 @@ export const REASONS = {
   elsewhere: () =>
     'The method waited for something other than `postgres.driver`, such as HTTP or another ' +
     'database client. Give it a tag, and evict that tag when the other data changes',
+  outside: (sql: string | undefined) =>
+    `${sql === undefined ? 'A cached call' : `The query \`${abridge(sql)}\``} ran outside the ` +
+    'followed methods, or for another session, and seems to have answered this one, as a shared ' +
+    'DataLoader does. Give the method a loader of its own',
   rowAsArgument: ({ table, path }: FoundRow) =>
     `An argument looks like a row of ${table.fullName} (at ${path}), which was read before the ` +
     'method ran and is not wholly in its `key`. Pass the id and query the row in the method, ' +

@@ -53,6 +53,10 @@ export function isRead({ type }: Effect): boolean {
   return type === 'read';
 }
 
+export function mayWrite(effect: Effect): boolean {
+  return effect.type === 'write' || (effect.type === 'unknown' && !effect.isHarmless);
+}
+
 /** The names of the functions that a text may call, and some other words. */
 export function callsIn(text: string): string[] {
   return Array.from(text.matchAll(CALL), ([, quoted, word]) => quoted ?? word!.toLowerCase());

@@ -8,7 +8,7 @@ import { contextNote } from '../runtime/call-context.js';
 // handed over in a turn of their own, so one set of hooks can tell:
 //
 // - whose transaction some code is in: a statement of that transaction has woken it;
-// - which loads a query has answered, as one of a DataLoader answers many;
+// - which loads a query or a cached call has answered, as one of a DataLoader answers many;
 // - which loads have read something else: another socket, a thread or an add-on has woken them;
 // - which values a load has awaited.
 
@@ -19,15 +19,22 @@ export interface Transaction {
 /** Begins every turn that neither the library, a timer nor a computation began. */
 export const ELSEWHERE = 'elsewhere';
 
-/** A followed load. `Query` is what the driver's hooks know of a query. */
-export interface Waiter<Query> {
-  /** It was waiting for this value. With a `cause`, the value came in that turn. */
-  awaited(value: unknown, cause?: Query | typeof ELSEWHERE): void;
+/** A query, or a cached call, whose result has begun a turn. */
+export interface Cause {
+  /** The load that made it. */
+  readonly load: Waiter | undefined;
+  readonly text?: string;
 }
 
-interface Turn<Query> {
+/** A followed load. */
+export interface Waiter {
+  /** It was waiting for this value. With a `cause`, the value came in that turn. */
+  awaited(value: unknown, cause?: Cause | typeof ELSEWHERE): void;
+}
+
+interface Turn {
   readonly number: number;
-  readonly cause?: Query | typeof ELSEWHERE;
+  readonly cause?: Cause | typeof ELSEWHERE;
   readonly transaction?: Transaction;
 }
 
@@ -55,13 +62,13 @@ const BEGUN_IN = Symbol('begun in');
 type Watched<Load> = Promise<unknown> & { [WAIT]?: Wait<Load> };
 
 /** Knows who woke whom. Its hooks slow every promise, so they are on only while they are needed. */
-export class Turns<Load extends Waiter<Query>, Query, Open extends Transaction> {
+export class Turns<Load extends Waiter, Open extends Transaction> {
   /** The loads that run, each with the last turn in which it went on. */
-  private readonly loads = new Map<Load, Turn<Query> | undefined>();
+  private readonly loads = new Map<Load, Turn | undefined>();
   private openTransactions = 0;
   private handOvers = 0;
   private count = 0;
-  private turn: Turn<Query> = { number: 0 };
+  private turn: Turn = { number: 0 };
   private stopPromiseHooks: (() => void) | undefined;
   private isLooking = false;
 
@@ -111,8 +118,8 @@ export class Turns<Load extends Waiter<Query>, Query, Open extends Transaction> 
     contextNote.countUsers(change);
   }
 
-  /** Calls `deliver` in a turn of its own. With no cause, it tells nothing about what it wakes. */
-  handOver(deliver: () => void, cause?: Query, transaction?: Open): void {
+  /** Calls `deliver` in a turn of its own. */
+  handOver(deliver: () => void, cause: Cause, transaction?: Open): void {
     this.handOvers++;
     setImmediate(() => {
       this.turn = { number: ++this.count, cause, transaction };
@@ -127,11 +134,12 @@ export class Turns<Load extends Waiter<Query>, Query, Open extends Transaction> 
     });
   }
 
-  /** Runs `work` outside the present load, which gets the result in a turn that tells nothing. */
+  /** Runs `work` outside the present load, which gets the result in a turn of its own. */
   aside<T>(work: () => Promise<T>): Promise<T> {
-    if (!this.load) return work();
+    const { load } = this;
+    if (!load) return work();
     return this.run(undefined, () =>
-      work().finally(() => new Promise<void>((resolve) => this.handOver(resolve))),
+      work().finally(() => new Promise<void>((resolve) => this.handOver(resolve, { load }))),
     );
   }
 
@@ -178,12 +186,13 @@ export class Turns<Load extends Waiter<Query>, Query, Open extends Transaction> 
   private readonly callbackHooks = createHook({
     // Node 24 can leave promises out, which the hooks below see anyway.
     ...{ trackPromises: false },
-    // A client may unzip a reply, or put it off, before it wakes its caller.
-    init: (_id, type, _trigger, resource: { [BEGUN_IN]?: Turn<Query> }) => {
-      if (type !== 'PROMISE' && this.turn.cause === ELSEWHERE) resource[BEGUN_IN] = this.turn;
+    // A client or a loader may unzip a reply, or put it off, before it wakes its callers.
+    init: (_id, type, _trigger, resource: { [BEGUN_IN]?: Turn }) => {
+      if (type === 'PROMISE' || !this.turn.cause) return;
+      resource[BEGUN_IN] = { number: this.turn.number, cause: this.turn.cause };
     },
     before: () => {
-      const resource = executionAsyncResource() as { [BEGUN_IN]?: Turn<Query> };
+      const resource = executionAsyncResource() as { [BEGUN_IN]?: Turn };
       // These only carry a turn on. Under jest, Node's own promises are of another class.
       if (resource instanceof Promise || resource instanceof AsyncResource) return;
       const kind = resource.constructor?.name;

@@ -33,8 +33,8 @@ export interface Follower {
 
   /** Runs a method, and adds what it reads to the sources. `complete` always follows. */
   run(sources: Sources, method: () => unknown): unknown;
-  /** The method has ended, and its result is not yet stored or shared. Never rejects. */
-  complete(sources: Sources, result?: unknown): void | Promise<void>;
+  /** The method has ended, and its results are not yet stored or shared. Never rejects. */
+  complete(sources: Sources, results: readonly unknown[]): void | Promise<void>;
   /** Runs the library's own work inside a load. Its trips to Redis are no reads of that load. */
   aside<T>(work: () => Promise<T>): Promise<T>;
 

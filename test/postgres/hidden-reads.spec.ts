@@ -4,7 +4,7 @@ import DataLoader from 'dataloader';
 import { HotCache, HotCacheMany } from 'nestjs-cache-guard';
 import pg from 'pg';
 import { startApp } from '../support/app.js';
-import { gate, times } from '../support/async.js';
+import { gate, sleep, times } from '../support/async.js';
 import {
   BLOG,
   connect,
@@ -18,24 +18,44 @@ import {
 
 const { servers, start } = useServers();
 
-/** Sends its query when `release` opens, in the context of its first caller. */
-function authorLoader({ pool }: ReaderApp, release: Promise<void>) {
-  const batch = async (ids: readonly number[]) => {
-    const { rows } = await pool.query('SELECT id, name FROM author WHERE id = ANY ($1)', [ids]);
-    await pool.query('SELECT count(*) FROM comment');
-    return ids.map((id) => rows.find((row) => row.id === id).name as string);
-  };
-  return new DataLoader(batch, {
-    cache: false,
-    batchScheduleFn: (send) => void release.then(send),
-  });
-}
+const NAMES = 'SELECT id, name FROM author WHERE id = ANY ($1)';
+type Batch = (app: ReaderApp, ids: readonly number[]) => Promise<{ id: number; name: string }[]>;
 
-describe('a query that is sent for several callers', () => {
+const between =
+  (first: string, last: string): Batch =>
+  async ({ pool }, ids) => {
+    const client = await pool.connect();
+    await client.query(first);
+    const { rows } = await client.query(NAMES, [ids]);
+    await client.query(last);
+    client.release();
+    return rows;
+  };
+
+const BATCHES = Object.entries<Batch>({
+  'another query': between('SELECT 1', 'SELECT count(*) FROM comment'),
+  COMMIT: between('BEGIN READ ONLY', 'COMMIT'),
+  RESET: between('SET statement_timeout = 5000', 'RESET statement_timeout'),
+  'a timer': async ({ pool }, ids) => (await pool.query(NAMES, [ids]).finally(() => sleep(2))).rows,
+  'a cached call': async ({ load, pool }, ids) =>
+    (await load(`names ${ids}`, async () => (await pool.query(NAMES, [ids])).rows)).value,
+});
+
+describe.each(BATCHES)('a batch for several callers that ends with %s', (_, batch) => {
+  /** It runs when `release` opens, in the context of its first caller. */
+  const loaderOf = (app: ReaderApp, release: Promise<void>) =>
+    new DataLoader(
+      async (ids: readonly number[]) => {
+        const rows = await batch(app, ids);
+        return ids.map((id) => rows.find((row) => row.id === id)!.name);
+      },
+      { cache: false, batchScheduleFn: (send) => void release.then(send) },
+    );
+
   it('counts for each load that waited for it', async () => {
     const app = await start();
     const all = gate();
-    const loader = authorLoader(app, all.reached);
+    const loader = loaderOf(app, all.reached);
     let waiting = 0;
     const byline = (id: number) =>
       app.load(`byline:${id}`, async () => {
@@ -55,10 +75,22 @@ describe('a query that is sent for several callers', () => {
     expect(after.map(({ value }) => value)).toEqual(['One by ANN', 'Two by BOB']);
   });
 
+  it('leaves no old result if the load that began it has ended', async () => {
+    const app = await start();
+    const all = gate();
+    const loader = loaderOf(app, all.reached);
+    let waiting = 0;
+    const ask = (id: number) => (++waiting === 2 && void all.pass(), loader.load(id));
+    const name = () => app.load('name', () => ask(2));
+    await Promise.all([app.load('hasty', async () => void ask(1)), name()]);
+    await app.pool.query(`UPDATE author SET name = upper(name)`);
+    expect((await name()).value).toBe('BOB');
+  });
+
   it('leaves a load unstored if it ran outside any', async () => {
     const app = await start();
     const joined = gate();
-    const loader = authorLoader(app, joined.reached);
+    const loader = loaderOf(app, joined.reached);
     const uncached = loader.load(2);
     const work = async () => {
       await app.pool.query(TITLE);
@@ -67,7 +99,7 @@ describe('a query that is sent for several callers', () => {
       return name;
     };
     await Promise.all([app.load('k', work), uncached]);
-    expect(app.errors()).toEqual([expect.stringContaining('shared DataLoader')]);
+    expect(app.errors()).toEqual([expect.stringMatching(/shared DataLoader|Give it a tag/)]);
     expect((await app.load('k', work)).ran).toBe(true);
   });
 });
@@ -108,13 +140,33 @@ describe('a row that was read before the load', () => {
     };
     await app.load('k', work(text));
     expect(app.errors()).toEqual([
-      expect.stringMatching(/a row of public.author that no query .* \(at result\S+author\)/),
+      expect.stringMatching(/a row of public.author that no query .* \(at result\[\]\.author\)/),
     ]);
     const read = work('SELECT * FROM author WHERE id = 1');
     expect([await app.load('k', read), await app.load('k', read)]).toMatchObject([
       { ran: true },
       { ran: false },
     ]);
+  });
+
+  it.each<[string, string, (row: Record<string, unknown>) => unknown]>([
+    ['a DTO', 'SELECT * FROM post', ({ id, title, views }) => ({ id, name: title, karma: views })],
+    [
+      'a join',
+      'SELECT p.id + 5 AS id, name, karma FROM post p JOIN author a ON a.id = 1',
+      (it) => it,
+    ],
+    [
+      'JSON',
+      `SELECT json_build_object('id', id, 'name', title, 'karma', 1.50) FROM post`,
+      (it) => it,
+    ],
+  ])('is not seen in %s that only looks like one', async (_, text, map) => {
+    const app = await start();
+    const work = async () => (await app.pool.query(text)).rows.map(map);
+    await app.load('k', work);
+    expect(app.errors()).toEqual([]);
+    expect((await app.load('k', work)).ran).toBe(false);
   });
 
   it('leaves it unstored as an argument, unless all of it is in the key', async () => {

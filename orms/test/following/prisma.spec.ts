@@ -64,14 +64,20 @@ describe('Prisma', () => {
     expect(await summary()).toEqual(['Bob', 2, 1]);
   });
 
-  it('follows `$transaction([findMany, count])`', async () => {
+  it('follows `$transaction([findMany, count])`, also beside another load of its tick', async () => {
     const { id, blog, cache, hit, setup } = app;
     const { client } = setup;
     const where = { id };
     const both = () =>
       cache.getOrLoad(`both:${id}`, () =>
-        client.$transaction([client.post.findMany({ where }), client.post.count({ where })]),
+        client.$transaction([
+          client.post.findMany({ where, select: { id: true } }),
+          client.post.count({ where }),
+        ]),
       );
+    const author = () => client.author.findUnique({ where });
+    await Promise.all([cache.getOrLoad(`author:${id}`, author), both()]);
+    expect((await cache.inspect(`both:${id}`)).dependsOn).toContain('pg public.post');
     expect(await hit(both)).toMatchObject([[{ id }], 1]);
     await blog.remove(id);
     expect(await both()).toEqual([[], 0]);

@@ -47,6 +47,8 @@ describe.each(ORMS)('%s', (_, setUp) => {
     await transactions;
 
     expect(await outside).toEqual(['Old', 'Old', 'Old']);
+    // A COMMIT has freed their connections, and has told them nothing.
+    expect(app.errors()).toEqual([]);
     expect(inside.filter((it) => it === 'New')).toHaveLength(TRANSACTIONS);
     expect(app.events.filter(({ type }) => type === 'bypass')).toHaveLength(3 * TRANSACTIONS);
   });

@@ -1,0 +1,49 @@
+import { types } from 'node:util';
+import { isObject } from '../runtime/objects.js';
+import type { RawRow } from './query.js';
+
+/**
+ * The rows that a load's queries gave it. A DTO or a join may look like a row of some other table,
+ * but then all its values are in one of these.
+ */
+export class ReturnedRows {
+  readonly results = new Set<readonly RawRow[]>();
+  /** For each value, the values of each row that has it. Most loads never need this. */
+  private byValue: Map<string, Set<string>[]> | undefined;
+
+  hasRowWith(values: readonly unknown[]): boolean {
+    const byValue = (this.byValue ??= this.index());
+    const texts = values.map(textOf);
+    const [fewest] = texts.map((it) => byValue.get(it) ?? []).sort((a, b) => a.length - b.length);
+    return fewest!.some((row) => texts.every((text) => row.has(text)));
+  }
+
+  private index(): Map<string, Set<string>[]> {
+    const byValue = new Map<string, Set<string>[]>();
+    for (const cells of [...this.results].flat()) {
+      const row = new Set(cells.flatMap(meaningsOf).map(textOf));
+      for (const text of row) if (!byValue.get(text)?.push(row)) byValue.set(text, [row]);
+    }
+    return byValue;
+  }
+}
+
+function textOf(value: unknown): string {
+  if (types.isDate(value)) return String(value.getTime());
+  return isObject(value) ? '[object]' : String(value);
+}
+
+/** What a driver may make of a cell: text, a flag, a time, a number, or the values in its JSON. */
+function meaningsOf(cell: string | null): unknown[] {
+  if (cell === null) return [null];
+  if (cell === 't' || cell === 'f') return [cell, cell === 't'];
+  if (/^\d{4}-\d\d-\d\d/.test(cell)) return [cell, new Date(cell)];
+  const meanings: unknown[] = [cell];
+  try {
+    if (/^[-\d[{]/.test(cell))
+      JSON.parse(cell, (_, part) => void (isObject(part) || meanings.push(part)));
+  } catch {
+    // It is only text.
+  }
+  return meanings;
+}
