@@ -36,7 +36,7 @@ const USAGE = `Usage: npm run bench -- [part...] [--quick] [--only=text] [--char
 
   parts    ${Object.keys(PARTS).join(', ')} (default: all)
   --quick  fewer rounds and keys, for a rough look
-  --only   of the hits, the workloads whose title has this text; of postgres, writes, ratios or hits
+  --only   of the hits, the workloads whose title has this text; of postgres, writes, ratios, hits or hooks
   --chart  redraw docs/images/benchmark.svg from the hits`;
 
 const only = process.argv.find((word) => word.startsWith('--only='));
