@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import { isObject } from '../runtime/objects.js';
-import type { Runtime } from '../runtime/runtime.js';
+import { Condition, type Runtime } from '../runtime/runtime.js';
 import type { Database } from './database.js';
 import {
   type Descriptions,
@@ -21,6 +21,8 @@ import { Reading } from './reading.js';
 const KEEP_FOR = 600_000;
 const MAX_ANSWERS = 50_000;
 const RETRY_AFTER = 500;
+/** A load waits a second for an answer. That is counted in checks, which a busy process delays. */
+const PATIENCE = { checks: 10, every: 100 };
 const LOCK_NOT_AVAILABLE = '55P03';
 
 /** A question's SQL is long, so it is made only when it is asked. */
@@ -122,7 +124,22 @@ export class Catalog {
     }
     // A load holds one of the application's connections, so it does not wait for a second try.
     if (failure) throw failure.error;
-    await Promise.all(open.map(([key]) => asking.get(key)!));
+    await this.waitBriefly(Promise.all(open.map(([key]) => asking.get(key)!)));
+  }
+
+  /** Behind PgBouncer, the question may need one of the connections that the waiting loads hold. */
+  private async waitBriefly(answers: Promise<unknown>): Promise<unknown> {
+    const { runtime } = this.parts;
+    const change = new Condition(runtime);
+    let hasEnded = false;
+    const end = (): void => ((hasEnded = true), change.check());
+    answers.then(end, end);
+    for (let check = 0; check < PATIENCE.checks; check++) {
+      await change.until(() => hasEnded, PATIENCE.every);
+      if (hasEnded) return answers;
+    }
+    this.failure = { error: new Error('No answer in a second'), triedAt: runtime.now() };
+    throw this.failure.error;
   }
 
   private async send(questions: readonly [string, () => string][]): Promise<void> {

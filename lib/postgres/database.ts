@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import type { Socket } from 'node:net';
 import { CacheConfigError } from '../errors.js';
 import type { PostgresSettings } from '../options/postgres.js';
 import { describe } from '../telemetry/quiet-logger.js';
@@ -7,7 +8,11 @@ import { plainQuery, type Result } from './driver.js';
 type Config = Record<string, unknown>;
 
 interface Driver {
-  Client: new (config: object) => { connectionParameters: Config };
+  Client: new (config: object) => {
+    connectionParameters: Config;
+    connection: { stream: Socket };
+    end(...args: unknown[]): unknown;
+  };
   Pool: new (config: object) => {
     on(event: 'error', listener: () => void): void;
     query(config: object): Promise<Result | Result[]>;
@@ -70,6 +75,13 @@ export class Database {
       Client: class extends driver.Client {
         query(...args: unknown[]): unknown {
           return plainQuery(this).apply(this, args);
+        }
+
+        /** A frozen server never closes its side, and the socket would keep the process alive. */
+        override end(...args: unknown[]): unknown {
+          const { stream } = this.connection;
+          stream.once('finish', () => stream.destroy());
+          return super.end(...args);
         }
       },
     });

@@ -12,7 +12,7 @@ import { CAUSES, queryRefusal, REASONS, refusal, Unfollowable } from './refusals
 import { ReturnedRows } from './returned-rows.js';
 import { SessionCheck } from './session-check.js';
 import { isRead, mayWrite } from './statement.js';
-import { type Cause, ELSEWHERE } from './turns.js';
+import { type Cause, type Causes, ELSEWHERE } from './turns.js';
 
 /** Each name costs a hit one more stamp to read. Past these limits, tables are followed whole. */
 const MAX_ROWS = 200;
@@ -33,7 +33,7 @@ export class FollowedLoad implements LoadOfQueries {
   private readonly others = new Set<FollowedLoad>();
   /** Where its queries count: in `ofResult`, and after its end in a copy of that. */
   private sources: Sources;
-  private firstReadAt: Moment | undefined;
+  private firstReadAt: Moment = Infinity;
   private describedAt = 0;
   private hasReadElsewhere = false;
   private hasReadClock = false;
@@ -52,7 +52,7 @@ export class FollowedLoad implements LoadOfQueries {
    * been replaced in between, and no eviction would follow.
    */
   async prepare(query: Query): Promise<void> {
-    this.firstReadAt ??= this.reads.parts.runtime.moment();
+    this.noteRead();
     this.sources.subject.meter.costs.statements++;
     if (this.sources.isPrivate) return;
     try {
@@ -90,19 +90,22 @@ export class FollowedLoad implements LoadOfQueries {
   }
 
   calls(policy: Policy): void {
-    this.firstReadAt ??= this.reads.parts.runtime.moment();
+    this.noteRead();
     this.nested.push(policy);
   }
 
-  awaited(value: unknown, cause?: Cause | typeof ELSEWHERE): void {
+  awaited(value: unknown, causes: Causes, isOwn: boolean): void {
     // A list may be a new one, of old rows.
     const object: unknown = Array.isArray(value) ? value[0] : value;
     // It was waiting for its pool, and not for whatever freed the connection.
     if (isClient(object)) return;
     if (isObject(object)) this.objects.push(new WeakRef(object));
-    if (cause === ELSEWHERE) this.hasReadElsewhere = true;
-    // Any statement counts: a batch may give its answers after its COMMIT.
-    else if (cause && cause.load !== this) this.answeredBy(cause);
+    if (isObject(object) && !isOwn) this.returned.remembered.add(object);
+    for (const cause of causes) {
+      if (cause === ELSEWHERE) this.hasReadElsewhere = true;
+      // Any statement counts: a batch may give its answers after its COMMIT.
+      else if (cause && cause.load !== this) this.answeredBy(cause);
+    }
   }
 
   async complete(results: readonly unknown[]): Promise<void> {
@@ -188,7 +191,7 @@ export class FollowedLoad implements LoadOfQueries {
     else this.sources.readAsOf(time);
   }
 
-  /** A query or a cached call of another load, or a query of none, has answered this one. */
+  /** Another load, or a query of none, has answered this one. */
   private answeredBy({ load, text }: Cause): void {
     const { sources } = this;
     const sessionOf = ({ subject }: Sources): string => JSON.stringify(subject.session);
@@ -200,8 +203,16 @@ export class FollowedLoad implements LoadOfQueries {
     for (const rows of load.returned.results) this.returned.results.add(rows);
     this.hasReadClock ||= load.hasReadClock;
     this.hasReadElsewhere ||= load.hasReadElsewhere;
-    // An eviction between that read and the start of this load would go unnoticed.
-    if (load.firstReadAt! < sources.began) sources.degrade();
+    this.noteRead(load.firstReadAt);
+  }
+
+  /** An eviction between another load's read and the start of this one would go unnoticed. */
+  private noteRead(at = this.reads.parts.runtime.moment()): void {
+    const { sources } = this;
+    this.firstReadAt = Math.min(this.firstReadAt, at);
+    if (at > sources.began || sources.isDegraded) return;
+    sources.degrade();
+    this.reads.parts.telemetry.notStored(sources.subject.meter, `${REASONS.earlier()}.`);
   }
 
   /** Refuses a result that was built from a row which no query of the load has read. */

@@ -82,7 +82,11 @@ export class HiddenRows {
         const row = rowAmong(alike, object);
         const explains = (it: Likeness): boolean =>
           it.columns.length >= row!.columns.length &&
-          (wasRead(it, object) || returned.hasRowWith(it.columns.map((at) => fieldOf(object, at))));
+          (wasRead(it, object) ||
+            returned.gave(
+              object,
+              it.columns.map((at) => fieldOf(object, at)),
+            ));
         if (row && !alike.some(explains)) return { ...row, path: path() };
       }
       return undefined;

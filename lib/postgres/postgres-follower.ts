@@ -29,6 +29,8 @@ export class PostgresFollower implements Follower {
   private readonly reads: Reads;
   private readonly queries = Queries.ofProcess;
   private readonly loads = new WeakMap<Sources, FollowedLoad>();
+  /** The next turn in which the loads of each session begin. */
+  private readonly starts = new Map<string, Promise<void>>();
   private catchingUp: Promise<void> | undefined;
   private lastCatchUp = -Infinity;
   private closing: Promise<void> | undefined;
@@ -119,8 +121,12 @@ export class PostgresFollower implements Follower {
       ? new FollowedLoad(sources, this.reads)
       : undefined;
     if (load) this.loads.set(sources, load);
+    const start = load && sources.subject.session && this.turnOf(sources.subject.session);
     // Some ORMs' queries start only when `then` is called, so that is done inside.
-    return this.queries.turns.run(load, async () => await method());
+    return this.queries.turns.run(load, async () => {
+      if (start) await start;
+      return await method();
+    });
   }
 
   complete(sources: Sources, results: readonly unknown[]): Promise<void> | undefined {
@@ -131,6 +137,20 @@ export class PostgresFollower implements Follower {
 
   aside<T>(work: () => Promise<T>): Promise<T> {
     return this.queries.turns.aside(work);
+  }
+
+  /** Prisma sends the batches of one tick in the context of the first, which has only one session. */
+  private turnOf(session: object): Promise<void> {
+    const key = JSON.stringify(session);
+    const { starts, queries } = this;
+    const begin = (go: () => void): void =>
+      queries.turns.handOver(() => (starts.delete(key), go()));
+    if (!starts.has(key))
+      starts.set(
+        key,
+        queries.turns.run(undefined, () => new Promise(begin)),
+      );
+    return starts.get(key)!;
   }
 
   /** The application must not wait long for a connection of the library's that hangs. */

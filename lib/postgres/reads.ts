@@ -1,10 +1,10 @@
 import type { Policy } from '../options/policy.js';
 import type { Meter } from '../telemetry/meter.js';
 import type { Sources } from '../validity/sources.js';
-import type { ValidityFace } from '../validity/validity.js';
 import { Catalog, type CatalogParts } from './catalog.js';
 import { CATALOG } from './names.js';
 import { loadParser } from './parser.js';
+import type { Parts } from './writes.js';
 
 const KEEP_STAMP_FOR = 3_600_000;
 
@@ -18,7 +18,7 @@ export class Reads {
   readonly meters = new WeakMap<Policy, Meter>();
   private latest: Catalog | undefined;
 
-  constructor(readonly parts: CatalogParts & { readonly validity: ValidityFace }) {}
+  constructor(readonly parts: CatalogParts & Parts) {}
 
   /** The catalog that a load may rely on. */
   async catalogFor(sources: Sources): Promise<Catalog> {

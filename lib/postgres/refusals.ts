@@ -56,9 +56,12 @@ export const REASONS = {
     'The method waited for something other than `postgres.driver`, such as HTTP or another ' +
     'database client. Give it a tag, and evict that tag when the other data changes',
   outside: (sql: string | undefined) =>
-    `${sql === undefined ? 'A cached call' : `The query \`${abridge(sql)}\``} ran outside the ` +
+    `${sql === undefined ? 'Some code' : `The query \`${abridge(sql)}\``} ran outside the ` +
     'followed methods, or for another session, and seems to have answered this one, as a shared ' +
-    'DataLoader does. Give the method a loader of its own',
+    'DataLoader or limiter does. Give the method a loader of its own, and limit it by `maxConcurrentLoads`',
+  earlier: () =>
+    'It waited for a load that had read before it began, as with a shared DataLoader or limiter. ' +
+    'If that is frequent, give the method a loader of its own, and limit it by `maxConcurrentLoads`',
   rowAsArgument: ({ table, path }: FoundRow) =>
     `An argument looks like a row of ${table.fullName} (at ${path}), which was read before the ` +
     'method ran and is not wholly in its `key`. Pass the id and query the row in the method, ' +

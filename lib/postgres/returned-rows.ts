@@ -8,10 +8,14 @@ import type { RawRow } from './query.js';
  */
 export class ReturnedRows {
   readonly results = new Set<readonly RawRow[]>();
+  /** The objects that came in another's promise. A row may hold a copy of their values. */
+  readonly remembered = new WeakSet<object>();
   /** For each value, the values of each row that has it. Most loads never need this. */
   private byValue: Map<string, Set<string>[]> | undefined;
 
-  hasRowWith(values: readonly unknown[]): boolean {
+  /** Whether an object with these values was made from one of the rows. */
+  gave(object: object, values: readonly unknown[]): boolean {
+    if (this.remembered.has(object)) return false;
     const byValue = (this.byValue ??= this.index());
     const texts = values.map(textOf);
     const [fewest] = texts.map((it) => byValue.get(it) ?? []).sort((a, b) => a.length - b.length);

@@ -32,7 +32,8 @@ const HAS_STATE = `(SELECT count(*) = 1 AND every(server = ${SERVER}) FROM cache
 
 /** Creates the schema `cache_guard` with the outbox. It can be run again. */
 export const SCHEMA = `
-CREATE SCHEMA IF NOT EXISTS cache_guard;
+-- IF NOT EXISTS would need the right to create it, even if it is there.
+IF to_regnamespace('cache_guard') IS NULL THEN CREATE SCHEMA cache_guard; END IF;
 IF to_regclass('cache_guard.evicted') IS NOT NULL THEN
   -- These belong to version 1. Without them, a process that needs that version serves no entries.
   DROP TABLE cache_guard.evicted, cache_guard.state;

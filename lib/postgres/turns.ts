@@ -19,22 +19,24 @@ export interface Transaction {
 /** Begins every turn that neither the library, a timer nor a computation began. */
 export const ELSEWHERE = 'elsewhere';
 
-/** A query, or a cached call, whose result has begun a turn. */
+/** What may have given a load a value: a query, a cached call, or other code of a load. */
 export interface Cause {
-  /** The load that made it. */
+  /** The load that it belongs to. */
   readonly load: Waiter | undefined;
   readonly text?: string;
 }
 
+export type Causes = readonly (Cause | typeof ELSEWHERE | undefined)[];
+
 /** A followed load. */
 export interface Waiter {
-  /** It was waiting for this value. With a `cause`, the value came in that turn. */
-  awaited(value: unknown, cause?: Cause | typeof ELSEWHERE): void;
+  /** It was waiting for this value. `isOwn`: in a promise that it made itself. */
+  awaited(value: unknown, causes: Causes, isOwn: boolean): void;
 }
 
 interface Turn {
   readonly number: number;
-  readonly cause?: Cause | typeof ELSEWHERE;
+  readonly cause?: Causes[number];
   readonly transaction?: Transaction;
 }
 
@@ -50,7 +52,8 @@ interface Wait<Load> {
   readonly since: number;
   /** What it waits for, if `await` or `then` made it. */
   parent: Promise<unknown> | undefined;
-  settledBy?: 'load' | 'other';
+  /** The load whose code settled it, and the turn. It may be awaited much later. */
+  settled?: { readonly by: Load | undefined; readonly turn: Turn };
 }
 
 /** Timers, crypto, zlib and files, by the names of Node's classes. */
@@ -65,6 +68,8 @@ type Watched<Load> = Promise<unknown> & { [WAIT]?: Wait<Load> };
 export class Turns<Load extends Waiter, Open extends Transaction> {
   /** The loads that run, each with the last turn in which it went on. */
   private readonly loads = new Map<Load, Turn | undefined>();
+  /** When each load began and ended, among the numbers of the turns. */
+  private readonly spans = new WeakMap<Load, { readonly began: number; ended: number }>();
   private openTransactions = 0;
   private handOvers = 0;
   private count = 0;
@@ -101,6 +106,7 @@ export class Turns<Load extends Waiter, Open extends Transaction> {
     if (!load && this.loads.size === 0) return work();
     if (load) {
       this.loads.set(load, undefined);
+      this.spans.set(load, { began: ++this.count, ended: Infinity });
       contextNote.countUsers(1);
       this.switchHooks();
     }
@@ -109,6 +115,7 @@ export class Turns<Load extends Waiter, Open extends Transaction> {
 
   end(load: Load): void {
     this.loads.delete(load);
+    this.spans.get(load)!.ended = ++this.count;
     contextNote.countUsers(-1);
     this.switchHooks();
   }
@@ -118,8 +125,8 @@ export class Turns<Load extends Waiter, Open extends Transaction> {
     contextNote.countUsers(change);
   }
 
-  /** Calls `deliver` in a turn of its own. */
-  handOver(deliver: () => void, cause: Cause, transaction?: Open): void {
+  /** Calls `deliver` in a turn of its own. With no cause, it tells nothing about what it wakes. */
+  handOver(deliver: () => void, cause?: Cause, transaction?: Open): void {
     this.handOvers++;
     setImmediate(() => {
       this.turn = { number: ++this.count, cause, transaction };
@@ -197,7 +204,7 @@ export class Turns<Load extends Waiter, Open extends Transaction> {
       if (resource instanceof Promise || resource instanceof AsyncResource) return;
       const kind = resource.constructor?.name;
       const isTick = kind === 'Object' && 'callback' in resource && 'args' in resource;
-      if (kind === 'Promise' || isTick) return;
+      if (kind === 'Promise' || kind === 'SafePromise' || isTick) return;
       const number = ++this.count;
       if (COMPUTATION.test(kind)) this.turn = resource[BEGUN_IN] ?? { number };
       else this.turn = { number, cause: ELSEWHERE };
@@ -212,7 +219,7 @@ export class Turns<Load extends Waiter, Open extends Transaction> {
       if (load) promise[WAIT] = { load, since: this.count, parent };
     },
     settled: ({ [WAIT]: wait }: Watched<Load>) => {
-      if (wait) wait.settledBy = this.load === wait.load ? 'load' : 'other';
+      if (wait) wait.settled = { by: this.startedBy, turn: this.turn };
     },
     before: ({ [WAIT]: wait }: Watched<Load>) => {
       if (this.turn.transaction) this.joinTransaction();
@@ -228,18 +235,33 @@ export class Turns<Load extends Waiter, Open extends Transaction> {
     wait.parent = undefined;
     // `await` wraps a thenable in a child of the async function's own promise. That one may have no
     // handler, and looking at it would hide an unhandled rejection.
-    if (ofParent && !ofParent.settledBy) return;
+    if (ofParent && !ofParent.settled) return;
 
     const { turn } = this;
-    const wokeItself = this.loads.get(load) === turn && ofParent?.settledBy === 'load';
-    const cause = since < turn.number && !wokeItself ? turn.cause : undefined;
+    const isOwn = ofParent?.load === load;
+    const wokeItself = this.loads.get(load) === turn && ofParent?.settled!.by === load;
+    const woken = since < turn.number && !wokeItself ? turn.cause : undefined;
+    const causes = ofParent ? [woken, ...this.causesOf(ofParent, load)] : [woken];
     this.loads.set(load, turn);
     this.isLooking = true;
     void Promise.prototype.then.call(
       parent,
-      (value) => load.awaited(value, cause),
-      () => load.awaited(undefined, cause),
+      (value) => load.awaited(value, causes, isOwn),
+      () => load.awaited(undefined, causes, isOwn),
     );
     this.isLooking = false;
+  }
+
+  /**
+   * Other code has made or settled a promise, as a batch does that runs in its first caller. A load
+   * that had ended does not count: a socket or a memo that it made may serve loads for ever.
+   */
+  private causesOf({ load: maker, since, settled }: Wait<Load>, waiter: Load): Causes {
+    const { by, turn } = settled!;
+    if (maker === waiter && by === waiter) return [];
+    const { began } = this.spans.get(waiter)!;
+    const loads = [maker, by].filter((load) => load && this.spans.get(load)!.ended > began);
+    const isNew = Math.max(since, began) < turn.number;
+    return [isNew ? turn.cause : undefined, ...loads.map((load) => ({ load }))];
   }
 }

@@ -1,4 +1,4 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
+import { AsyncLocalStorage, executionAsyncId, executionAsyncResource } from 'node:async_hooks';
 
 interface Frame {
   /** The application's context. Another application does not see the frame. */
@@ -36,8 +36,19 @@ export const contextNote = {
   get: (): unknown => storage.getStore()?.note,
   run: <T>(note: unknown, work: () => T): T =>
     storage.run({ frame: storage.getStore()?.frame, note }, work),
-  enter: (note: unknown): void => storage.enterWith({ frame: storage.getStore()?.frame, note }),
+  enter,
 };
+
+function enter(note: unknown): void {
+  const store = { frame: storage.getStore()?.frame, note };
+  storage.enterWith(store);
+  if (executionAsyncId() !== 0) return;
+  // Before Node 24, every `await` from when the storage was off goes on in one shared resource.
+  // The note must be gone from there before other code wakes.
+  const resource = executionAsyncResource() as Record<symbol, unknown>;
+  const key = Object.getOwnPropertySymbols(resource).find((it) => resource[it] === store);
+  if (key) process.nextTick(() => (resource[key] = undefined));
+}
 
 /** Knows which loads, writes and `withLock` blocks the running code is inside. */
 export class CallContext {

@@ -157,7 +157,9 @@ const BYPASS = {
     'two loads in other processes left it nothing, or Redis is away and the quorum lock is busy.',
 };
 
-const OVERTAKEN = 'An eviction came while the load ran. Evict less broadly, or load faster.';
+const OVERTAKEN =
+  'An eviction came while the load ran, or the load read a replica that lags behind it. Evict ' +
+  'less broadly, load faster, or check the replica.';
 const THREW = 'The method threw, and no error is stored but a NotFoundException.';
 
 /** Turns what happens into counts, events and log lines. No event is built unless someone listens. */

@@ -1,8 +1,10 @@
 import { describe, expect, it } from '@jest/globals';
 import { CacheGuardHealthIndicator } from 'nestjs-cache-guard';
+import { Socket } from 'node:net';
 import pg from 'pg';
 import { uniqueNamespace } from '../support/app.js';
 import { gate, until } from '../support/async.js';
+import { onCleanUp } from '../support/cleanup.js';
 import { startWorker } from '../support/fleet.js';
 import { PostgresServer } from '../support/postgres-server.js';
 import { RedisServer } from '../support/redis-server.js';
@@ -91,6 +93,26 @@ it('misses no query of a load that runs while the application closes', async () 
   const next = await join(app.url, { namespace });
   await client.query(retitle('Later'));
   expect((await next.load('k', work)).value).toEqual([{ title: 'Later' }]);
+});
+
+it('leaves no socket open when it closes while PostgreSQL is frozen', async () => {
+  const { url, name, outside } = await createDatabase(servers.postgres);
+  const sockets: Socket[] = [];
+  const stream = () => {
+    const socket = new Socket();
+    return socket.on('connect', () => sockets.push(socket));
+  };
+  const postgres = { url, driver: pg, connection: { stream }, maxLag: '1h' } as const;
+  const app = await startReader(servers.redis.url, url, { postgres });
+  await app.caughtUp();
+  const backends = await outside(`SELECT pid FROM pg_stat_activity
+    WHERE datname = '${name}' AND application_name = 'nestjs-cache-guard'`);
+  for (const pid of backends.split('\n').map((it) => parseInt(it))) {
+    process.kill(pid, 'SIGSTOP');
+    onCleanUp(() => process.kill(pid, 'SIGCONT'));
+  }
+  await app.close();
+  await until(() => sockets.length > 0 && sockets.every(({ destroyed }) => destroyed));
 });
 
 describe('an outage', () => {

@@ -1,10 +1,12 @@
 import { describe, expect, it } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import DataLoader from 'dataloader';
-import { HotCache, HotCacheMany } from 'nestjs-cache-guard';
+import { Redis } from 'ioredis';
+import { cacheTag, HotCache, HotCacheMany } from 'nestjs-cache-guard';
 import pg from 'pg';
 import { startApp } from '../support/app.js';
-import { gate, sleep, times } from '../support/async.js';
+import { gate, sleep, times, until } from '../support/async.js';
+import { onCleanUp } from '../support/cleanup.js';
 import {
   BLOG,
   connect,
@@ -75,6 +77,24 @@ describe.each(BATCHES)('a batch for several callers that ends with %s', (_, batc
     expect(after.map(({ value }) => value)).toEqual(['One by ANN', 'Two by BOB']);
   });
 
+  it('counts for a load that awaits its answer only later', async () => {
+    const app = await start();
+    const all = gate();
+    const loader = loaderOf(app, all.reached);
+    let [waiting, isAnswered] = [0, false];
+    const name = (id: number) =>
+      app.load(`name:${id}`, async () => {
+        const answer = loader.load(id);
+        if (++waiting === 2) void all.pass();
+        while (id === 2 && !isAnswered) await sleep(1);
+        return [await answer, (isAnswered = true)][0];
+      });
+    await Promise.all([name(1), name(2)]);
+    expect(await name(2)).toEqual({ value: 'Bob', ran: false });
+    await app.pool.query(`UPDATE author SET name = upper(name)`);
+    expect((await name(2)).value).toBe('BOB');
+  });
+
   it('leaves no old result if the load that began it has ended', async () => {
     const app = await start();
     const all = gate();
@@ -102,6 +122,44 @@ describe.each(BATCHES)('a batch for several callers that ends with %s', (_, batc
     expect(app.errors()).toEqual([expect.stringMatching(/shared DataLoader|Give it a tag/)]);
     expect((await app.load('k', work)).ran).toBe(true);
   });
+});
+
+it('keeps no result that was read before the load, and reached it through another', async () => {
+  const app = await start();
+  const [middleBegan, read, lastBegan] = [gate(), gate(), gate()];
+  let [ofFirst, ofMiddle]: Promise<string>[] = [];
+  const relay = async () => (await middleBegan.pass(), ofFirst!);
+  const readTitle = async () => {
+    const { rows } = await app.pool.query(TITLE);
+    await read.pass();
+    return rows[0].title;
+  };
+  const middle = app.load('middle', () => (ofMiddle = relay()));
+  await middleBegan.reached;
+  const first = app.load('first', () => (ofFirst = readTitle()));
+  await read.reached;
+  await app.pool.query(retitle('New'));
+  const last = app.load('last', () => (void lastBegan.pass(), ofMiddle!));
+  await lastBegan.reached;
+  await sleep(0);
+  middleBegan.open();
+  read.open();
+  await Promise.all([first, middle, last]);
+  expect(await app.load('last', async () => 'New')).toEqual({ value: 'New', ran: true });
+  expect(JSON.stringify(app.cache.stats().report)).toContain('had read before it began');
+});
+
+it('stores a load that uses a client which an earlier load has connected', async () => {
+  const app = await start();
+  const client = new Redis(servers.redis.url, { lazyConnect: true });
+  onCleanUp(() => client.disconnect());
+  const work = async () => (
+    cacheTag('rates'),
+    [await client.ping(), (await app.pool.query(TITLE)).rowCount]
+  );
+  await app.load('first', work);
+  await app.load('later', work);
+  expect((await app.load('later', work)).ran).toBe(false);
 });
 
 it('keeps loads apart that only wait for a connection or a slot', async () => {
@@ -167,6 +225,13 @@ describe('a row that was read before the load', () => {
     await app.load('k', work);
     expect(app.errors()).toEqual([]);
     expect((await app.load('k', work)).ran).toBe(false);
+  });
+
+  it('is seen though a row that the load read has a copy of its values', async () => {
+    const app = await start();
+    const remembered = Promise.resolve({ id: 1, name: 'One', karma: 0 });
+    await app.load('k', async () => [(await app.pool.query('TABLE post')).rows, await remembered]);
+    expect(app.errors()).toEqual([expect.stringContaining('a row of public.author that no query')]);
   });
 
   it('leaves it unstored as an argument, unless all of it is in the key', async () => {

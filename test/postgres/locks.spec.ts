@@ -1,6 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import { postgresMigration } from 'nestjs-cache-guard';
 import { sleep, times, until } from '../support/async.js';
+import { startBouncer } from '../support/postgres-bouncer.js';
 import { useServers } from '../support/postgres-topology.js';
 import { BLOG, connect, createDatabase, inAnotherRequest, retitle, TITLE } from './support.js';
 
@@ -69,6 +70,26 @@ it('a first load does not notice a transaction that alters other tables under vi
   await inAnotherRequest(altering, 'BEGIN', 'ALTER TABLE b ADD x int');
   expect([await app.title(), await app.isHit(TITLE)]).toEqual(['One', true]);
   await altering.query('ALTER TABLE a ADD x int; COMMIT');
+});
+
+it("lets loads go on that hold all of PgBouncer's connections while the catalog needs one", async () => {
+  const { name } = await createDatabase(servers.postgres);
+  const app = await join((await startBouncer(servers.postgres)).urlOf(name));
+  let begun = 0;
+  const load = (id: number) =>
+    app.load(`k${id}`, async () => {
+      const client = await app.pool.connect();
+      await client.query('BEGIN');
+      begun++;
+      await until(() => begun >= 5);
+      const { rows } = await client.query(TITLE);
+      await client.query('COMMIT');
+      client.release();
+      return rows[0].title;
+    });
+  expect((await times(5, load)).map(({ value }) => value)).toEqual(Array(5).fill('One'));
+  expect(app.errors()[0]).toContain('No answer in a second');
+  await until(async () => !(await load(0)).ran);
 });
 
 describe('before the first boot', () => {

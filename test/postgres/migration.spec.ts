@@ -43,6 +43,14 @@ describe('the migration', () => {
     await app.pool.query(retitle('Still allowed'));
   });
 
+  it('needs no right on the database if an administrator has made its schema', async () => {
+    const { name, outside } = await createDatabase(servers.postgres, '', false);
+    await outside(`CREATE ROLE tenant LOGIN; GRANT CREATE ON SCHEMA public TO tenant;
+      CREATE SCHEMA cache_guard AUTHORIZATION tenant`);
+    await servers.postgres.psql(name, `${BLOG} ${postgresMigration()}`, 'tenant');
+    expect(await outside(TRIGGERS)).toBe('6');
+  });
+
   it('keeps names and values as data', async () => {
     const table = `O'd "x"; DROP TABLE post; $body$ $trigger$ %s \\ \n.é`;
     const [name, column] = [table, `k'"%I$body$\\`].map(pg.escapeIdentifier);

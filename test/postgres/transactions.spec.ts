@@ -23,6 +23,13 @@ const { servers, start } = useServers();
 const readOn = async (app: ReaderApp, on: pg.Pool | pg.ClientBase, text: string) =>
   Object.values((await app.load(text, async () => (await on.query(text)).rows[0])).value)[0];
 
+it("lets calls hit that were already waiting when a process's first transaction began", async () => {
+  const { url } = await createDatabase(servers.postgres);
+  const env = { REDIS: servers.redis.url, DATABASE: url, NAMESPACE: 'first-transaction' };
+  const { call } = await startWorker<Commands>(new URL('./worker.ts', import.meta.url), env);
+  expect(await call.readBesideTransaction(TITLE)).toBe(3);
+});
+
 describe('a call inside a transaction', () => {
   it('loses no update of a locked row, in two processes', async () => {
     const { url, outside } = await createDatabase(servers.postgres);

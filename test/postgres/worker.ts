@@ -1,5 +1,6 @@
 import { CacheGuardService } from 'nestjs-cache-guard';
 import pg from 'pg';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { bootstrap, serve } from '../support/serve.js';
 
 const { REDIS: redis, DATABASE: url, NAMESPACE: namespace } = process.env;
@@ -29,6 +30,28 @@ const commands = {
     await client.query('UPDATE post SET views = $1 WHERE id = 1', [(await views(client)) + 1]);
     await client.query('COMMIT');
     client.release();
+  },
+  /** Calls that began to wait while no hook was on wake during another request's transaction. */
+  async readBesideTransaction(text: string) {
+    await commands.read(text);
+    await sleep(1);
+    let wake!: () => void;
+    const begun = new Promise<void>((resolve) => (wake = resolve));
+    let hasBegun = false;
+    const timer = setInterval(() => hasBegun && wake(), 1);
+    const reader = async () => (await begun, commands.read(text));
+    const readers = Promise.all([reader(), reader(), reader()]);
+    const writer = async () => {
+      const client = await pool.connect();
+      await client.query('BEGIN');
+      hasBegun = true;
+      await readers;
+      await client.query('COMMIT');
+      client.release();
+    };
+    await writer();
+    clearInterval(timer);
+    return cache.stats().hits;
   },
   stats: () => cache.stats(),
   close: () => Promise.all([app.close(), pool.end()]).then(() => {}),

@@ -142,7 +142,7 @@ describe.each(ORMS)('%s', (_, open) => {
       hit(table, () => orm.query(`SELECT name FROM ${table}`, sessionOf(tenant)), {
         session: () => sessionOf(tenant),
       });
-    expect([await of('red'), await of('blue')]).toEqual(['red', 'blue']);
+    expect(await Promise.all([of('red'), of('blue')])).toEqual(['red', 'blue']);
     await app.pool.query(`UPDATE ${written} SET name = 'rose' WHERE name = 'red'`);
     expect([await of('red'), await of('blue')]).toEqual(['rose', 'blue']);
   });
