@@ -38,7 +38,8 @@ const commands = {
     let wake!: () => void;
     const begun = new Promise<void>((resolve) => (wake = resolve));
     let hasBegun = false;
-    const timer = setInterval(() => hasBegun && wake(), 1);
+    // Between two immediates, where the driver's results are handed over too.
+    const timer = setInterval(() => hasBegun && [wake, wake].map((it) => setImmediate(it)), 1);
     const reader = async () => (await begun, commands.read(text));
     const readers = Promise.all([reader(), reader(), reader()]);
     const writer = async () => {
