@@ -27,9 +27,11 @@ export class FollowedLoad implements LoadOfQueries {
   /** A row from an identity map or a DataLoader is kept alive there. The rest may be freed. */
   private readonly objects: WeakRef<object>[] = [];
   private readonly readings = new WeakMap<Query, Reading>();
-  private readonly returned = new ReturnedRows();
+  /** The objects that came in another's promise. */
+  private readonly remembered = new WeakSet<object>();
+  private readonly returned: (readonly RawRow[])[] = [];
   private readonly nested: Policy[] = [];
-  /** The loads whose queries have answered this one. */
+  /** The loads that have answered this one, until it ends. A chain of them would never be freed. */
   private readonly others = new Set<FollowedLoad>();
   /** Where its queries count: in `ofResult`, and after its end in a copy of that. */
   private sources: Sources;
@@ -100,7 +102,7 @@ export class FollowedLoad implements LoadOfQueries {
     // It was waiting for its pool, and not for whatever freed the connection.
     if (isClient(object)) return;
     if (isObject(object)) this.objects.push(new WeakRef(object));
-    if (isObject(object) && !isOwn) this.returned.remembered.add(object);
+    if (isObject(object) && !isOwn) this.remembered.add(object);
     for (const cause of causes) {
       if (cause === ELSEWHERE) this.hasReadElsewhere = true;
       // Any statement counts: a batch may give its answers after its COMMIT.
@@ -110,14 +112,16 @@ export class FollowedLoad implements LoadOfQueries {
 
   async complete(results: readonly unknown[]): Promise<void> {
     const sources = this.ofResult;
+    const others = [...this.others];
+    this.others.clear();
     this.countCosts();
     try {
       const catalog = await this.catalog;
-      for (const other of this.others) if ((await other.catalog) !== catalog) sources.degrade();
+      for (const other of others) if ((await other.catalog) !== catalog) sources.degrade();
       if (this.hasReadClock) sources.expireBy(this.reads.parts.store.now() + CLOCK_TICK);
       if (sources.refusal || sources.subject.isTagged || sources.hasCalledCacheTag) return;
       if (this.hasReadElsewhere) sources.refuse(refusal(REASONS.elsewhere()));
-      else await this.checkForHiddenRows(results, catalog);
+      else await this.checkForHiddenRows(results, catalog, others);
     } catch (error) {
       sources.refuse(refusal(REASONS.unchecked(error)));
     }
@@ -173,7 +177,7 @@ export class FollowedLoad implements LoadOfQueries {
     const room = Math.min(most, MAX_NAMES_BY_ROW - names.size);
     const dependencies = new Dependencies(reading, values, rows, room);
     sources.add(dependencies.names);
-    if (rows && sources === this.ofResult) this.returned.results.add(rows);
+    if (rows && sources === this.ofResult) this.returned.push(rows);
     const { wholeTables } = subject.meter.costs;
     for (const [table, advice] of dependencies.wholeTables) {
       if (wholeTables.size < MAX_WHOLE_TABLES && !wholeTables.get(table))
@@ -200,7 +204,6 @@ export class FollowedLoad implements LoadOfQueries {
     }
     this.others.add(load);
     sources.inherit(load.sources);
-    for (const rows of load.returned.results) this.returned.results.add(rows);
     this.hasReadClock ||= load.hasReadClock;
     this.hasReadElsewhere ||= load.hasReadElsewhere;
     this.noteRead(load.firstReadAt);
@@ -216,7 +219,11 @@ export class FollowedLoad implements LoadOfQueries {
   }
 
   /** Refuses a result that was built from a row which no query of the load has read. */
-  private async checkForHiddenRows(results: readonly unknown[], catalog: Catalog): Promise<void> {
+  private async checkForHiddenRows(
+    results: readonly unknown[],
+    catalog: Catalog,
+    others: readonly FollowedLoad[],
+  ): Promise<void> {
     const sources = this.ofResult;
     const { args, policy, hasDefaultKey } = sources.subject;
     const hiddenRows = await catalog.hiddenRows();
@@ -227,7 +234,9 @@ export class FollowedLoad implements LoadOfQueries {
       return sources.refuse(refusal(REASONS.rowAsArgument(given[0])), true);
     }
     const awaited = this.objects.flatMap((reference) => reference.deref() ?? []);
-    const unread = hiddenRows.unread(results, awaited, sources.names, this.returned, given);
+    const rows = [this, ...others].flatMap((load) => load.returned);
+    const returned = new ReturnedRows(rows, this.remembered);
+    const unread = hiddenRows.unread(results, awaited, sources.names, returned, given);
     if (unread) sources.refuse(refusal(REASONS.unreadRow(unread)));
   }
 

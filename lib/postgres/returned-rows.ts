@@ -7,11 +7,14 @@ import type { RawRow } from './query.js';
  * but then all its values are in one of these.
  */
 export class ReturnedRows {
-  readonly results = new Set<readonly RawRow[]>();
-  /** The objects that came in another's promise. A row may hold a copy of their values. */
-  readonly remembered = new WeakSet<object>();
   /** For each value, the values of each row that has it. Most loads never need this. */
   private byValue: Map<string, Set<string>[]> | undefined;
+
+  /** A row may hold a copy of the values of a `remembered` object, so those never count. */
+  constructor(
+    private readonly results: readonly (readonly RawRow[])[],
+    private readonly remembered: WeakSet<object>,
+  ) {}
 
   /** Whether an object with these values was made from one of the rows. */
   gave(object: object, values: readonly unknown[]): boolean {
@@ -24,7 +27,7 @@ export class ReturnedRows {
 
   private index(): Map<string, Set<string>[]> {
     const byValue = new Map<string, Set<string>[]>();
-    for (const cells of [...this.results].flat()) {
+    for (const cells of this.results.flat()) {
       const row = new Set(cells.flatMap(meaningsOf).map(textOf));
       for (const text of row) if (!byValue.get(text)?.push(row)) byValue.set(text, [row]);
     }

@@ -7,6 +7,7 @@ import pg from 'pg';
 import { startApp } from '../support/app.js';
 import { gate, sleep, times, until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
+import { startWorker } from '../support/fleet.js';
 import {
   BLOG,
   connect,
@@ -17,6 +18,7 @@ import {
   TITLE,
   useServers,
 } from './support.js';
+import type { Commands } from './worker.js';
 
 const { servers, start } = useServers();
 
@@ -160,6 +162,13 @@ it('stores a load that uses a client which an earlier load has connected', async
   await app.load('first', work);
   await app.load('later', work);
   expect((await app.load('later', work)).ran).toBe(false);
+});
+
+it('frees loads that have waited for each other in a chain', async () => {
+  const { url } = await createDatabase(servers.postgres);
+  const env = { REDIS: servers.redis.url, DATABASE: url, NAMESPACE: 'chain' };
+  const { call } = await startWorker<Commands>(new URL('./worker.ts', import.meta.url), env);
+  expect(await call.loadInChain(100)).toBeLessThan(20);
 });
 
 it('keeps loads apart that only wait for a connection or a slot', async () => {

@@ -54,6 +54,23 @@ const commands = {
     clearInterval(timer);
     return cache.stats().hits;
   },
+  /** Gives how many loads stay alive, of some that have each waited for the one before. */
+  async loadInChain(count: number) {
+    let last: Promise<unknown> = Promise.resolve();
+    const kept: WeakRef<object>[] = [];
+    const caller = async () => {
+      while (kept.length < count) {
+        const own: never[] = [];
+        const key = `chain:${kept.push(new WeakRef(own))}`;
+        const load = async () => (await (last = last.then(() => sleep(1))), query('SELECT 1'));
+        await cache.getOrLoad(key, load, { ttl: '1h', fallback: () => own });
+      }
+    };
+    await Promise.all([caller(), caller(), caller()]);
+    await sleep(1);
+    globalThis.gc!();
+    return kept.filter((it) => it.deref()).length;
+  },
   stats: () => cache.stats(),
   close: () => Promise.all([app.close(), pool.end()]).then(() => {}),
 };
