@@ -5,7 +5,7 @@ import { Redis } from 'ioredis';
 import { cacheTag, HotCache, HotCacheMany } from 'nestjs-cache-guard';
 import pg from 'pg';
 import { startApp } from '../support/app.js';
-import { gate, sleep, times, until } from '../support/async.js';
+import { gate, sleep, times } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
 import { startWorker } from '../support/fleet.js';
 import {
