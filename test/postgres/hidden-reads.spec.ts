@@ -168,7 +168,7 @@ it('frees loads that have waited for each other in a chain', async () => {
   const { url } = await createDatabase(servers.postgres);
   const env = { REDIS: servers.redis.url, DATABASE: url, NAMESPACE: 'chain' };
   const { call } = await startWorker<Commands>(new URL('./worker.ts', import.meta.url), env);
-  expect(await call.loadInChain(100)).toBeLessThan(20);
+  expect(await call.loadInChain(200)).toBeLessThan(50);
 });
 
 it('keeps loads apart that only wait for a connection or a slot', async () => {

@@ -62,11 +62,11 @@ const commands = {
       while (kept.length < count) {
         const own: never[] = [];
         const key = `chain:${kept.push(new WeakRef(own))}`;
-        const load = async () => (await (last = last.then(() => sleep(1))), query('SELECT 1'));
+        const load = async () => (await (last = last.then(() => sleep(3))), query('SELECT 1'));
         await cache.getOrLoad(key, load, { ttl: '1h', fallback: () => own });
       }
     };
-    await Promise.all([caller(), caller(), caller()]);
+    await Promise.all(Array.from({ length: 16 }, caller));
     await sleep(1);
     globalThis.gc!();
     return kept.filter((it) => it.deref()).length;
