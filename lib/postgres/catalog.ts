@@ -132,7 +132,10 @@ export class Catalog {
     const { runtime } = this.parts;
     const change = new Condition(runtime);
     let hasEnded = false;
-    const end = (): void => ((hasEnded = true), change.check());
+    const end = (): void => {
+      hasEnded = true;
+      change.check();
+    };
     answers.then(end, end);
     for (let check = 0; check < PATIENCE.checks; check++) {
       await change.until(() => hasEnded, PATIENCE.every);

@@ -73,6 +73,10 @@ export class HiddenRows {
       if (!tests.has(table)) tests.set(table, testOfIds(table, [...names]));
       return tests.get(table)!(fieldOf(row, property as string));
     };
+    const wasReturned = ({ columns }: Likeness, row: object): boolean => {
+      const values = columns.map((name) => fieldOf(row, name));
+      return returned.gave(row, values);
+    };
     const known = new Map<object, Likeness[]>();
     const likenessesOf = (object: object): Likeness[] =>
       known.get(object) ?? known.set(object, this.likenessesOf(object)).get(object)!;
@@ -80,14 +84,10 @@ export class HiddenRows {
       for (const [object, path] of objects) {
         const alike = likenessesOf(object);
         const row = rowAmong(alike, object);
-        const explains = (it: Likeness): boolean =>
-          it.columns.length >= row!.columns.length &&
-          (wasRead(it, object) ||
-            returned.gave(
-              object,
-              it.columns.map((at) => fieldOf(object, at)),
-            ));
-        if (row && !alike.some(explains)) return { ...row, path: path() };
+        if (!row) continue;
+        const asClose = alike.filter(({ columns }) => columns.length >= row.columns.length);
+        const isExplained = asClose.some((it) => wasRead(it, object) || wasReturned(it, object));
+        if (!isExplained) return { ...row, path: path() };
       }
       return undefined;
     };

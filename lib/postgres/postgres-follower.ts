@@ -143,14 +143,16 @@ export class PostgresFollower implements Follower {
   private turnOf(session: object): Promise<void> {
     const key = JSON.stringify(session);
     const { starts, queries } = this;
-    const begin = (go: () => void): void =>
-      queries.turns.handOver(() => (starts.delete(key), go()));
-    if (!starts.has(key))
-      starts.set(
-        key,
-        queries.turns.run(undefined, () => new Promise(begin)),
-      );
-    return starts.get(key)!;
+    const known = starts.get(key);
+    if (known) return known;
+    const begin = (resolve: () => void): void =>
+      queries.turns.handOver(() => {
+        starts.delete(key);
+        resolve();
+      });
+    const start = queries.turns.run(undefined, () => new Promise<void>(begin));
+    starts.set(key, start);
+    return start;
   }
 
   /** The application must not wait long for a connection of the library's that hangs. */

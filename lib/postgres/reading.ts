@@ -88,8 +88,9 @@ export class Reading {
     const isPlain = columns.fields.length > 0 && columns.fields.every(({ origin }) => origin);
     const leftJoins = isPlain ? from.leftJoins : undefined;
     if (!seesOtherRows) return { columns, scans: from.scans, leftJoins };
-    if (leftJoins && distinctClause?.every((it) => Object.keys(it).length === 0))
-      this.dropUnused(leftJoins);
+    // The parser gives DISTINCT one empty node, and DISTINCT ON its expressions.
+    const isDistinct = distinctClause?.every((node) => Object.keys(node).length === 0);
+    if (leftJoins && isDistinct) this.dropUnused(leftJoins);
     return { columns, scans: [] };
   }
 
@@ -184,14 +185,14 @@ export class Reading {
     const usesBefore = this.scans.map((scan) => [scan, scan.uses] as const);
     this.walk(join.quals, inside);
     const leftJoins = [left, right].flatMap((side) => side.leftJoins ?? []);
-    const [table] = right.scans;
+    const [joined] = right.scans;
     const isTable =
       'RangeVar' in join.rarg! &&
-      table &&
-      right.columns[0]!.fields.every((it) => it.origin?.scan === table);
+      joined &&
+      right.columns[0]!.fields.every((it) => it.origin?.scan === joined);
     if (join.jointype === 'JOIN_LEFT' && isTable) {
       const uses = new Map(usesBefore.map(([scan, count]) => [scan, scan.uses - count]));
-      leftJoins.push({ scan: table, uses });
+      leftJoins.push({ scan: joined, uses });
     }
     const equalities = this.equalities(join.quals, inside);
     for (const name of partsOf(join.usingClause)) {

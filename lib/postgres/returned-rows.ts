@@ -1,6 +1,8 @@
 import { types } from 'node:util';
-import { isObject } from '../runtime/objects.js';
+import { Index, isObject } from '../runtime/objects.js';
 import type { RawRow } from './query.js';
+
+const NO_ROWS: ReadonlySet<Set<string>> = new Set();
 
 /**
  * The rows that a load's queries gave it. A DTO or a join may look like a row of some other table,
@@ -8,7 +10,7 @@ import type { RawRow } from './query.js';
  */
 export class ReturnedRows {
   /** For each value, the values of each row that has it. Most loads never need this. */
-  private byValue: Map<string, Set<string>[]> | undefined;
+  private index: Index<Set<string>> | undefined;
 
   /** A row may hold a copy of the values of a `remembered` object, so those never count. */
   constructor(
@@ -19,19 +21,20 @@ export class ReturnedRows {
   /** Whether an object with these values was made from one of the rows. */
   gave(object: object, values: readonly unknown[]): boolean {
     if (this.remembered.has(object)) return false;
-    const byValue = (this.byValue ??= this.index());
+    const { byName } = (this.index ??= this.buildIndex());
     const texts = values.map(textOf);
-    const [fewest] = texts.map((it) => byValue.get(it) ?? []).sort((a, b) => a.length - b.length);
-    return fewest!.some((row) => texts.every((text) => row.has(text)));
+    const [fewest] = texts.map((it) => byName.get(it) ?? NO_ROWS).sort((a, b) => a.size - b.size);
+    for (const row of fewest!) if (texts.every((text) => row.has(text))) return true;
+    return false;
   }
 
-  private index(): Map<string, Set<string>[]> {
-    const byValue = new Map<string, Set<string>[]>();
+  private buildIndex(): Index<Set<string>> {
+    const index = new Index<Set<string>>();
     for (const cells of this.results.flat()) {
       const row = new Set(cells.flatMap(meaningsOf).map(textOf));
-      for (const text of row) if (!byValue.get(text)?.push(row)) byValue.set(text, [row]);
+      for (const text of row) index.add(text, row);
     }
-    return byValue;
+    return index;
   }
 }
 
@@ -46,9 +49,11 @@ function meaningsOf(cell: string | null): unknown[] {
   if (cell === 't' || cell === 'f') return [cell, cell === 't'];
   if (/^\d{4}-\d\d-\d\d/.test(cell)) return [cell, new Date(cell)];
   const meanings: unknown[] = [cell];
+  const collect = (_key: string, part: unknown): void => {
+    if (!isObject(part)) meanings.push(part);
+  };
   try {
-    if (/^[-\d[{]/.test(cell))
-      JSON.parse(cell, (_, part) => void (isObject(part) || meanings.push(part)));
+    if (/^[-\d[{]/.test(cell)) JSON.parse(cell, collect);
   } catch {
     // It is only text.
   }

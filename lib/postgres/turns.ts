@@ -253,8 +253,9 @@ export class Turns<Load extends Waiter, Open extends Transaction> {
   }
 
   /**
-   * Other code has made or settled a promise, as a batch does that runs in its first caller. A load
-   * that had ended does not count: a socket or a memo that it made may serve loads for ever.
+   * Who answered the waiter, if other code made or settled the promise. For example, a batch runs
+   * in its first caller. A load that ended before the waiter began does not count, because a
+   * socket or a memo that it made may serve loads for ever.
    */
   private causesOf({ load: maker, since, settled }: Wait<Load>, waiter: Load): Causes {
     const { by, turn } = settled!;

@@ -45,7 +45,7 @@ const BATCHES = Object.entries<Batch>({
     (await load(`names ${ids}`, async () => (await pool.query(NAMES, [ids])).rows)).value,
 });
 
-describe.each(BATCHES)('a batch for several callers that ends with %s', (_, batch) => {
+describe.each(BATCHES)('a batch for several callers that ends with %s', (ending, batch) => {
   /** It runs when `release` opens, in the context of its first caller. */
   const loaderOf = (app: ReaderApp, release: Promise<void>) =>
     new DataLoader(
@@ -89,7 +89,9 @@ describe.each(BATCHES)('a batch for several callers that ends with %s', (_, batc
         const answer = loader.load(id);
         if (++waiting === 2) void all.pass();
         while (id === 2 && !isAnswered) await sleep(1);
-        return [await answer, (isAnswered = true)][0];
+        const value = await answer;
+        isAnswered = true;
+        return value;
       });
     await Promise.all([name(1), name(2)]);
     expect(await name(2)).toEqual({ value: 'Bob', ran: false });
@@ -102,7 +104,10 @@ describe.each(BATCHES)('a batch for several callers that ends with %s', (_, batc
     const all = gate();
     const loader = loaderOf(app, all.reached);
     let waiting = 0;
-    const ask = (id: number) => (++waiting === 2 && void all.pass(), loader.load(id));
+    const ask = (id: number) => {
+      if (++waiting === 2) void all.pass();
+      return loader.load(id);
+    };
     const name = () => app.load('name', () => ask(2));
     await Promise.all([app.load('hasty', async () => void ask(1)), name()]);
     await app.pool.query(`UPDATE author SET name = upper(name)`);
@@ -121,34 +126,68 @@ describe.each(BATCHES)('a batch for several callers that ends with %s', (_, batc
       return name;
     };
     await Promise.all([app.load('k', work), uncached]);
-    expect(app.errors()).toEqual([expect.stringMatching(/shared DataLoader|Give it a tag/)]);
+    const advice = ending === 'a cached call' ? 'Give it a tag' : 'shared DataLoader';
+    expect(app.errors()).toEqual([expect.stringContaining(advice)]);
     expect((await app.load('k', work)).ran).toBe(true);
   });
 });
 
-it('keeps no result that was read before the load, and reached it through another', async () => {
+it.each<[string, (app: ReaderApp) => Promise<string>]>([
+  ['a query', async ({ pool }) => (await pool.query(TITLE)).rows[0].title],
+  ['a cached call', (app) => app.title()],
+])(
+  'keeps no result that %s read before the load, and another load passed on',
+  async (_, titleOf) => {
+    const app = await start();
+    const [middleBegan, read, lastBegan] = [gate(), gate(), gate()];
+    let [ofFirst, ofMiddle]: Promise<string>[] = [];
+    const relay = async () => (await middleBegan.pass(), ofFirst!);
+    const readTitle = async () => {
+      const title = await titleOf(app);
+      await read.pass();
+      return title;
+    };
+    const middle = app.load('middle', () => (ofMiddle = relay()));
+    await middleBegan.reached;
+    const first = app.load('first', () => (ofFirst = readTitle()));
+    await read.reached;
+    await app.pool.query(retitle('New'));
+    const last = app.load('last', () => (void lastBegan.pass(), ofMiddle!));
+    await lastBegan.reached;
+    await sleep(0);
+    middleBegan.open();
+    read.open();
+    await Promise.all([first, middle, last]);
+    expect(await app.load('last', async () => 'New')).toEqual({ value: 'New', ran: true });
+    expect(JSON.stringify(app.cache.stats().report)).toContain('had read before it began');
+  },
+);
+
+it('stores no load that another has answered with data from elsewhere', async () => {
   const app = await start();
-  const [middleBegan, read, lastBegan] = [gate(), gate(), gate()];
-  let [ofFirst, ofMiddle]: Promise<string>[] = [];
-  const relay = async () => (await middleBegan.pass(), ofFirst!);
-  const readTitle = async () => {
-    const { rows } = await app.pool.query(TITLE);
-    await read.pass();
-    return rows[0].title;
+  const client = new Redis(servers.redis.url);
+  onCleanUp(() => client.disconnect());
+  const [mayRead, hasRead] = [gate(), gate()];
+  let shared!: Promise<string>;
+  const readRate = async () => {
+    await mayRead.pass();
+    const rate = await client.echo('old');
+    await app.pool.query(TITLE);
+    return rate;
   };
-  const middle = app.load('middle', () => (ofMiddle = relay()));
-  await middleBegan.reached;
-  const first = app.load('first', () => (ofFirst = readTitle()));
-  await read.reached;
-  await app.pool.query(retitle('New'));
-  const last = app.load('last', () => (void lastBegan.pass(), ofMiddle!));
-  await lastBegan.reached;
-  await sleep(0);
-  middleBegan.open();
-  read.open();
-  await Promise.all([first, middle, last]);
-  expect(await app.load('last', async () => 'New')).toEqual({ value: 'New', ran: true });
-  expect(JSON.stringify(app.cache.stats().report)).toContain('had read before it began');
+  const first = app.load('first', async () => {
+    shared = readRate();
+    await shared;
+    await hasRead.pass();
+  });
+  await mayRead.reached;
+  await app.load('second', () => {
+    mayRead.open();
+    return shared;
+  });
+  hasRead.open();
+  await first;
+  expect(await app.load('second', async () => 'new')).toEqual({ value: 'new', ran: true });
 });
 
 it('stores a load that uses a client which an earlier load has connected', async () => {

@@ -147,6 +147,11 @@ const CASES: [name: string, query: [string, ...unknown[]], changes: string, spar
     [`SELECT DISTINCT p.id ${RELATED} WHERE a.id IS NOT NULL ORDER BY 1`],
     'DELETE FROM comment',
   ],
+  [
+    'a distinct count of the rows that a join repeats',
+    [`SELECT DISTINCT count(*) ${RELATED}`],
+    'INSERT INTO comment (id, post_id) VALUES (98, 1), (99, 1)',
+  ],
   ['a stable function in SQL', ['SELECT comments_of(1)'], 'DELETE FROM comment', RETITLE],
   [
     'a function of the row, with no brackets',
