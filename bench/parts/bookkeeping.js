@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { NOTES_KEPT_FOR } from '../../dist/esm/store/store.interface.js';
+import { NOTES_KEPT_FOR } from '../../dist/esm/store/redis/ledgers.js';
 import { OURS, variant } from '../contenders/index.js';
 import { range } from '../support/measure.js';
 import { withWorkers } from '../support/processes.js';

@@ -11,7 +11,6 @@ import { LocalCache } from '../read/local-cache.js';
 import { Reader } from '../read/reader.js';
 import { Invalidator } from '../validity/invalidator.js';
 import { type Environment, Validity } from '../validity/validity.js';
-import { Guard } from './guard.js';
 import { Operations } from './operations.js';
 import { type CoreParts, ReadPath } from './read-path.js';
 
@@ -19,7 +18,7 @@ export type { Environment };
 
 /** The cache of one process, put together. */
 export class Core {
-  readonly guard: Guard;
+  readonly reads: ReadPath;
   readonly invalidator: Invalidator;
   readonly operations: Operations;
   readonly origin: Origin;
@@ -29,23 +28,24 @@ export class Core {
   private readonly knownIds: KnownIds;
 
   constructor(readonly environment: Environment) {
-    const { settings, runtime, serializer, telemetry } = environment;
+    const { settings, runtime, telemetry } = environment;
     this.validity = new Validity(environment);
-    const base = { ...environment, validity: this.validity, local: new LocalCache(environment) };
-    const answer = (call: Call): Promise<unknown> => reads.answer(call);
+    const base = { ...environment, validity: this.validity };
+    const answer = (call: Call): Promise<unknown> => this.reads.answer(call);
     this.knownIds = new KnownIds({ ...environment, answer }, settings);
     this.slots = new Slots(environment);
     const gates = [this.knownIds, new Breakers(runtime, telemetry)];
     const origin = (this.origin = new Origin({ ...base, slots: this.slots, gates }));
 
-    const parts = { ...base, origin, reader: new Reader(base), builder: new EntryBuilder(base) };
+    const local = new LocalCache(base);
+    const reader = new Reader({ ...base, local });
+    const parts = { ...base, origin, local, reader, builder: new EntryBuilder(base) };
     const flights = new Flights(parts);
-    const [refresher, verifier] = [new Refresher(parts, flights), new Verifier(parts, serializer)];
+    const [refresher, verifier] = [new Refresher(parts, flights), new Verifier(parts, flights)];
     this.parts = { ...parts, flights, refresher, verifier };
-    const reads = new ReadPath(this.parts);
-    const invalidator = (this.invalidator = new Invalidator(base));
-    this.guard = new Guard({ ...parts, reads, invalidator });
-    this.operations = new Operations({ ...parts, reads, invalidator }, this.guard);
+    this.reads = new ReadPath(this.parts);
+    this.invalidator = new Invalidator(base);
+    this.operations = new Operations(parts, this.reads, this.invalidator);
   }
 
   /** Frees this process's locks and slots, and closes the store. Calls that wait go on without it. */

@@ -1,35 +1,34 @@
 import { CacheConfigError, CacheUnavailableError } from '../errors.js';
 import { kindOf } from '../flight/entry-builder.js';
+import type { FlightParts } from '../flight/load.js';
 import { isNotFound } from '../options/answers.js';
 import { evaluate } from '../options/parsers.js';
 import { acceptsVersion, resultTagsOf } from '../options/policy.js';
 import { requireScope, type Scope } from '../options/scopes.js';
-import type { Call, Target } from '../read/call.js';
+import type { Call } from '../read/call.js';
 import { isFresh } from '../read/freshness.js';
 import { type CacheInspection, inspect } from '../read/inspect.js';
 import { Batcher } from '../runtime/batcher.js';
 import { nameOfKey } from '../runtime/store-name.js';
+import type { Stamps } from '../store/load-store.interface.js';
 import type { Write } from '../store/store.interface.js';
-import { EvictionSet, type KeyOperation } from '../validity/eviction-set.js';
+import type { EvictionSet, KeyOperation } from '../validity/eviction-set.js';
 import { hasAll } from '../validity/fence.js';
+import type { Invalidator } from '../validity/invalidator.js';
 import { inSets } from '../validity/validity.js';
-import { answerEach, type Guard, type GuardParts, resultOf } from './guard.js';
-import { tellOuterOfEntry } from './read-path.js';
+import { answerEach, callsOf, type Request, resultOf } from './calls.js';
+import { type ReadPath, tellOuterOfEntry } from './read-path.js';
+import { runUncached } from './uncached.js';
 
 const UNFOLLOWED =
   '`set` only evicted the entry, as no query shows which rows its value came from. Use ' +
   '`refresh`, or give the method `postgres: false` to rely on its ttl and tags.';
-const NO_STAMPS = "The stamps of the entry's tags could not be written.";
 const UNDEFINED_KEY =
   'the key has "undefined" in it. A method with a `key` is evicted by that key, so give all its arguments.';
 
-/** The entries that one call of a target would read: one, or one for each id of a batch. */
-export interface Address {
+export interface Address extends Request {
   /** Names the operation in errors. */
   readonly owner: string;
-  readonly target: Target;
-  readonly self: unknown;
-  readonly args: readonly unknown[];
   readonly scope?: Scope;
 }
 
@@ -42,8 +41,9 @@ export interface Peeked<T = unknown> {
 /** All that can be done with a target's entries, other than to call it. */
 export class Operations {
   constructor(
-    private readonly parts: GuardParts,
-    private readonly guard: Guard,
+    private readonly parts: FlightParts,
+    private readonly reads: ReadPath,
+    private readonly invalidator: Invalidator,
   ) {}
 
   /** It asks no option but `key`: the others may need an instance that the caller does not have. */
@@ -53,25 +53,22 @@ export class Operations {
     return [...new Set(ids.map((id) => evaluate(target.key, self, [id, ...others])))];
   }
 
-  async invalidate(operation: KeyOperation, address: Address): Promise<void> {
-    if (this.parts.settings.enabled)
-      await this.parts.invalidator.now(this.evictionsOf(operation, address));
+  invalidate(operation: KeyOperation, address: Address): Promise<void> {
+    return this.invalidator.now((evictions) => this.addTo(evictions, operation, address));
   }
 
-  /** With default keys, those of every call that begins with the arguments. */
-  evictionsOf(operation: KeyOperation, address: Address): EvictionSet {
+  /** With default keys, it names every call that begins with the arguments. */
+  addTo(evictions: EvictionSet, operation: KeyOperation, address: Address): void {
     const { owner, target, args } = address;
     const keys = this.keys(address);
-    const evictions = new EvictionSet();
-    if (keys.length === 0) return evictions;
+    if (keys.length === 0) return;
     const scope = requireScope(this.parts.settings, owner, address.scope);
     evictions.addKeys(operation, keys, scope);
-    const { keyPrefix } = target;
-    if (keyPrefix !== undefined) return evictions.addCalls(operation, keyPrefix, args, scope);
-    if (keys[0]!.includes('undefined') && !args.includes(undefined)) {
+    if (target.keyPrefix !== undefined) {
+      evictions.addCalls(operation, target.keyPrefix, args, scope);
+    } else if (keys[0]!.includes('undefined') && !args.includes(undefined)) {
       this.parts.telemetry.warn(`key ${owner}`, () => `${owner}: ${UNDEFINED_KEY}`);
     }
-    return evictions;
   }
 
   /** Of a batch, nothing unless every id has an entry. */
@@ -106,11 +103,10 @@ export class Operations {
 
   /** Where nothing may be stored, it evicts, as `set` does. */
   async refresh(address: Address): Promise<unknown> {
-    const { reads, store, runtime, telemetry, validity } = this.parts;
-    const { target, self, args } = address;
+    const { store, runtime, telemetry, validity } = this.parts;
     if (this.isBypassed(address)) {
       await this.invalidate('evict', address);
-      return this.guard.runUncached(target, self, args);
+      return runUncached(address, address.scope, this.parts);
     }
     const calls = this.callsOf(address);
     const report = (error: unknown): void => telemetry.error('evict', error, calls[0]);
@@ -125,7 +121,7 @@ export class Operations {
         ),
     );
     const reload = async (call: Call): Promise<unknown> => {
-      const [result] = await Promise.allSettled([reads.answer(call, 'reload')]);
+      const [result] = await Promise.allSettled([this.reads.answer(call, 'reload')]);
       const hasFailed = result.status === 'rejected' && !isNotFound(result.reason);
       // A result that was not stored must not leave the old one in its place.
       await (call.isConfirmed || hasFailed ? keeping : evicting)!.add(nameOfKey(call.id));
@@ -134,7 +130,7 @@ export class Operations {
     };
     return validity.aside(async () => {
       await this.evictVariants(calls).catch(report);
-      return resultOf(target, calls, await answerEach(calls, reload));
+      return resultOf(address.target, calls, await answerEach(calls, reload));
     });
   }
 
@@ -186,8 +182,7 @@ export class Operations {
       return void telemetry.error('encode', new CacheConfigError(UNFOLLOWED), call);
     }
     const names = [...new Set([...call.names, ...resultTagsOf(call, value)])];
-    const taken = await validity.fences.stamp(names, settings.lease);
-    if (!hasAll(taken, names)) throw new CacheUnavailableError(NO_STAMPS);
+    const taken = await this.stamp(names, settings.lease);
     const stamps = names.map((name) => [name, taken.get(name)!.stamp] as const);
     const facts = { writeId: runtime.randomId(), stamps, loadDuration: 0 };
     const { write, error } = builder.build(call, kindOf(value), value, facts);
@@ -195,9 +190,14 @@ export class Operations {
       telemetry.error('encode', error, call);
       throw error as unknown;
     }
-    const status = await validity.fences.confirm(stamps, write.keepFor);
-    if (status === 'unreachable') throw new CacheUnavailableError(NO_STAMPS);
+    await this.stamp(names, write.keepFor);
     return write;
+  }
+
+  private async stamp(names: string[], keepFor: number): Promise<Stamps> {
+    const stamps = await this.parts.validity.fences.stamp(names, keepFor);
+    if (hasAll(stamps, names)) return stamps;
+    throw new CacheUnavailableError("The stamps of the entry's tags could not be written.");
   }
 
   /** A new value is known for one variant of its key. The entries of the others must not outlive it. */
@@ -205,14 +205,14 @@ export class Operations {
     return this.parts.validity.evict(calls.flatMap((call) => (call.isVariant ? call.keyName : [])));
   }
 
-  private callsOf({ owner, target, self, args, scope }: Address): Call[] {
-    const inScope = requireScope(this.parts.settings, owner, scope);
-    const calls = this.guard.callsOf(target, self, args, inScope);
+  private callsOf(address: Address): Call[] {
+    const scope = requireScope(this.parts.settings, address.owner, address.scope);
+    const calls = callsOf(address, scope, this.parts);
     for (const call of calls) call.keepArguments();
     return calls;
   }
 
   private isBypassed({ target, self, args }: Address): boolean {
-    return !this.parts.settings.enabled || !!this.guard.reasonToBypass(target, self, args);
+    return this.reads.reasonToBypass(target, self, args) !== undefined;
   }
 }

@@ -5,12 +5,16 @@ import type { Flights } from '../flight/flight.js';
 import type { FlightParts } from '../flight/load.js';
 import type { Refresher } from '../flight/refresher.js';
 import type { Outcome, Purpose, Waiter } from '../flight/waiters.js';
-import type { Call } from '../read/call.js';
+import { findScope, type Scope } from '../options/scopes.js';
+import { Call, type Target } from '../read/call.js';
 import type { Entry } from '../read/entry.js';
 import { expiryOf, type Freshness, isServed } from '../read/freshness.js';
 import type { Reading } from '../read/reader.js';
 import { onAbort } from '../runtime/runtime.js';
 import { NO_SPAN } from '../telemetry/open-telemetry.js';
+import type { Follower } from '../validity/validity.js';
+import { answerEach, callsOf, resultOf } from './calls.js';
+import { runUncached } from './uncached.js';
 
 export interface CoreParts extends FlightParts {
   readonly flights: Flights;
@@ -18,11 +22,46 @@ export interface CoreParts extends FlightParts {
   readonly verifier: Verifier;
 }
 
-/** Answers a call: from memory, from the store, or by a flight. */
+/** Answers a call: uncached, from memory, from the store, or by a flight. */
 export class ReadPath {
   constructor(private readonly parts: CoreParts) {}
 
-  /** May throw at once, in place of rejecting. A `reload` loads whatever is stored. */
+  /** Where every call enters. May throw at once, in place of rejecting. */
+  call(
+    target: Target,
+    self: unknown,
+    args: readonly unknown[],
+    givenScope?: Scope,
+    onCall?: (call: Call) => void,
+  ): Promise<unknown> {
+    const { parts } = this;
+    const { runtime, settings, telemetry, validity } = parts;
+    const reason = this.reasonToBypass(target, self, args);
+    const scope = reason ? undefined : findScope(settings, givenScope);
+    if (scope === undefined) {
+      if (reason !== 'disabled') telemetry.bypassed(target.meter, reason ?? 'lost-scope');
+      return runUncached({ target, self, args }, givenScope, parts);
+    }
+    if (target.batch)
+      return this.answerBatch(target, callsOf({ target, self, args }, scope, parts));
+    const call = new Call(target, self, args, scope, runtime.moment(), validity);
+    onCall?.(call);
+    return call.outer ? validity.aside(() => this.answer(call)) : this.answer(call);
+  }
+
+  reasonToBypass(
+    { policy }: Target,
+    self: unknown,
+    args: readonly unknown[],
+  ): 'disabled' | 'bypass' | ReturnType<Follower['reasonToBypass']> {
+    const { settings, validity } = this.parts;
+    if (!settings.enabled) return 'disabled';
+    if (validity.transaction) return 'bypass';
+    if (policy.bypass && Reflect.apply(policy.bypass, self, args)) return 'bypass';
+    return validity.follower?.reasonToBypass(policy, args);
+  }
+
+  /** A `reload` loads whatever is stored. */
   answer(call: Call, purpose: 'miss' | 'reload' = 'miss'): Promise<unknown> {
     const { local, reader, origin, telemetry } = this.parts;
     if (call.outer) {
@@ -39,6 +78,12 @@ export class ReadPath {
     return reader.read(call).then((reading) => this.load(call, purpose, reading, undefined));
   }
 
+  private async answerBatch(target: Target, calls: Call[]): Promise<unknown> {
+    target.meter.batches++;
+    const answerAll = (): Promise<unknown[]> => answerEach(calls, (call) => this.answer(call));
+    return resultOf(target, calls, await this.parts.validity.aside(answerAll));
+  }
+
   private read(call: Call): Promise<unknown> {
     const { reader, local, telemetry, validity } = this.parts;
     return reader.read(call).then((read) => {
@@ -48,7 +93,8 @@ export class ReadPath {
       if (!isServed(freshness)) {
         const catchingUp = (call.policy.postgres || read.entry) && validity.follower?.catchUp();
         if (catchingUp) return catchingUp.then(() => this.read(call));
-        if (read.evictedBy !== undefined) telemetry.reporter.evictedBy(call, read.evictedBy);
+        const evictedBy = read.evictedBy ?? validity.fences.recent.causeOfMiss(call.id);
+        if (evictedBy !== undefined) telemetry.reporter.evictedBy(call, evictedBy);
         telemetry.record('miss', call);
         const stale = freshness === 'stale-if-error' ? reading.entry : undefined;
         return this.load(call, 'miss', reading, stale);
@@ -81,7 +127,7 @@ export class ReadPath {
       // shared. Either way it runs the method with no lock, and stores nothing.
       while (outcome.status === 'busy' || outcome.status === 'alone') {
         const isShared: boolean = outcome.status === 'busy';
-        const next = span.within(() => flights.joinUnguarded(call, reading, isShared));
+        const next = span.within(() => flights.joinUnguarded(call, 'reload', reading, isShared));
         outcome = await this.wait(next, stale);
       }
       if (call.outer) tellOuterOfLoad(call, outcome);
@@ -139,7 +185,11 @@ export class ReadPath {
     const reading = latest.found === 'unknown' ? { ...latest, entry: stale } : latest;
     const freshness = reader.judge(call, reading);
     if (freshness === 'missing' || waiter?.isSettled) return undefined;
-    if (freshness !== 'fresh') telemetry.masked(call, 'stale', error);
+    if (freshness !== 'fresh') {
+      call.meter.staleAfterMiss++;
+      telemetry.warnOf(call, 'failed and gave an expired value', error);
+      telemetry.record('stale', call);
+    }
     return { status: 'entry', entry: reading.entry!, freshness };
   }
 
@@ -147,7 +197,8 @@ export class ReadPath {
     const { fallback } = call.policy;
     if (!fallback) throw error;
     call.source = 'fallback';
-    this.parts.telemetry.masked(call, 'fallback', error);
+    this.parts.telemetry.warnOf(call, 'failed and gave its fallback', error);
+    this.parts.telemetry.record('fallback', call, { error });
     return fallback.call(call.self, error, ...call.args);
   }
 

@@ -1,7 +1,8 @@
 import { LRUCache } from 'lru-cache';
 import { CacheConfigError, CacheLoadRefusedError } from '../errors.js';
 import { isBadInput } from '../options/answers.js';
-import type { Gate, Report, Applicant, LoadResult } from '../origin/run.js';
+import type { Gate, Report } from '../origin/origin.js';
+import type { Applicant, LoadResult } from '../origin/run.js';
 import type { Call } from '../read/call.js';
 import { detach } from '../runtime/objects.js';
 import type { Moment, Runtime } from '../runtime/runtime.js';
@@ -24,6 +25,7 @@ interface Breaker {
  * and source has a breaker of its own from its first failure on.
  */
 export class Breakers implements Gate {
+  readonly option = 'breaker';
   private readonly breakers = new LRUCache<string, Breaker>({ max: MAX_BREAKERS });
 
   constructor(
@@ -32,23 +34,16 @@ export class Breakers implements Gate {
   ) {}
 
   admit({ call }: Applicant): 'admitted' | 'breaker' {
-    const hasAny = call.policy.breaker !== undefined && this.breakers.size > 0;
-    return hasAny && this.isOpen(this.breakers.get(nameOf(call))) ? 'breaker' : 'admitted';
+    const openUntil = this.breakers.get(nameOf(call))?.openUntil ?? 0;
+    return this.runtime.now() < openUntil ? 'breaker' : 'admitted';
   }
 
-  begin(calls: readonly Call[]): Report | 'breaker' | undefined {
-    const call = calls[0]!;
-    if (!call.policy.breaker) return undefined;
+  begin(call: Call): Report {
     const name = nameOf(call);
     const breaker = this.breakers.get(name);
-    if (this.isOpen(breaker)) return 'breaker';
     if (breaker?.openUntil !== undefined) breaker.openUntil = Infinity;
     const began = this.runtime.moment();
-    return (results) => this.end(name, call, began, verdictOf(results, calls));
-  }
-
-  private isOpen(breaker: Breaker | undefined): boolean {
-    return breaker?.openUntil !== undefined && this.runtime.now() < breaker.openUntil;
+    return (results, calls) => this.end(name, call, began, verdictOf(results, calls));
   }
 
   private end(name: string, call: Call, began: Moment, verdict: Verdict): void {
@@ -67,7 +62,17 @@ export class Breakers implements Gate {
     breaker.openUntil = isOpen ? this.runtime.now() + openFor : undefined;
     if (isOpen === wasOpen) return;
     if (isOpen) breaker.opened = this.runtime.moment();
-    this.telemetry.breakerChanged(call, sourceOf(call), isOpen);
+    this.report(call, isOpen ? 'open' : 'closed');
+  }
+
+  /** The log names neither the scope nor the source, which may be personal. The event does. */
+  private report(call: Call, state: 'open' | 'closed'): void {
+    const [{ scope, meter }, source] = [call, sourceOf(call)];
+    const cause = state === 'open' ? 'keeps failing' : 'works';
+    const where = source !== undefined ? ' for some keys' : scope !== null ? ' in one scope' : '';
+    this.telemetry.warnOf(call, `${cause}, so its breaker is ${state}${where}.`);
+    const which = { ...(scope !== null && { scope }), ...(source !== undefined && { source }) };
+    this.telemetry.emit({ type: 'breaker', method: meter.method, ...which, state });
   }
 }
 

@@ -4,9 +4,9 @@ import { isServed } from '../read/freshness.js';
 import type { Reading } from '../read/reader.js';
 import type { Moment } from '../runtime/runtime.js';
 import { isTagName } from '../runtime/store-name.js';
-import { ANSWERED, FAILED, PAUSE } from '../store/load-store.interface.js';
+import { ANSWERED, FAILED, PAUSE, TOKEN_PREFIX_LENGTH } from '../store/load-store.interface.js';
 import type { Claim, ClaimMode } from '../store/load-store.interface.js';
-import { Fence, type LoadClaim } from '../validity/fence.js';
+import { Fence } from '../validity/fence.js';
 import type { FlightParts, Permit } from './load.js';
 import type { Cause, Outcome, Waiter, Waiters } from './waiters.js';
 
@@ -65,24 +65,15 @@ export class Claimant {
     if (isNewer || reading.found !== 'unknown') this.reading = reading;
   }
 
-  /** The names to stamp before a load. */
-  namesFor({ names, required }: Call): readonly string[] {
-    const { entry, found } = this.reading;
-    if (!entry || found !== 'entry' || entry.has(required)) return names;
-    // Two policies that share a key would otherwise take each other's entries for misses for ever.
-    return [...new Set([...names, ...[...entry.names].filter(isTagName)])];
-  }
-
   /** Asks for the right to load. */
-  async claim(leader: Waiter, names: readonly string[]): Promise<Permit | Next> {
-    const { runtime, telemetry, settings, validity } = this.parts;
+  async claim(leader: Waiter): Promise<Permit | Next> {
+    const { runtime, telemetry, settings } = this.parts;
     const { call } = leader;
     const { found, writeId } = this.reading;
     if (found === 'unknown') return this.claimWithoutStore(leader);
     const mode = this.mode(leader);
     const asked = runtime.moment();
-    const request = this.request(call, mode, call.policy.loadTimeout + settings.lease);
-    const reply = await validity.fences.claim(request, names);
+    const reply = await this.send(call, mode, settings.lease, this.namesFor(call));
     if (!(reply instanceof Fence)) {
       if (reply.status === 'unreachable') return this.claimWithoutStore(leader);
       return this.learn(reply, asked);
@@ -96,8 +87,7 @@ export class Claimant {
   /** Asks what has become of the loads that were running, and says that this process waits. */
   async watch(call: Call, keepFor: number, isQueued = false): Promise<Next> {
     const asked = this.parts.runtime.moment();
-    const request = this.request(call, 'watch', keepFor);
-    const reply = (await this.parts.validity.fences.claim(request, [])) as Claim;
+    const reply = (await this.send(call, 'watch', keepFor, [])) as Claim;
     // One that waits for a slot keeps its place while another process loads.
     return isQueued && 'retryIn' in reply ? 'queued' : this.learn(reply, asked);
   }
@@ -128,12 +118,29 @@ export class Claimant {
     return this.useless >= ENOUGH && this.others?.size ? 'unlocked' : 'lock';
   }
 
+  /** The names to stamp before a load. */
+  private namesFor({ names, required }: Call): readonly string[] {
+    const { entry, found } = this.reading;
+    if (!entry || found !== 'entry' || entry.has(required)) return names;
+    // Two policies that share a key would otherwise take each other's entries for misses for ever.
+    return [...new Set([...names, ...[...entry.names].filter(isTagName)])];
+  }
+
   /** It asks for the value of each running load that began after one of the waiters. */
-  private request({ id }: Call, mode: ClaimMode, keepFor: number): LoadClaim {
+  private send(
+    { id, policy }: Call,
+    mode: ClaimMode,
+    lease: number,
+    names: readonly string[],
+  ): Promise<Fence | Claim> {
+    const { runtime, validity, locks } = this.parts;
     const { others } = this;
     const since = others ? this.waiters.least(beganOf) : 0;
     const awaited = others ? [...others].map(([token, at]) => [token, since < at] as const) : [];
-    return { id, mode, seen: this.reading.writeId, keepFor, awaited };
+    const tokenPrefix = runtime.randomId().slice(0, TOKEN_PREFIX_LENGTH);
+    const seen = this.reading.writeId;
+    const request = { id, mode, seen, process: locks.process, tokenPrefix, lease, awaited };
+    return validity.fences.claim(request, names, policy.loadTimeout + lease);
   }
 
   /** This process loads now, so what it has waited for no longer counts. */
@@ -156,12 +163,12 @@ export class Claimant {
     const rest = this.quorumFreedAt + QUORUM_POLL - runtime.now();
     if (rest > 0) return this.waitFor('untimed', rest, PAUSE);
 
-    const lease = await locks.standIn(call.id);
-    if (!lease) return this.grant({});
-    if (!('retryIn' in lease)) {
+    const lock = await locks.standIn(call.id);
+    if (!lock) return this.grant({});
+    if ('won' in lock) {
       const release = (): Promise<unknown> => (
         (this.quorumFreedAt = runtime.now()),
-        lease.release()
+        lock.won.release()
       );
       return this.grant({ release });
     }
@@ -169,7 +176,7 @@ export class Claimant {
     this.quorumBusySince = Math.min(this.quorumBusySince, runtime.now());
     const patience = this.waiters.least(({ policy }) => policy.waitTimeout);
     const timeLeft = this.quorumBusySince + patience - runtime.now();
-    if (timeLeft > 0) return this.waitFor('untimed', Math.min(lease.retryIn, timeLeft), PAUSE);
+    if (timeLeft > 0) return this.waitFor('untimed', Math.min(lock.retryIn, timeLeft), PAUSE);
     telemetry.bypassed(call.meter, 'starving');
     return this.grant({});
   }
@@ -246,7 +253,8 @@ export class Claimant {
 
   /** What a waiter gets of a reading. A refresh only needs to know that someone has written. */
   private outcomeOf({ call, purpose, seen }: Waiter, reading: Reading): Outcome | undefined {
-    if (purpose === 'reload' || reading.found === 'unknown') return undefined;
+    if (purpose === 'reload' || purpose === 'verify' || reading.found === 'unknown')
+      return undefined;
     if (purpose === 'refresh') {
       return reading.writeId === seen ? undefined : { status: 'skipped', retryIn: 0 };
     }

@@ -1,13 +1,12 @@
 import type { Place } from '../origin/origin.js';
-import type { Run } from '../origin/run.js';
 import type { Call } from '../read/call.js';
 import type { Reading } from '../read/reader.js';
-import { Index } from '../runtime/objects.js';
 import { Condition, type Moment } from '../runtime/runtime.js';
+import { idInName } from '../runtime/store-name.js';
 import { PAUSE } from '../store/load-store.interface.js';
-import { evictedIn, type Notice, WAITER_KEPT_FOR } from '../store/store.interface.js';
+import { type Notice, WAITER_KEPT_FOR } from '../store/store.interface.js';
 import { Claimant } from './claimant.js';
-import { type FlightParts, Load, type Permit } from './load.js';
+import { type FlightParts, giveUp, Load, type Permit } from './load.js';
 import { type Purpose, Waiter, Waiters } from './waiters.js';
 
 type State = 'queued' | 'claiming' | 'waiting' | 'looking' | 'loading';
@@ -21,44 +20,38 @@ const MAX_ABORT_RETRIES = 2;
 /** The flights of this process, one for each key, and the notices that concern them. */
 export class Flights {
   private readonly byId = new Map<string, Flight>();
-  /** Only flights that claim or load are here, so a tag's eviction costs nothing for a long queue. */
-  private readonly byName = new Index<Flight>();
-  private readonly unguarded = new WeakMap<Run, Map<string, Flight>>();
 
   constructor(private readonly parts: FlightParts) {
     parts.store.notices$.subscribe((notice) => this.hear(notice));
   }
 
   /** Puts a call on its key's flight, and starts one if there is none. */
-  join(call: Call, purpose: Purpose, reading: Reading, flights = this.byId): Waiter {
-    const parent = purpose === 'refresh' ? undefined : this.parts.origin.enclosing();
-    const waiter = new Waiter(call, purpose, reading.writeId, reading.found === 'unknown', parent);
-    const current = flights.get(call.id);
-    const byName = flights === this.byId ? this.byName : undefined;
-    const flight = current ?? new Flight(this.parts, reading, byName);
+  join(call: Call, purpose: Purpose, reading: Reading, id = call.id): Waiter {
+    const waiter = new Waiter(call, purpose, reading, this.parts.origin.enclosing());
+    const current = this.byId.get(id);
+    const flight = current ?? new Flight(this.parts, reading, id === call.id);
     flight.join(waiter, reading);
-    if (!current) void flight.run(flights, call.id);
+    if (!current) void flight.run(this.byId, id);
     return waiter;
   }
 
   /** Loads with no lock, and stores nothing. Calls from inside one run may share that load. */
-  joinUnguarded(call: Call, reading: Reading, isShared: boolean): Waiter {
-    const run = isShared ? this.parts.origin.enclosing() : undefined;
-    const flights = (run && this.unguarded.get(run)) ?? new Map<string, Flight>();
-    if (run) this.unguarded.set(run, flights);
-    return this.join(call, 'reload', reading, flights);
+  joinUnguarded(call: Call, purpose: Purpose, reading: Reading, isShared = false): Waiter {
+    const { origin, runtime } = this.parts;
+    const owner = (isShared && origin.enclosing()?.began.moment) || runtime.moment();
+    // No entry's id begins with `~` and a number.
+    return this.join(call, purpose, reading, `~${owner} ${call.id}`);
   }
 
   dropQueuedRefreshes(): void {
     for (const flight of this.byId.values()) flight.dropQueuedRefreshes();
   }
 
-  hear(notice: Notice): void {
-    const { type, name } = notice;
-    const evicted = evictedIn(notice);
-    if (type === 'released' || type === 'evicted') this.byId.get(name)?.hear(type === 'evicted');
-    if (evicted !== undefined) for (const flight of this.byName.get(evicted)) flight.hear(true);
-    if (type === 'cleared' || type === 'gap') this.byId.forEach((flight) => flight.hear(true));
+  hear({ type, name }: Notice): void {
+    if (type === 'released') this.byId.get(name)?.hear();
+    if (type === 'evicted') this.byId.get(idInName(name) ?? '')?.hear();
+    if (type === 'cleared' || type === 'gap')
+      for (const flight of this.byId.values()) flight.hear();
   }
 }
 
@@ -82,16 +75,14 @@ class Flight {
   private load: Load | undefined;
   private running = 0;
   private place: Place | undefined;
-  /** The names whose evictions it is told of. */
-  private names: readonly string[] = [];
   private newest: Moment = 0;
   private aborts = 0;
 
-  /** Without `byName` the flight is unguarded: it takes no lock and stores nothing. */
+  /** One that is not guarded takes no lock and stores nothing. */
   constructor(
     private readonly parts: FlightParts,
     reading: Reading,
-    private readonly byName: Index<Flight> | undefined,
+    private readonly isGuarded: boolean,
   ) {
     this.change = new Condition(parts.runtime);
     this.waiters = new Waiters(parts, this.change.check);
@@ -110,7 +101,6 @@ class Flight {
       this.waiters.settle(() => ({ status: 'failure', error }));
     } finally {
       this.place?.leave();
-      this.listenTo([]);
       flights.delete(id);
     }
   }
@@ -118,7 +108,7 @@ class Flight {
   join(waiter: Waiter, reading: Reading): void {
     const { state, waiters, place } = this;
     const canLead = state === 'queued' || (state === 'claiming' && waiters.leader!.mustNotWait);
-    if (!canLead && this.byName && waiter.mustNotWait) return waiter.settle({ status: 'busy' });
+    if (!canLead && this.isGuarded && waiter.mustNotWait) return waiter.settle({ status: 'busy' });
     this.claimant.adopt(reading);
     this.newest = Math.max(this.newest, waiter.call.began);
     waiters.add(waiter);
@@ -130,10 +120,9 @@ class Flight {
     this.change.check();
   }
 
-  /** `isEviction`: the news may have broken a fence. Otherwise a load has ended. */
-  hear(isEviction: boolean): void {
+  /** The entry may have changed, or a load of it has ended. */
+  hear(): void {
     this.claimant.hasNews = true;
-    if (isEviction) void this.load?.checkFence();
     this.change.check();
   }
 
@@ -148,7 +137,11 @@ class Flight {
     const { place, waiters } = this;
     if (!place) return 'loading';
     if (place.state === 'refused') {
-      waiters.settle((waiter) => ({ status: 'failure', error: place.refusal!(waiter) }));
+      const { origin } = this.parts;
+      waiters.settle((each) => ({
+        status: 'failure',
+        error: origin.errorOf(place.refusal!, each),
+      }));
     }
     if (this.isPlaceOutdated()) place.leave();
     else if (place.state === 'ready') return 'claiming';
@@ -160,15 +153,13 @@ class Flight {
     const { waiters, claimant } = this;
     const leader = waiters.leader!;
     const place = this.place!;
-    if (!this.byName) return this.begin(leader, place, {});
+    if (!this.isGuarded) return this.begin(leader, place, {});
     if (waiters.cause !== 'untimed') waiters.waitFor('own-load');
     if (place.wasDelayed && claimant.isBlind) await claimant.read();
 
-    this.listenTo(claimant.namesFor(leader.call));
-    const next = waiters.all.size > 0 ? await claimant.claim(leader, this.names) : 'queued';
+    const next = waiters.all.size > 0 ? await claimant.claim(leader) : 'queued';
     if (typeof next !== 'string') return this.begin(leader, place, next);
     place.leave();
-    this.listenTo([]);
     return next;
   }
 
@@ -197,7 +188,6 @@ class Flight {
     const { waiters, load } = this;
     const isOver = (): boolean => !load?.isCurrent && (waiters.all.size > 0 || this.running === 0);
     if (!isOver()) return this.change.until(isOver);
-    this.listenTo([]);
     waiters.elect();
     waiters.waitFor('own-load');
     this.claimant.hasNews = true;
@@ -229,7 +219,7 @@ class Flight {
     while (!isOver()) {
       if (claimant.hasNews) await claimant.read();
       // Another process may load the key first. The mark makes it say so.
-      if (this.waiters.all.size > 0 && this.byName && !isBackground && !claimant.isBlind) {
+      if (this.waiters.all.size > 0 && this.isGuarded && !isBackground && !claimant.isBlind) {
         const keepFor = Math.min(Math.max(call.policy.waitTimeout, WAITER_KEPT_FOR), LONGEST_MARK);
         await claimant.watch(call, keepFor, true);
       }
@@ -239,6 +229,11 @@ class Flight {
   }
 
   private begin(leader: Waiter, place: Place, permit: Permit): State {
+    // A breaker may have opened while it claimed the key.
+    if (!place.booking!.admits(place)) {
+      giveUp(permit);
+      return 'queued';
+    }
     const load = (this.load = new Load(
       this.parts,
       leader,
@@ -248,22 +243,15 @@ class Flight {
     ));
     this.running++;
     this.waiters.waitFor('own-load');
-    if (this.claimant.hasNews) void load.checkFence();
 
     const end = (wasAborted: boolean): void => {
       this.running--;
       this.aborts = wasAborted ? this.aborts + 1 : 0;
-      this.hear(false);
+      this.hear();
     };
     leader.context.runInAsyncScope(
       () => void load.run(place, this.aborts < MAX_ABORT_RETRIES, end),
     );
     return 'loading';
-  }
-
-  private listenTo(names: readonly string[]): void {
-    for (const name of this.names) this.byName!.delete(name, this);
-    for (const name of names) this.byName!.add(name, this);
-    this.names = names;
   }
 }

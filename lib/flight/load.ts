@@ -5,10 +5,10 @@ import type { Origin, Place } from '../origin/origin.js';
 import type { LoadResult } from '../origin/run.js';
 import type { Call } from '../read/call.js';
 import { isFresh } from '../read/freshness.js';
-import { ask, type Asked } from '../read/local-cache.js';
 import type { Reader, ReadParts } from '../read/reader.js';
 import { isObject } from '../runtime/objects.js';
-import { ANSWERED, type Ending, FAILED } from '../store/load-store.interface.js';
+import type { Asked } from '../runtime/runtime.js';
+import { ANSWERED, FAILED, type Step } from '../store/load-store.interface.js';
 import { type Fence, unstamped } from '../validity/fence.js';
 import { tooManyNames } from '../validity/sources.js';
 import { copyUnstored } from '../values/copier.js';
@@ -19,6 +19,9 @@ import { type Outcome, type Waiter, Waiters } from './waiters.js';
 const CHANGED_KEY =
   'An argument was changed while its load ran, so the result may not be that of its key. ' +
   'Give each call an object of its own, and do not change it.';
+const OVERTAKEN =
+  'An eviction came while the load ran, or the load read a replica that lags behind it. Evict ' +
+  'less broadly, load faster, or check the replica.';
 
 /** What every flight of a process works with. */
 export interface FlightParts extends ReadParts {
@@ -38,6 +41,10 @@ export interface Permit {
   readonly replacesEntry?: boolean;
   /** Frees a lock that is held in place of a fence. */
   readonly release?: () => Promise<unknown>;
+}
+
+export function giveUp({ fence, release }: Permit): void {
+  void (fence?.commit({ action: 'release' }) ?? release?.());
 }
 
 /** A load's result, and what the store said of it. */
@@ -62,7 +69,6 @@ export class Load {
   private readonly began: Asked;
   /** The calls that began before it. They may take its result, whatever the fence says. */
   private readonly early: Waiters;
-  private check: 'none' | 'sent' | 'outdated' = 'none';
 
   /** `late` is the flight's own group: calls that come while the load runs wait there. */
   constructor(
@@ -73,7 +79,7 @@ export class Load {
     private readonly onOvertaken: () => void,
   ) {
     this.call = leader.call;
-    this.began = ask(parts.runtime);
+    this.began = parts.runtime.ask();
     this.early = new Waiters(parts);
     this.early.leader = leader;
     for (const waiter of late.all) this.early.add(waiter);
@@ -94,8 +100,7 @@ export class Load {
       this.answer(ended);
     } catch (error) {
       // Whatever went wrong, no lock is kept and no call hangs.
-      void this.permit.fence?.commit({ action: 'release' });
-      void this.permit.release?.();
+      giveUp(this.permit);
       this.early.settle(() => ({ status: 'failure', error }));
     } finally {
       this.isCurrent = false;
@@ -109,13 +114,13 @@ export class Load {
     const { names, refusal: whyNotStored } = this.namesFound(result);
     if (whyNotStored) for (const { call } of this.early.all) call.outer?.refuse(whyNotStored);
     // A load that read a replica counts as begun at that earlier time, even with no new names.
-    const asOf = result.sources?.asOf ?? Infinity;
+    const { asOf } = result.sources;
     const mustStamp = fence && !whyNotStored && (names.length > 0 || asOf < Infinity);
     const stamping = mustStamp ? await fence.add(names, asOf) : 'held';
     const mayStore = this.isCurrent && stamping === 'held' && !isUnlocked;
 
     const built = result.status === 'failure' ? undefined : this.build(result, names, whyNotStored);
-    const asked = ask(this.parts.runtime);
+    const asked = this.parts.runtime.ask();
     const commit = await fence?.commit(this.endingOf(result, built, mayStore));
     if (release) await release();
     // A refused result may lack some of its names, so nothing has shown that none was evicted.
@@ -128,7 +133,7 @@ export class Load {
   private namesFound(result: LoadResult): { names: string[]; refusal?: Error } {
     const { call } = this;
     const { sources } = result;
-    if (result.status === 'failure' || !sources) return { names: [] };
+    if (result.status === 'failure') return { names: [] };
     let { refusal } = sources;
     let tags: readonly string[] = [];
     try {
@@ -153,7 +158,7 @@ export class Load {
     // An entry is fresh no longer than what it was built from. But a slow load must not have to
     // run again and again, so it lasts at least as long as it took.
     const soonest = Math.floor(store.now() + loadDuration);
-    const end = sources!.isDegraded ? 0 : Math.max(sources!.expiresAt, soonest);
+    const end = sources.isDegraded ? 0 : Math.max(sources.expiresAt, soonest);
     const { expiresBy, keepAtMost } = fence?.limit(end, replacesEntry) ?? { expiresBy: end };
     const writeId = fence?.hold.token ?? runtime.randomId();
     const stamps = fence && !error ? fence.names : unstamped([...call.names, ...found]);
@@ -168,26 +173,26 @@ export class Load {
     } else if (isNotFound(result.error) && !call.target.batch) {
       built = builder.build(call, 'not-found', result.error.getResponse(), facts);
       // A load around this one may catch the error.
-      if (built.isStored) sources!.expireBy(built.entry!.envelope.expiresAt);
+      if (built.isStored) sources.expireBy(built.entry!.envelope.expiresAt);
     }
     // The loads around this one would take these names from its entry.
-    if (!built?.entry) sources!.add(found);
+    if (!built?.entry) sources.add(found);
     if (built?.error !== undefined) telemetry.error('encode', built.error, call);
     return built;
   }
 
   /** What the store is to do, and what it is to tell the processes that wait. */
-  private endingOf(result: LoadResult, built: Built | undefined, mayStore: boolean): Ending {
+  private endingOf(result: LoadResult, built: Built | undefined, mayStore: boolean): Step {
     const { isBackground } = this.leader;
     if (built) {
       const { text, keepFor } = built.write;
       // A refresh that met stale values or a fallback must not replace a value built without them.
-      if (isBackground && result.sources!.isDegraded) return { action: 'pause', text };
+      if (isBackground && result.sources.isDegraded) return { action: 'pause', text };
       return { action: mayStore ? 'write' : 'release', text, keepFor };
     }
     if (result.status === 'answer') return { action: 'drop', text: ANSWERED };
     // The origin has not failed, so the others have nothing to learn.
-    if (this.wasAborted || result.refusal) return { action: 'release' };
+    if (this.wasAborted) return { action: 'release' };
     return { action: isBackground ? 'pause' : 'release', text: FAILED };
   }
 
@@ -199,6 +204,7 @@ export class Load {
     } else if (confirmed) {
       local.keep(call, built.entry!, confirmed);
     } else if (isFenced) {
+      telemetry.notStored(call.meter, OVERTAKEN);
       telemetry.record('fenced', call);
     } else if (call.policy.outageTtl > 0 && store.isDegraded) {
       local.keep(call, built.entry!, this.began, false);
@@ -209,7 +215,7 @@ export class Load {
   private answer(ended: Ended): void {
     const { early, late } = this;
     const { result, confirmed, isFenced } = ended;
-    if (result.status === 'failure' && !result.refusal) this.logIfUnheard(result.error);
+    if (result.status === 'failure') this.logIfUnheard(result.error);
     for (const waiter of early.all) {
       waiter.call.isConfirmed = confirmed !== undefined;
       const outcome = this.outcomeOf(waiter, ended);
@@ -258,8 +264,6 @@ export class Load {
       built?.entry && ({ status: 'entry', entry: built.entry, sources: result.sources } as const);
     // A 404 has an entry too, but the leader gets the exception that was thrown.
     const own = ofEntry && result.status === 'value' ? ofEntry : result;
-    // The method never ran: the breaker or the queue refused the load.
-    if (result.refusal) return { status: 'failure', error: result.refusal(waiter) };
     call.source = waiter === this.leader ? 'own-load' : 'shared-load';
     if (waiter === this.leader) return own;
 
@@ -272,7 +276,7 @@ export class Load {
     if (result.status === 'failure') return result;
 
     // So may a result: it is of other arguments, of one session, or of another method's shape.
-    if (result.hasChangedKey || result.sources?.isPrivate) return { status: 'alone' };
+    if (result.hasChangedKey || result.sources.isPrivate) return { status: 'alone' };
     const isOfBatch = result.status === 'answer' && target.batch && call.target !== target;
     if (isOfBatch || call.policy.version !== policy.version) return undefined;
 
@@ -287,18 +291,8 @@ export class Load {
   private logIfUnheard(error: unknown): void {
     if (this.wasAborted || this.leader.isBackground || !this.leader.isSettled) return;
     const isHeard = [...this.early.all, ...this.late.all].some(({ isBackground }) => !isBackground);
-    if (!isHeard) this.parts.telemetry.failedUnheard(this.call.meter, error);
-  }
-
-  /** Hears of an eviction. That is only a hint, as it may have come before the claim. */
-  async checkFence(): Promise<void> {
-    if (!this.isCurrent || this.hasResult || !this.permit.fence) return;
-    if (this.check !== 'none') return void (this.check = 'outdated');
-    do {
-      this.check = 'sent';
-      if (await this.permit.fence.isBroken()) this.overtake();
-    } while (this.check !== 'sent' && this.isCurrent && !this.hasResult);
-    this.check = 'none';
+    if (isHeard) return;
+    this.parts.telemetry.warnOf(this.call, 'failed after its callers had stopped waiting', error);
   }
 
   /** An eviction came after it began. It runs on for its early calls, and frees the lock for a new load. */

@@ -3,13 +3,11 @@ import { detach } from '../runtime/objects.js';
 import { PAUSE } from '../store/load-store.interface.js';
 import type { Call } from '../read/call.js';
 import type { Entry } from '../read/entry.js';
+import { readingOf } from '../read/reader.js';
 import { Fence } from '../validity/fence.js';
 import type { Flights } from './flight.js';
 import type { FlightParts } from './load.js';
 import { isDueForRefresh, renewalLimit } from '../read/freshness.js';
-
-/** Older than any read, so a flight that has read the entry goes by its own reading. */
-const LONG_AGO = { moment: 0, time: 0 };
 
 /** Background work that reads set off. A key that no one reads costs nothing: it has no timer. */
 export class Refresher {
@@ -37,9 +35,8 @@ export class Refresher {
     this.start(call, entry, async () => {
       // The signal does not stop a refresh, but it tells the caller's abort from a failure.
       call.askForSignal();
-      const { writeId } = entry.envelope;
-      const reading = { asked: LONG_AGO, at: 0, found: 'entry', writeId, entry } as const;
-      const outcome = await this.flights.join(call.forRefresh(), 'refresh', reading).outcome;
+      const waiter = this.flights.join(call.forRefresh(), 'refresh', readingOf(entry));
+      const outcome = await waiter.outcome;
       if (outcome.status === 'skipped') return outcome.retryIn;
       return outcome.status === 'failure' ? PAUSE : 0;
     });

@@ -4,6 +4,7 @@ import type { Applicant, Run } from '../origin/run.js';
 import type { Call } from '../read/call.js';
 import type { Entry } from '../read/entry.js';
 import type { Freshness } from '../read/freshness.js';
+import type { Reading } from '../read/reader.js';
 import type { Cancel, Runtime } from '../runtime/runtime.js';
 import type { Sources } from '../validity/sources.js';
 import type { Environment } from '../validity/validity.js';
@@ -25,14 +26,18 @@ type Answer =
   /** A refresh did not run, and another try would be no use for `retryIn`. */
   | { readonly status: 'skipped'; readonly retryIn: number };
 
-/** A `refresh` runs in the background. A `reload` takes only a load that began after it. */
-export type Purpose = 'miss' | 'refresh' | 'reload';
+/** A `refresh` and a `verify` have no caller. A `reload` takes only a load that began after it. */
+export type Purpose = Applicant['purpose'];
 
 /** A call that needs a load, until it has its outcome. */
 export class Waiter implements Applicant {
   readonly outcome: Promise<Outcome>;
   readonly context = new AsyncResource('CacheGuardLoad');
   readonly isBackground: boolean;
+  /** The write id of what it read. */
+  readonly seen: string;
+  readonly isInOutage: boolean;
+  readonly parent: Run | undefined;
   isSettled = false;
   /** Told when a load of its key fails in another process. */
   onFailureElsewhere: ((error: Error) => Promise<void>) | undefined;
@@ -42,16 +47,17 @@ export class Waiter implements Applicant {
   clock: { readonly startedAt: number; readonly cancel: Cancel } | undefined;
   private resolve!: (outcome: Outcome) => void;
 
-  /** `seen` is the write id of what it read. */
   constructor(
     readonly call: Call,
     readonly purpose: Purpose,
-    readonly seen: string,
-    readonly isInOutage: boolean,
-    readonly parent: Run | undefined,
+    reading: Reading,
+    enclosing: Run | undefined,
   ) {
     this.outcome = new Promise((resolve) => (this.resolve = resolve));
-    this.isBackground = purpose === 'refresh';
+    this.isBackground = purpose === 'refresh' || purpose === 'verify';
+    this.seen = reading.writeId;
+    this.isInOutage = reading.found === 'unknown';
+    this.parent = this.isBackground ? undefined : enclosing;
     this.timeLeft = call.policy.waitTimeout;
   }
 

@@ -1,13 +1,14 @@
 import { LockLostError } from '../errors.js';
 import { Renewer } from '../runtime/batcher.js';
 import type { Cancel, Runtime } from '../runtime/runtime.js';
-import type { LockRef, LockStore } from '../store/store.interface.js';
+import type { LockStore } from '../store/store.interface.js';
 
 export interface LeaseTerms {
   /** As the user gave it. */
   readonly name: string;
   readonly store: LockStore;
-  readonly ref: LockRef;
+  /** Its name in the store. */
+  readonly key: string;
   readonly token: string;
   readonly duration: number;
   /** The lease counts from the request: a slow reply has used some of it up. */
@@ -55,10 +56,10 @@ export class Lease {
     if (this.isReleased) return false;
     this.isReleased = true;
     this.stopTimers();
-    const { store, ref, token } = this.terms;
+    const { store, key, token } = this.terms;
     const left =
       this.holdAtLeast && Math.ceil(this.takenAt + this.holdAtLeast - this.runtime.now());
-    const sent = left > 0 ? store.extend(ref, token, left) : store.unlock(ref, token);
+    const sent = left > 0 ? store.extend(key, token, left) : store.unlock(key, token);
     const wasHeld = await sent.catch(() => false);
     this.observer.ended();
     return wasHeld && !this.signal.aborted;
@@ -68,8 +69,7 @@ export class Lease {
     if (this.hasEnded) return;
     this.stopTimers();
     const error = new LockLostError(this.terms.name);
-    // A load goes on without its lock.
-    if (this.terms.ref.kind === 'lock') this.observer.fault(error);
+    this.observer.fault(error);
     this.loss.abort(error);
     this.observer.ended();
   }
@@ -79,9 +79,9 @@ export class Lease {
   }
 
   private async extend(duration: number): Promise<boolean> {
-    const { store, ref, token } = this.terms;
+    const { store, key, token } = this.terms;
     // If a release has overtaken this command, "no" is no loss, and `lose` does nothing.
-    if (!(await store.extend(ref, token, duration))) this.lose();
+    if (!(await store.extend(key, token, duration))) this.lose();
     return !this.hasEnded;
   }
 

@@ -1,6 +1,6 @@
 import { CacheConfigError, CacheUnavailableError } from '../errors.js';
 import type { Runtime } from '../runtime/runtime.js';
-import type { LockRef, LockReply, LockStore } from '../store/store.interface.js';
+import type { LockReply, LockStore } from '../store/store.interface.js';
 import { validity } from './lease.js';
 
 /** The members send no notices, so a busy lock is polled, at random so that a split vote ends. */
@@ -35,11 +35,11 @@ export class Quorum implements LockStore {
     for (const member of this.members) void member.close();
   }
 
-  async lock(ref: LockRef, token: string, lease: number): Promise<LockReply> {
+  async lock(name: string, token: string, lease: number): Promise<LockReply> {
     const askedAt = this.runtime.now();
     const granted: LockStore[] = [];
     const { yes, no } = await this.poll(async (member) => {
-      const { status } = await member.lock(ref, token, lease);
+      const { status } = await member.lock(name, token, lease);
       if (status === 'won') granted.push(member);
       return status === 'won';
     });
@@ -47,18 +47,18 @@ export class Quorum implements LockStore {
     if (yes >= this.majority && inTime) return { status: 'won' };
 
     // A minority that is left locked would keep everyone out for a lease.
-    await Promise.allSettled(granted.map((member) => member.unlock(ref, token)));
+    await Promise.allSettled(granted.map((member) => member.unlock(name, token)));
     if (yes >= this.majority) throw new CacheUnavailableError('The quorum took the whole lease.');
     if (yes + no < this.majority) throw this.noMajority();
     return { status: 'busy', retryIn: this.runtime.jittered(QUORUM_POLL, 0.9) };
   }
 
-  async extend(ref: LockRef, token: string, lease: number): Promise<boolean> {
-    return this.decide(await this.poll((member) => member.extend(ref, token, lease)));
+  async extend(name: string, token: string, lease: number): Promise<boolean> {
+    return this.decide(await this.poll((member) => member.extend(name, token, lease)));
   }
 
-  async unlock(ref: LockRef, token: string): Promise<boolean> {
-    return this.decide(await this.poll((member) => member.unlock(ref, token)));
+  async unlock(name: string, token: string): Promise<boolean> {
+    return this.decide(await this.poll((member) => member.unlock(name, token)));
   }
 
   /** Asks every member, and waits no longer than it takes for a majority to agree. */

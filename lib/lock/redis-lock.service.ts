@@ -1,5 +1,5 @@
 import { Injectable } from '@nestjs/common';
-import { CacheUnavailableError, LockTimeoutError } from '../errors.js';
+import { CacheUnavailableError, LockLostError, LockTimeoutError } from '../errors.js';
 import type { Duration } from '../options/cache-policy.interface.js';
 import * as parse from '../options/parsers.js';
 import { leaseDuration, Settings } from '../options/settings.js';
@@ -9,15 +9,17 @@ import { Runtime } from '../runtime/runtime.js';
 import { createStore } from '../store/create-store.js';
 import { storeName } from '../runtime/store-name.js';
 import type { LoadStore } from '../store/load-store.interface.js';
-import { type LockRef, type Notice, Store } from '../store/store.interface.js';
+import { type Notice, Store } from '../store/store.interface.js';
 import { Telemetry } from '../telemetry/telemetry.js';
 import { Lease, type LeaseTerms, validity } from './lease.js';
 import { Quorum } from './quorum.js';
-import { MAX_WAITERS, type Try, WaitingLines } from './waiting-lines.js';
+import { type Attempt, MAX_WAITERS, WaitingLines } from './waiting-lines.js';
 
 const CLOSED = 'The application has closed.';
 const TOO_SLOW = 'The lease kept ending before its grant arrived. Give a longer `lease`.';
 const CROWDED = `The lock is busy, and ${MAX_WAITERS} calls already wait for locks in this process.`;
+/** Begins the name of a lock that stands in for an entry's own. No user's lock has such a name. */
+const STAND_IN = '~load ';
 const GRANT_ATTEMPTS = 3;
 /** Short, since it goes to every process in a notice. */
 const PROCESS_NAME_LENGTH = 12;
@@ -96,7 +98,7 @@ export class RedisLockService {
   ) {
     const members = settings.quorum?.map((source, index) => {
       const observer = telemetry.observerOf(`lock.quorum[${index}]`);
-      return createStore(source, settings, { runtime, observer, subscribe: false });
+      return createStore(source, settings, observer, runtime);
     });
     this.quorum = members && new Quorum(members, runtime);
     this.lines = new WaitingLines(runtime);
@@ -146,13 +148,8 @@ export class RedisLockService {
    * While an entry's server is unreachable, a lock on the quorum stands in for the entry's own.
    * Resolves to nothing if there is no quorum to ask. Never rejects.
    */
-  async standIn(id: string): Promise<Lease | { retryIn: number } | undefined> {
-    if (!this.quorum) return undefined;
-    const terms = this.termsFor(id, { kind: 'load', name: id });
-    const reply = await this.quorum
-      .lock(terms.ref, terms.token, terms.duration)
-      .catch(() => undefined);
-    return reply?.status === 'won' ? this.hold(terms) : reply;
+  async standIn(id: string): Promise<Attempt<Lease> | undefined> {
+    return this.quorum && this.attempt(id, {}, undefined, STAND_IN + id).catch(() => undefined);
   }
 
   /** @internal */
@@ -167,7 +164,7 @@ export class RedisLockService {
    */
   async close(): Promise<void> {
     this.closed = true;
-    const standIns = [...this.leases].filter(({ terms }) => terms.ref.kind === 'load');
+    const standIns = [...this.leases].filter(({ terms }) => terms.key.startsWith(STAND_IN));
     await Promise.all(standIns.map((lease) => lease.release()));
     for (const lease of this.leases) lease.lose();
     this.quorum?.close();
@@ -179,12 +176,12 @@ export class RedisLockService {
     if (type !== 'unlocked' || to !== this.process) return;
     if (this.lines.wake(name)) return;
     // Its waiters here have given up, so the turn passes to the next process.
-    this.store.unlock({ kind: 'lock', name }, this.runtime.randomId()).catch(() => {});
+    this.store.unlock(name, this.runtime.randomId()).catch(() => {});
   }
 
   private async wait(name: string, request: Request): Promise<Lease> {
     const { waitTimeout: timeout = 30_000, signal } = request;
-    const attempt: Try<Lease> = () => this.attempt(name, request, this.process);
+    const attempt = (): Promise<Attempt<Lease>> => this.attempt(name, request, this.process);
     if (this.lines.isFull) {
       // A crowd at one lock must not keep callers from another that is free.
       const result = await attempt();
@@ -196,40 +193,42 @@ export class RedisLockService {
     return lock;
   }
 
-  private async attempt(name: string, request: Request, waiter?: string): ReturnType<Try<Lease>> {
-    const { signal } = request;
-    if (!this.closed) await (this.quorum ?? this.store).open();
+  private async attempt(
+    name: string,
+    { signal, lease: duration = this.settings.lease, autoRenew, holdAtLeast }: Request,
+    waiter?: string,
+    key = storeName(name),
+  ): Promise<Attempt<Lease>> {
+    const store = this.quorum ?? this.store;
+    if (!this.closed) await store.open();
 
     for (let wasted = 0; ; wasted++) {
       signal?.throwIfAborted();
       if (this.closed) throw new CacheUnavailableError(CLOSED);
       if (wasted === GRANT_ATTEMPTS) throw new CacheUnavailableError(TOO_SLOW);
 
-      const terms = this.termsFor(name, { kind: 'lock', name: storeName(name) }, request);
-      const { store, ref, token, duration, askedAt } = terms;
-      const reply = await store.lock(ref, token, duration, waiter);
+      const [token, askedAt] = [this.runtime.randomId(), this.runtime.now()];
+      const terms = { name, store, key, token, duration, askedAt, autoRenew, holdAtLeast };
+      const reply = await store.lock(key, token, duration, waiter);
       if (reply.status === 'busy') return reply;
       // If the reply took the whole lease, someone else may hold the lock by now.
       const inTime = this.runtime.now() - askedAt < validity(duration);
       if (inTime && !signal?.aborted && !this.closed) return { won: this.hold(terms) };
-      await store.unlock(ref, token).catch(() => false);
+      await store.unlock(key, token).catch(() => false);
     }
-  }
-
-  private termsFor(name: string, ref: LockRef, request: Partial<Request> = {}): LeaseTerms {
-    const { lease: duration = this.settings.lease, autoRenew, holdAtLeast } = request;
-    const [token, askedAt] = [this.runtime.randomId(), this.runtime.now()];
-    const store = this.quorum ?? this.store;
-    return { name, store, ref, token, duration, askedAt, autoRenew, holdAtLeast };
   }
 
   private hold(terms: LeaseTerms): Lease {
     const lease: Lease = new Lease(terms, this.runtime, {
-      fault: (error) => this.telemetry.error('lock', error),
+      fault: (error) => {
+        // A load goes on without its lock.
+        const isHarmless = error instanceof LockLostError && terms.key.startsWith(STAND_IN);
+        if (!isHarmless) this.telemetry.error('lock', error);
+      },
       ended: () => {
         this.leases.delete(lease);
         // Where notices flow, the store says whose turn it is.
-        if (this.quorum || !this.store.isListening) this.lines.wake(terms.ref.name);
+        if (this.quorum || !this.store.isListening) this.lines.wake(terms.key);
       },
     });
     this.leases.add(lease);

@@ -1,4 +1,4 @@
-import { Condition, type Runtime } from '../runtime/runtime.js';
+import { Condition, onAbort, type Runtime } from '../runtime/runtime.js';
 
 export const MAX_WAITERS = 50_000;
 
@@ -9,7 +9,7 @@ interface Line {
 }
 
 /** What was won, or how long to wait before the next try if no news comes. */
-export type Try<T> = () => Promise<{ won: T } | { retryIn: number }>;
+export type Attempt<T> = { won: T } | { retryIn: number };
 
 /** A line for each busy lock. Only the first in it asks Redis, however many wait behind. */
 export class WaitingLines {
@@ -26,18 +26,17 @@ export class WaitingLines {
   async wait<T>(
     name: string,
     { timeout, signal }: { timeout: number; signal: AbortSignal | undefined },
-    attempt: Try<T>,
+    attempt: () => Promise<Attempt<T>>,
   ): Promise<T | undefined> {
     const deadline = this.runtime.now() + timeout;
     const me = new Condition(this.runtime);
     const line = this.enter(name, me);
-    const onAbort = (): void => me.check();
     const until = async (isMet: () => boolean, longest: number): Promise<void> => {
       await me.until(() => isMet() || signal?.aborted === true, longest);
       signal?.throwIfAborted();
     };
 
-    signal?.addEventListener('abort', onAbort);
+    const stopListening = signal && onAbort(signal, me.check);
     try {
       await until(() => firstOf(line) === me, timeout);
       while (firstOf(line) === me) {
@@ -50,7 +49,7 @@ export class WaitingLines {
       }
       return undefined;
     } finally {
-      signal?.removeEventListener('abort', onAbort);
+      stopListening?.();
       this.leave(name, line, me);
     }
   }

@@ -2,7 +2,7 @@ import { types } from 'node:util';
 import { CacheConfigError } from '../errors.js';
 import * as parse from '../options/parsers.js';
 import type { Batch, Call } from '../read/call.js';
-import { classNameOf, isObject } from '../runtime/objects.js';
+import { describeType } from '../runtime/objects.js';
 
 const MAX_IDS = 100_000;
 const DEFAULT_BATCH = 500;
@@ -19,7 +19,7 @@ export interface BatchRule {
 export function idsOf(given: unknown, owner: string): readonly unknown[] {
   if (!Array.isArray(given)) {
     throw new CacheConfigError(
-      `${owner}: its first argument must be an array of ids, but got ${kindOf(given)}.`,
+      `${owner}: its first argument must be an array of ids, but got ${describeType(given)}.`,
     );
   }
   if (given.length <= MAX_IDS) return given;
@@ -77,25 +77,17 @@ function pairsOf(rule: BatchRule, result: unknown, self: unknown): Iterable<[unk
     if (types.isMap(result)) return result;
     throw refuse(
       rule,
-      `${kindOf(result)}. Return a Map by id, or rows with \`idOf\` in the decorator`,
+      `${describeType(result)}. Return a Map by id, or rows with \`idOf\` in the decorator`,
     );
   }
   if (!Array.isArray(result))
-    throw refuse(rule, `${kindOf(result)}. With \`idOf\`, return an array of rows`);
+    throw refuse(rule, `${describeType(result)}. With \`idOf\`, return an array of rows`);
   const rows = (result as unknown[]).filter((row) => row !== null && row !== undefined);
   return rows.map((row) => {
     const id = idOf.call(self, row);
     if (id === undefined || id === null) throw refuse(rule, `a row for which \`idOf\` gives ${id}`);
     return [id, row];
   });
-}
-
-function kindOf(value: unknown): string {
-  return isObject(value)
-    ? `an instance of ${classNameOf(value)}`
-    : value === null
-      ? 'null'
-      : typeof value;
 }
 
 function refuse({ owner }: BatchRule, what: string): CacheConfigError {

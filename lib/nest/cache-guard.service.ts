@@ -62,7 +62,7 @@ export class CacheGuardService {
     parse.callback(load, { owner: 'getOrLoad', option: 'load' });
     const { target, scope } = this.addressOf('getOrLoad', key, policy);
     target.load = (_self, _args, signal) => load({ signal: signal() });
-    return this.core.guard.call(target, undefined, [key], scope) as Promise<T>;
+    return this.core.reads.call(target, undefined, [key], scope) as Promise<T>;
   }
 
   /**
@@ -85,7 +85,7 @@ export class CacheGuardService {
       hasManySources: true,
       batch: batchOf({ owner, maxBatch }),
     };
-    const found = this.core.guard.callMany(target, undefined, [idsOf(keys, owner)], scope);
+    const found = this.core.reads.call(target, undefined, [idsOf(keys, owner)], scope);
     return found as Promise<Map<string, NonNullable<T>>>;
   }
 
@@ -125,12 +125,12 @@ export class CacheGuardService {
   /** Evicts every entry that has one of the tags, in all scopes, at the same cost for any number. */
   async evictTags(tags: string | readonly string[]): Promise<void> {
     const list = parse.texts(tags, { owner: 'evictTags', option: 'tags' });
-    if (this.settings.enabled) await this.core.invalidator.tags(list);
+    await this.core.invalidator.now((evictions) => evictions.addTags(list));
   }
 
   /** Evicts every entry of this namespace, in all scopes. Your locks and other keys stay. */
   async clear(): Promise<void> {
-    if (this.settings.enabled) await this.core.invalidator.clear();
+    await this.core.invalidator.now((evictions) => (evictions.clearsAll = true));
   }
 
   /**
@@ -141,7 +141,7 @@ export class CacheGuardService {
    */
   async aroundTransaction<T>(work: () => PromiseLike<T>): Promise<T> {
     parse.callback(work, { owner: 'aroundTransaction', option: 'work' });
-    return this.core.invalidator.aroundTransaction(work);
+    return this.core.invalidator.around('transaction', () => work());
   }
 
   /**
@@ -201,11 +201,8 @@ export class CacheGuardService {
   ): Promise<void> {
     const list = parse.texts(keys, { owner: operation, option: 'keys' });
     const { scope } = scopeOptions(options, { owner: operation, option: '' });
-    if (!this.settings.enabled) return;
-    await this.core.invalidator.keys(
-      operation,
-      list,
-      requireScope(this.settings, operation, scope),
+    await this.core.invalidator.now((evictions) =>
+      evictions.addKeys(operation, list, requireScope(this.settings, operation, scope)),
     );
   }
 }

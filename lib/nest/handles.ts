@@ -7,7 +7,7 @@ import * as parse from '../options/parsers.js';
 import type { Scope } from '../options/scopes.js';
 import type { Target } from '../read/call.js';
 import type { CacheInspection } from '../read/inspect.js';
-import { isObject, prototypeOf } from '../runtime/objects.js';
+import { describeType, isObject, prototypeOf } from '../runtime/objects.js';
 import { idsOf } from './batches.js';
 import { cachedMethodsOf, type Declaration, labelOf } from './decorators/decorators.js';
 import { Methods } from './decorators/methods.js';
@@ -116,7 +116,7 @@ export class MethodFinder {
     }
     if (!isClass(instanceOrClass)) {
       const hint = instanceOrClass === undefined ? ' An import cycle can cause that.' : '';
-      const got = instanceOrClass === null ? 'null' : typeof instanceOrClass;
+      const got = describeType(instanceOrClass);
       throw new CacheConfigError(`${owner}: give a class or an instance, not ${got}.${hint}`);
     }
     return this.ofClass(instanceOrClass, name, owner);

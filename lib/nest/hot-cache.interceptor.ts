@@ -48,9 +48,8 @@ export class HotCacheInterceptor implements NestInterceptor {
       return this.evictions.around(declaration, self, args);
     try {
       const target = this.methods.targetOfCall(declaration, prototypeOf(self)!);
-      if (!target.batch) return this.core.guard.call(target, self, args);
-      const ids = idsOf(args[0], `@HotCacheMany on ${target.meter.method}`);
-      return this.core.guard.callMany(target, self, [ids, ...args.slice(1)]);
+      if (target.batch) idsOf(args[0], `@HotCacheMany on ${target.meter.method}`);
+      return this.core.reads.call(target, self, args);
     } catch (error) {
       // An application's own filter, or a gateway, would hide it from ours.
       if (error instanceof CacheConfigError) logMistake(this.telemetry, error);

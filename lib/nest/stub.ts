@@ -17,7 +17,7 @@ import { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { CacheGuardService } from './cache-guard.service.js';
 import type { Bound, Invoker } from './decorators/decorators.js';
 import { cachedMethodsOf, INTERCEPTOR, labelOf, runOriginal } from './decorators/decorators.js';
-import { hearWrite, type Names } from './decorators/evictions.js';
+import { type Names, runWrite } from './decorators/evictions.js';
 import { Methods } from './decorators/methods.js';
 import { type BoundMethod, type CacheHandle, declarationOf, MethodFinder } from './handles.js';
 import { Instances } from './wiring/instances.js';
@@ -162,17 +162,19 @@ class Stub extends CacheGuardService implements CacheGuardStub {
   private async invoke(...call: Parameters<Invoker['invoke']>): Promise<unknown> {
     const [{ decorator }, self] = call;
     if (decorator !== 'HotCacheEvict') return runOriginal(...call);
-    return hearWrite(
-      call,
-      (names, { of, owner }) => {
-        this.record(names);
-        for (const [name, args] of names.methods ?? []) {
-          this.evicted.push(callOf(this.methods.find(of ? of() : self, name, owner), args));
-        }
-      },
-      (error) => {
-        throw error;
-      },
+    return this.aroundTransaction(() =>
+      runWrite(
+        call,
+        (names, { of, owner }) => {
+          this.record(names);
+          for (const [name, args] of names.methods ?? []) {
+            this.evicted.push(callOf(this.methods.find(of ? of() : self, name, owner), args));
+          }
+        },
+        (error) => {
+          throw error;
+        },
+      ),
     );
   }
 

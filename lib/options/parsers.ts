@@ -1,7 +1,7 @@
 import ms, { type StringValue } from 'ms';
 import { inspect } from 'node:util';
 import { CacheConfigError } from '../errors.js';
-import { isAbortSignal, isObject } from '../runtime/objects.js';
+import { describeType, isAbortSignal, isObject } from '../runtime/objects.js';
 import { MAX_CHARACTERS, tooLong } from '../runtime/store-name.js';
 
 /** Where a value was given, for error messages. */
@@ -48,7 +48,7 @@ export function options<S extends Schema>(
 ): Parser<Parsed<S>> {
   return (given, { owner, option: parent, warn }) => {
     if (!isObject(given) || Array.isArray(given)) {
-      const got = Array.isArray(given) ? 'an array' : given === null ? 'null' : typeof given;
+      const got = describeType(given);
       throw misconfigured({ owner, option: parent }, `must be an object, but got ${got}.`);
     }
     const parsed: Record<string, unknown> = {};

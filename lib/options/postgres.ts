@@ -26,14 +26,6 @@ export interface PostgresOptions {
   maxLag?: Duration;
 }
 
-/** `PostgresOptions`: checked, complete, and in milliseconds. */
-export interface PostgresSettings {
-  readonly url: string | undefined;
-  readonly connection: object | undefined;
-  readonly drivers: readonly PostgresDriver[];
-  readonly maxLag: number;
-}
-
 const drivers: parse.Parser<PostgresDriver[]> = (value, place) => {
   const list: unknown[] = Array.isArray(value) ? value : [value];
   const isDriver = (item: unknown): item is PostgresDriver =>
@@ -48,17 +40,18 @@ const connection: parse.Parser<object> = (value, place) => {
   throw parse.misconfigured(place, 'must be an object with options of pg.Client.');
 };
 
-// A process learns how far the fleet has followed a few times a second.
 const schema = {
   url: parse.text,
   connection,
   driver: drivers,
-  maxLag: parse.duration({ min: 1_000 }),
+  // A process learns how far the fleet has followed a few times a second.
+  maxLag: parse.or(parse.duration({ min: 1_000 }), 5_000),
 };
+
+/** `PostgresOptions`: checked, complete, and in milliseconds. */
+export type PostgresSettings = parse.Complete<typeof schema, 'driver'>;
 
 export const postgres: parse.Parser<PostgresSettings> = (value, place) => {
   const hasConnection = isObject(value) && value.connection !== undefined;
-  const given = parse.options(schema, hasConnection ? ['driver'] : ['url', 'driver'])(value, place);
-  const { url, connection, driver, maxLag = 5_000 } = given;
-  return { url, connection, drivers: driver as PostgresDriver[], maxLag };
+  return parse.complete(schema, hasConnection ? ['driver'] : ['url', 'driver'])(value, place);
 };

@@ -1,6 +1,7 @@
 import { CacheConfigError } from '../errors.js';
 import { isBadInput, isOutage } from '../options/answers.js';
 import type { Call } from '../read/call.js';
+import { groupBy } from '../runtime/objects.js';
 import type { Applicant, LoadResult, Run } from './run.js';
 
 /** When this many calls fail on their own and none works, the fault is taken for the origin's. */
@@ -28,28 +29,23 @@ export class MergedLoad {
   constructor(private readonly method: Run) {}
 
   async run(applicants: readonly Applicant[]): Promise<LoadResult[]> {
-    const callers = new Map<unknown, Applicant[]>();
-    for (const applicant of applicants) {
-      const { siblings } = applicant.call;
-      if (!callers.get(siblings)?.push(applicant)) callers.set(siblings, [applicant]);
-    }
-    await this.load([...callers.values()]);
+    await this.load([...groupBy(applicants, ({ call }) => call.siblings).values()]);
     return applicants.map((applicant) => this.results.get(applicant)!);
   }
 
   private async load(callers: Caller[]): Promise<void> {
     const all = callers.flat();
-    const result = await this.try(all);
+    const [result] = (await this.try(all)) as [LoadResult];
     if (this.outage) return;
     if (callers.length === 1) {
-      if (!(await this.wasCutShort(all))) return this.keepErrorFromOthers(all, result);
+      if (await this.isComplete(all, false)) return this.keepErrorFromOthers(all, result);
       for (const half of halvesOf(all)) await this.load([half]);
       return;
     }
     if (!this.works) return this.probe(callers);
     // A private result was read in the first call's transaction.
-    const isUsable = result.status === 'value' && !result.sources?.isPrivate;
-    if (isUsable && (await this.isComplete(all))) return;
+    const isUsable = result.status === 'value' && !result.sources.isPrivate;
+    if (isUsable && (await this.isComplete(all, true))) return;
     for (const half of halvesOf(callers)) await this.load(half);
   }
 
@@ -63,39 +59,24 @@ export class MergedLoad {
     if (this.works && rest.length > 0) await this.load(rest);
   }
 
-  /** An origin may give only so many rows. Those that it left out are missing if it says so again. */
-  private async isComplete(all: readonly Applicant[]): Promise<boolean> {
-    const { rows, leftOut } = this.count(all);
-    if (rows >= this.rowLimit) return false;
-    if (leftOut.length === 0 || rows === 0) return true;
+  /**
+   * An origin may give only so many rows, so ids that it left out are missing only if it says so
+   * again. Most lists of one call are complete: of those, only a round number of rows is doubted.
+   */
+  private async isComplete(all: readonly Applicant[], isMerged: boolean): Promise<boolean> {
+    const counts = all.map((applicant) => rowsIn(this.results.get(applicant)!));
+    const leftOut = all.filter((_, index) => counts[index] === 0);
+    const rows = counts.reduce((sum, count) => sum + count, 0);
+    if (rows >= this.rowLimit) return all.length === 1;
+    if (leftOut.length === 0 || rows === 0 || !(isMerged || isRound(rows))) return true;
 
-    const { status, sources } = await this.try(leftOut);
-    if (status !== 'value' || sources?.isPrivate) return this.outage !== undefined;
-    if (this.count(leftOut).rows === 0) return true;
+    const check = await (isMerged ? this.try(leftOut) : this.method.attempt(leftOut));
+    const { status, sources } = check[0]!;
+    if (isMerged && (status !== 'value' || sources.isPrivate)) return this.outage !== undefined;
+    if (status === 'failure') this.results.get(all[0]!)!.sources.refuse(new Error(UNCHECKED));
+    if (!check.some(rowsIn)) return true;
     this.rowLimit = rows;
     return false;
-  }
-
-  /**
-   * One call can pass the origin's limit too, and later calls would find its last ids cached as
-   * missing. Most lists that lack an id are complete, so only a round number of rows is doubted.
-   */
-  private async wasCutShort(caller: Caller): Promise<boolean> {
-    const { rows, leftOut } = this.count(caller);
-    if (rows >= this.rowLimit) return caller.length > 1;
-    if (leftOut.length === 0 || !isRound(rows)) return false;
-    const check = await this.method.attempt(leftOut);
-    if (check[0]!.status === 'failure')
-      this.results.get(caller[0]!)!.sources?.refuse(new Error(UNCHECKED));
-    if (!check.some(rowsIn)) return false;
-    this.rowLimit = rows;
-    return true;
-  }
-
-  private count(applicants: readonly Applicant[]): { rows: number; leftOut: Applicant[] } {
-    const counts = applicants.map((applicant) => rowsIn(this.results.get(applicant)!));
-    const leftOut = applicants.filter((_, index) => counts[index] === 0);
-    return { rows: counts.reduce((sum, count) => sum + count, 0), leftOut };
   }
 
   /** A call that waits for some of these ids may have none that caused the error. */
@@ -110,14 +91,15 @@ export class MergedLoad {
     for (const id of caller) this.results.set(id, { ...this.results.get(id)!, concerns });
   }
 
-  /** Notes each id's result in place of an earlier one, and gives the first. */
-  private async try(applicants: readonly Applicant[]): Promise<LoadResult> {
-    const results = this.outage ? [] : await this.method.attempt(applicants);
-    const first = this.outage ?? results[0]!;
-    applicants.forEach((applicant, index) => this.results.set(applicant, results[index] ?? first));
+  /** Notes each id's result in place of an earlier one. */
+  private async try(applicants: readonly Applicant[]): Promise<LoadResult[]> {
+    const { outage } = this;
+    const results = outage ? applicants.map(() => outage) : await this.method.attempt(applicants);
+    const first = results[0]!;
+    applicants.forEach((applicant, index) => this.results.set(applicant, results[index]!));
     if (first.status !== 'failure' || isOfInput(first.error)) this.works = true;
     else if (isOutage(first.error)) this.outage = first;
-    return first;
+    return results;
   }
 }
 

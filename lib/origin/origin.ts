@@ -1,19 +1,27 @@
 import { CacheConfigError, CacheLoadRefusedError, CacheWaitTimeoutError } from '../errors.js';
 import type { Call } from '../read/call.js';
-import { Index } from '../runtime/objects.js';
 import type { Environment, Validity } from '../validity/validity.js';
 import { Fingerprints, type Snapshot } from '../values/arguments.js';
 import { argumentCount } from '../values/default-key.js';
-import {
-  type Applicant,
-  type Gate,
-  type LoadResult,
-  type Reason,
-  type Report,
-  Run,
-} from './run.js';
 import { MergedLoad } from './merged-load.js';
+import { type Applicant, type LoadResult, Run } from './run.js';
 import type { Slot, SlotRequest, Slots } from './slots.js';
+
+/** Why a key may not be loaded. */
+type Refusal = CacheLoadRefusedError['reason'] | 'full-queue';
+
+/** Is told how a run ended: one result for each of its calls. */
+export type Report = (results: readonly LoadResult[], calls: readonly Call[]) => void;
+
+/** Something that may keep a load from the origin, such as a breaker. */
+export interface Gate {
+  /** It is asked only under a policy that has this option. */
+  readonly option: 'breaker' | 'knownIds';
+  /** Asked when a key queues, has a slot, and has its lock. One that is `rationed` goes last. */
+  admit(applicant: Applicant): 'admitted' | 'rationed' | Refusal;
+  /** The method is about to run. */
+  begin(call: Call): Report;
+}
 
 interface Parts extends Environment {
   readonly validity: Validity;
@@ -23,10 +31,8 @@ interface Parts extends Environment {
 
 /** All that stands between a flight and the user's method: gates, batches and slots. */
 export class Origin {
-  /** The batches that wait for a slot, by their group: what the calls of one run have in common. */
-  readonly queued = new Index<Booking>();
-  /** The batches of this tick that more ids may join. */
-  private readonly open = new Map<string, Booking>();
+  /** The latest batch of each group. More ids may join it until it has a slot. */
+  readonly open = new Map<string, Booking>();
   private readonly fingerprints = new Fingerprints();
   private readonly argumentTexts = new WeakMap<Snapshot, string>();
 
@@ -48,27 +54,19 @@ export class Origin {
   /** Gives a key a place in a run. One that `isReturning` has had its wait in the queue. */
   join(applicant: Applicant, isReturning: boolean, onChange: () => void): Place {
     const place = new Place(applicant, onChange);
-    const admission = this.judge(place);
-    if (admission === 'refused') return place;
-    const { batch } = applicant.call.target;
-    const isRationed = admission === 'rationed';
-    // Unknown ids have runs of their own, so that no known id waits at the back with them.
-    const group = batch && `${isRationed} ${this.groupOf(applicant)}`;
+    const verdict = this.judge(place);
+    if (verdict === 'refused') return place;
+    const { call, isBackground } = applicant;
+    const { batch } = call.target;
+    const priority = isBackground ? 'refresh' : verdict === 'rationed' ? 'unknownId' : 'caller';
+    const group = batch && `${priority} ${this.groupOf(applicant)}`;
     const open = batch && this.open.get(group!);
-    if (open && open.size > 0 && open.size < batch.size) return open.add(place);
+    if (open && open.size < batch.size && !(isReturning && open.isDelayed)) return open.add(place);
 
-    const priority = applicant.isBackground ? 'refresh' : isRationed ? 'unknownId' : 'caller';
     const booking = new Booking(this, applicant, priority, isReturning, group);
     booking.add(place);
-    if (group === undefined) {
-      booking.enqueue();
-      return place;
-    }
-    this.open.set(group, booking);
-    this.parts.runtime.soon(() => {
-      if (this.open.get(group) === booking) this.open.delete(group);
-      if (booking.size > 0) booking.enqueue();
-    });
+    if (group === undefined) booking.enqueue();
+    else this.parts.runtime.soon(() => booking.size > 0 && booking.enqueue());
     return place;
   }
 
@@ -76,17 +74,28 @@ export class Origin {
   judge(place: Place): 'admitted' | 'rationed' | 'refused' {
     let admission: 'admitted' | 'rationed' = 'admitted';
     for (const gate of this.parts.gates) {
-      const verdict = gate.admit(place.applicant);
+      const { applicant } = place;
+      const verdict = applicant.call.policy[gate.option] ? gate.admit(applicant) : 'admitted';
       if (verdict === 'rationed') admission = verdict;
-      else if (verdict !== 'admitted') {
-        place.refuse(this.refusalFor(verdict));
-        return 'refused';
-      }
+      else if (verdict !== 'admitted') return place.refuse(verdict);
     }
     return admission;
   }
 
-  private groupOf({ call, parent, purpose, isBackground, isInOutage }: Applicant): string {
+  /** Each call that waited for a refused place gets an error of its own. */
+  errorOf(refusal: Refusal, { call, purpose, isBackground }: Applicant): Error {
+    const { telemetry } = this.parts;
+    if (refusal !== 'full-queue') {
+      if (purpose !== 'verify') telemetry.record('refused', call, { reason: refusal });
+      return new CacheLoadRefusedError(call.key, refusal);
+    }
+    const error = new CacheWaitTimeoutError(call.key, 'The queue for load slots is full.');
+    telemetry.error(isBackground ? 'refresh' : 'wait', error, call);
+    return error;
+  }
+
+  /** What the calls of one run must have in common. */
+  private groupOf({ call, parent, purpose, isInOutage }: Applicant): string {
     const { fingerprints } = this;
     const others = call.others!;
     const own = `${isInOutage} ${call.session && JSON.stringify(call.session)}`;
@@ -99,20 +108,9 @@ export class Origin {
       text = `${owners.join()} ${fingerprints.of(call.scope)} ${fingerprints.of(args)}`;
       this.argumentTexts.set(others, text);
     }
-    return `${own} ${parent ? fingerprints.identityOf(parent) : isBackground} ${text}`;
-  }
-
-  refusalFor(reason: Reason): Refusal {
-    return ({ call }) => {
-      this.parts.telemetry.refused(call, reason);
-      return new CacheLoadRefusedError(call.key, reason);
-    };
+    return `${own} ${parent?.began.moment} ${text}`;
   }
 }
-
-type Refusal = NonNullable<LoadResult['refusal']>;
-
-const NOT_RUN = { status: 'failure', error: undefined, duration: 0, hasChangedKey: false } as const;
 
 /** One key's part in a run. When it is `ready`, its flight must `load` or `leave`. */
 export class Place {
@@ -139,9 +137,10 @@ export class Place {
     this.onChange();
   }
 
-  refuse(refusal: Refusal): void {
+  refuse(refusal: Refusal): 'refused' {
     this.refusal = refusal;
     this.become('refused');
+    return 'refused';
   }
 
   /** Never rejects. */
@@ -166,9 +165,11 @@ export class Place {
 class Booking implements SlotRequest {
   /** How many of its places have neither begun to load nor left. */
   size = 0;
+  isDelayed = false;
   readonly scope: string | null;
   readonly isInOutage: boolean | undefined;
-  private places: Place[] = [];
+  private readonly places: Place[] = [];
+  private readonly reports: Report[] = [];
   private slot: Slot | undefined;
 
   constructor(
@@ -180,12 +181,16 @@ class Booking implements SlotRequest {
   ) {
     this.scope = first.call.scope;
     this.isInOutage = first.isInOutage;
+    if (group !== undefined) origin.open.set(group, this);
   }
 
   add(place: Place): Place {
     place.booking = this;
     this.places.push(place);
     this.size++;
+    if (!this.isDelayed) return place;
+    place.become('delayed');
+    this.renew();
     return place;
   }
 
@@ -198,7 +203,6 @@ class Booking implements SlotRequest {
     }
     // A filter must neither queue behind the flood that it would stop, nor hold up callers.
     if (call.target.isFilter) return this.granted({ users: 1, giveBack() {} });
-    if (this.group !== undefined) this.origin.queued.add(this.group, this);
     this.origin.parts.slots.request(this);
   }
 
@@ -207,76 +211,59 @@ class Booking implements SlotRequest {
     this.origin.parts.slots.queueOf(this).renew(this);
   }
 
-  /** The gates are asked again: a breaker may have opened while it queued. */
   granted(slot: Slot): void {
     this.slot = slot;
-    if (this.group !== undefined) this.fill(this.group, this.first.call.target.batch!.size);
+    this.close();
     for (const place of this.places) {
       if (place.isQueued && this.origin.judge(place) !== 'refused') place.become('ready');
     }
   }
 
+  /** Whether a place that has won its key may still load. The gates let a run in with its first. */
+  admits(place: Place): boolean {
+    if (this.reports.length > 0) return true;
+    if (this.origin.judge(place) === 'refused') return false;
+    const { call } = place.applicant;
+    for (const gate of this.origin.parts.gates) {
+      if (call.policy[gate.option]) this.reports.push(gate.begin(call));
+    }
+    return true;
+  }
+
   delayed(): void {
+    this.isDelayed = true;
     for (const place of this.places) if (place.isQueued) place.become('delayed');
   }
 
   dropped(): void {
-    const refusal: Refusal = ({ call, isBackground }) => {
-      const error = new CacheWaitTimeoutError(call.key, 'The queue for load slots is full.');
-      this.origin.parts.telemetry.error(isBackground ? 'refresh' : 'wait', error, call);
-      return error;
-    };
-    for (const place of this.places) if (place.isQueued) place.refuse(refusal);
+    this.close();
+    for (const place of this.places) if (place.isQueued) place.refuse('full-queue');
   }
 
   /** The method runs when each place has either won its key or left. */
   decided(): void {
     if (--this.size > 0) return;
-    const { origin, group, slot } = this;
-    if (group !== undefined) origin.queued.delete(group, this);
-    if (!slot) return origin.parts.slots.withdraw(this);
-    const places = this.places.filter(({ state }) => state === 'loading');
-    if (places.length > 0) void this.run(places, slot);
-    else if (--slot.users === 0) slot.giveBack(false);
+    this.close();
+    if (this.slot) void this.run(this.slot);
+    else this.origin.parts.slots.withdraw(this);
   }
 
-  private async run(places: Place[], slot: Slot): Promise<void> {
-    const { parts } = this.origin;
+  private async run(slot: Slot): Promise<void> {
+    const places = this.places.filter(({ state }) => state === 'loading');
     const applicants = places.map(({ applicant }) => applicant);
-    const run = new Run(parts, this.first, applicants, slot);
-    const reports: Report[] = [];
-    let refusal: Refusal | undefined;
-    for (const gate of parts.gates) {
-      const verdict = refusal ? undefined : gate.begin(run.calls);
-      // A breaker opened, or another run became its trial, while this one claimed its keys.
-      if (typeof verdict === 'string') refusal = this.origin.refusalFor(verdict);
-      else if (verdict) reports.push(verdict);
+    const run = new Run(this.origin.parts, this.first, applicants, slot);
+    let results: LoadResult[] = [];
+    if (places.length > 0) {
+      results = await (this.group ? new MergedLoad(run).run(applicants) : run.attempt(applicants));
     }
-    const results: LoadResult[] = refusal
-      ? places.map(() => ({ ...NOT_RUN, refusal }))
-      : await (run.calls[0]!.target.batch
-          ? new MergedLoad(run).run(applicants)
-          : run.attempt(applicants));
-    for (const report of reports) report(results);
-    if (--slot.users === 0) slot.giveBack(true);
+    for (const report of this.reports) report(results, run.calls);
+    if (--slot.users === 0) slot.giveBack(places.length > 0);
     for (let at = 0; at < places.length; at++) places[at]!.resolve!(results[at]!);
   }
 
-  /** Takes ids from the batches that still queue, so that many calls for one id are few queries. */
-  private fill(group: string, size: number): void {
-    const { queued, parts } = this.origin;
-    queued.delete(group, this);
-    if (this.size >= size) return;
-    const isNewestFirst = parts.slots.queueOf(this).isOverloaded(this.scope);
-    for (const other of isNewestFirst ? [...queued.get(group)].reverse() : queued.get(group)) {
-      const places = other.places.filter(({ isQueued }) => isQueued);
-      const taken = places.splice(0, size - this.size);
-      other.places = places;
-      for (const place of taken) {
-        this.add(place);
-        other.decided();
-      }
-      if (this.size >= size) return;
-    }
+  /** No more ids may join. */
+  private close(): void {
+    const { open } = this.origin;
+    if (this.group !== undefined && open.get(this.group) === this) open.delete(this.group);
   }
 }

@@ -1,7 +1,8 @@
 import type { AsyncResource } from 'node:async_hooks';
-import { CacheConfigError, type CacheLoadRefusedError, CacheLoadTimeoutError } from '../errors.js';
+import { CacheConfigError, CacheLoadTimeoutError } from '../errors.js';
 import { isNotFound } from '../options/answers.js';
 import { type Call, currentKey } from '../read/call.js';
+import type { Asked } from '../runtime/runtime.js';
 import { Sources } from '../validity/sources.js';
 import type { Environment, Validity } from '../validity/validity.js';
 import { copyOf } from '../values/arguments.js';
@@ -19,10 +20,8 @@ export type LoadResult = (
   readonly duration: number;
   /** The arguments no longer made the call's key, so the result may be another key's. */
   readonly hasChangedKey: boolean;
-  /** What the method read. There are none if it was not run. */
-  readonly sources?: Sources;
-  /** Set on a failure if the method was not run after all. It gives each call its own error. */
-  readonly refusal?: (applicant: Applicant) => Error;
+  /** What the method read. */
+  readonly sources: Sources;
   /** Set on an error that any of many ids may have caused: whether a call has all of them. */
   readonly concerns?: (call: Call) => boolean;
 };
@@ -40,25 +39,12 @@ export interface Applicant {
   readonly isInOutage?: boolean;
 }
 
-export type Reason = CacheLoadRefusedError['reason'];
-
-/** Is told how a load ended: one result for each of its calls. */
-export type Report = (results: readonly LoadResult[]) => void;
-
-/** Something that may keep a load from the origin, such as a breaker. */
-export interface Gate {
-  /** Asked when a key queues, and again when it has a slot. One that is `rationed` goes last. */
-  admit(applicant: Applicant): 'admitted' | 'rationed' | Reason;
-  /** Asked when the method is about to run. */
-  begin(calls: readonly Call[]): Report | Reason | undefined;
-}
-
 const callOf = ({ call }: Applicant): Call => call;
 
 /** Runs the method on one slot, for `loadTimeout` at most: for one key, or for a batch's ids. */
 export class Run {
   readonly calls: readonly Call[];
-  private readonly began: number;
+  readonly began: Asked;
   private aborter: AbortController | undefined;
 
   constructor(
@@ -68,7 +54,7 @@ export class Run {
     readonly slot: Slot,
   ) {
     this.calls = applicants.map(callOf);
-    this.began = parts.runtime.now();
+    this.began = parts.runtime.ask();
   }
 
   /** Aborts when the run is past `loadTimeout`. */
@@ -96,10 +82,11 @@ export class Run {
     const first = calls[0]!;
     const span = otel.begin('load', first.meter.method);
     const began = runtime.now();
-    telemetry.loadBegan(first);
+    telemetry.ran(first.meter, 'load');
 
-    const timeLeft = first.policy.loadTimeout - Math.floor(began - this.began);
-    const sources = this.sourcesOf(calls);
+    const timeLeft = first.policy.loadTimeout - Math.floor(began - this.began.time);
+    const isInBackground = background || validity.sources?.isBackground;
+    const sources = new Sources(calls, runtime.moment(), isInBackground);
     const keysBefore = calls.map(currentKey);
     const running = span.within(() => this.race(calls, sources, timeLeft));
     // What the method does to its arguments before it first awaits, it does on every call.
@@ -111,7 +98,7 @@ export class Run {
 
     const thrown = Array.isArray(result) ? undefined : result;
     const how = { duration, background, outcome: thrown?.status ?? ('value' as const) };
-    telemetry.loadEnded(first, first.target.batch ? { ...how, batchSize: calls.length } : how);
+    telemetry.record('load', first, first.target.batch ? { ...how, batchSize: calls.length } : how);
     if (thrown?.status === 'failure') {
       span.fail(thrown.error);
       const phase = purpose === 'verify' ? 'verify' : background ? 'refresh' : 'load';
@@ -123,24 +110,6 @@ export class Run {
       if (thrown) return { ...thrown, duration, hasChangedKey, sources };
       return { status: 'value', value: values[at], duration, hasChangedKey, sources };
     });
-  }
-
-  private sourcesOf(calls: readonly Call[]): Sources {
-    const { runtime, validity } = this.parts;
-    const { meter, policy, args, session, scope, target } = calls[0]!;
-    const { isBackground } = this.first;
-    const subject = {
-      meter,
-      policy,
-      args,
-      session,
-      isScoped: scope !== null,
-      hasDefaultKey: target.keyPrefix !== undefined,
-      isTagged: policy.hasOwnTags && calls.every(({ isTagged }) => isTagged),
-      size: calls.length,
-      isBackground,
-    };
-    return new Sources(subject, runtime.moment(), isBackground || validity.sources?.isBackground);
   }
 
   /** Gives a value for each call, or one error for all. */

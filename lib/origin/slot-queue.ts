@@ -24,11 +24,6 @@ export class SlotQueue<Request extends Queued> {
     this.turns = new Line(runtime);
   }
 
-  /** Whether the scope's requests are served newest first. */
-  isOverloaded(scope: string | null): boolean {
-    return this.lines.get(scope)?.isOverloaded ?? false;
-  }
-
   has(request: Request): boolean {
     return this.returning.has(request) || this.lines.get(request.scope)?.has(request) === true;
   }

@@ -54,7 +54,7 @@ export class Database {
     settings: PostgresSettings,
     readonly aside: <T>(work: () => T) => T,
   ) {
-    const driver = settings.drivers[0] as unknown as Driver;
+    const driver = settings.driver[0] as unknown as Driver;
     const config = configOf(driver, settings);
     const { host, port, database } = new driver.Client(config).connectionParameters;
     this.id = createHash('sha256')

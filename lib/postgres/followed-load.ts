@@ -86,7 +86,7 @@ export class FollowedLoad implements LoadOfQueries {
 
   goOn(): this {
     if (this.sources !== this.ofResult) return this;
-    this.sources = new Sources(this.ofResult.subject, this.ofResult.began);
+    this.sources = new Sources(this.ofResult.calls, this.ofResult.began);
     this.sources.inherit(this.ofResult);
     return this;
   }
@@ -119,7 +119,8 @@ export class FollowedLoad implements LoadOfQueries {
       const catalog = await this.catalog;
       for (const other of others) if ((await other.catalog) !== catalog) sources.degrade();
       if (this.hasReadClock) sources.expireBy(this.reads.parts.store.now() + CLOCK_TICK);
-      if (sources.refusal || sources.subject.isTagged || sources.hasCalledCacheTag) return;
+      const isTagged = sources.hasCalledCacheTag || sources.calls.every((call) => call.isTagged);
+      if (sources.refusal || isTagged) return;
       if (this.hasReadElsewhere) sources.refuse(refusal(REASONS.elsewhere()));
       else await this.checkForHiddenRows(results, catalog, others);
     } catch (error) {
@@ -161,7 +162,8 @@ export class FollowedLoad implements LoadOfQueries {
     const { era } = outbox;
     const check = new SessionCheck(session, subject, catalog, outbox);
     await check.checkServer().finally(() => {
-      if (session.place?.kind !== 'another database' || subject.isScoped || subject.session) return;
+      if (session.place?.kind !== 'another database') return;
+      if (subject.scope !== null || subject.session) return;
       // A hit would give the followed database's result. A new era may mean that it has moved here.
       this.reads.bypasses.set(subject.policy, () => (outbox.era === era ? 'session' : undefined));
     });
@@ -173,7 +175,7 @@ export class FollowedLoad implements LoadOfQueries {
     const { subject, names } = sources;
     const { values, session } = query;
     // Each entry of a batch depends on the rows of all.
-    const most = subject.size > 1 ? MAX_ROWS_OF_BATCH : MAX_ROWS;
+    const most = sources.calls.length > 1 ? MAX_ROWS_OF_BATCH : MAX_ROWS;
     const room = Math.min(most, MAX_NAMES_BY_ROW - names.size);
     const dependencies = new Dependencies(reading, values, rows, room);
     sources.add(dependencies.names);
@@ -225,11 +227,11 @@ export class FollowedLoad implements LoadOfQueries {
     others: readonly FollowedLoad[],
   ): Promise<void> {
     const sources = this.ofResult;
-    const { args, policy, hasDefaultKey } = sources.subject;
+    const { args, policy, target } = sources.subject;
     const hiddenRows = await catalog.hiddenRows();
     const given = hiddenRows.inArguments(args);
     // A default key holds all of a row that was given, so the method may use it.
-    if (given[0] && !hasDefaultKey) {
+    if (given[0] && target.keyPrefix === undefined) {
       this.reads.bypasses.set(policy, (it) => hiddenRows.inArguments(it)[0] && 'argument');
       return sources.refuse(refusal(REASONS.rowAsArgument(given[0])), true);
     }

@@ -49,9 +49,9 @@ export class PostgresFollower implements Follower {
       catchUp: () => this.catchUpBriefly(),
     };
     this.reads = new Reads({ ...parts, database, outbox });
-    for (const driver of settings.drivers) this.queries.watch(driver);
+    for (const driver of settings.driver) this.queries.watch(driver);
     this.queries.listeners.add(this.writes);
-    validity.follow(this);
+    validity.follower = this;
     telemetry.postgres = () => outbox.stats();
   }
 

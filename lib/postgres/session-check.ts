@@ -78,7 +78,8 @@ export class SessionCheck {
    * `session` leaves out must be as it is for `postgres.url`: for a custom setting, empty.
    */
   async checkSettings(needs: SessionNeeds): Promise<void> {
-    const { policy, session: declared = {}, isScoped } = this.subject;
+    const { policy, session: declared = {} } = this.subject;
+    const isScoped = this.subject.scope !== null;
     const { sources, ambiguous, mayUseZone } = needs;
     const settings = new Map(needs.settings);
     const hasZones = 'timezone' in declared || (this.session.listener.zones.size > 1 && !isScoped);

@@ -3,7 +3,7 @@ import { Batcher } from '../runtime/batcher.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { readAll, type Store } from '../store/store.interface.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
-import { inSets, type ValidityFace } from '../validity/validity.js';
+import { inSets, type Validity } from '../validity/validity.js';
 import { namesOf, rowsName, tableName } from './names.js';
 import { MOST_ROWS, NOTICE_CODE } from './schema.js';
 
@@ -48,7 +48,7 @@ export class Writes {
 export type Changes = readonly [source: string, changes: ReadonlySet<string> | null];
 
 export interface Parts {
-  readonly validity: ValidityFace;
+  readonly validity: Validity;
   readonly store: Store;
   readonly runtime: Runtime;
   readonly telemetry: Telemetry;

@@ -8,6 +8,16 @@ import { evictedName } from '../validity/fence.js';
 import { fromList } from './entry.js';
 import { expiryOf, isFresh } from './freshness.js';
 
+const LOOK = {
+  mode: 'look',
+  seen: '',
+  process: '',
+  tokenPrefix: '',
+  lease: 0,
+  awaited: [],
+} as const;
+const NO_ANSWER = 'Redis did not say what it holds for the key.';
+
 /** What the cache holds under a key, but never the value. Times are in milliseconds. */
 export interface CacheInspection {
   /**
@@ -49,7 +59,9 @@ export async function inspect(
 ): Promise<CacheInspection> {
   await store.open();
   // In this order, a load that ends in between shows as running or as its entry, never as neither.
-  const loading = await store.loads.isRunning(name);
+  const [claim] = await store.loads.claim([{ ...LOOK, id: name }]);
+  if (claim?.status !== 'free') throw new CacheUnavailableError(NO_ANSWER);
+  const loading = claim.running.length > 0;
   const [text] = await read(store, [name], []);
   const stored = text ? envelopeIn(text, unpack) : undefined;
   if (!text || !stored) return { state: 'missing', loading };
@@ -95,5 +107,5 @@ function envelopeIn(text: string, unpack: (text: string) => Envelope): Envelope 
 async function read(store: Store, ids: string[], names: string[]): Promise<(string | null)[]> {
   const texts = await readAll(store, ids, names);
   if (texts.every((text) => text !== undefined)) return texts;
-  throw new CacheUnavailableError('Redis did not say what it holds for the key.');
+  throw new CacheUnavailableError(NO_ANSWER);
 }

@@ -1,30 +1,19 @@
 import { LRUCache } from 'lru-cache';
 import { detach, Index } from '../runtime/objects.js';
-import type { Moment, Runtime } from '../runtime/runtime.js';
-import { nameOfKey } from '../runtime/store-name.js';
-import { evictedIn, type Notice } from '../store/store.interface.js';
-import type { Environment } from '../validity/validity.js';
+import type { Asked } from '../runtime/runtime.js';
+import { idInName } from '../runtime/store-name.js';
+import type { Notice } from '../store/store.interface.js';
+import type { Environment, Validity } from '../validity/validity.js';
 import type { Call } from './call.js';
 import type { Entry } from './entry.js';
 import { expiryOf } from './freshness.js';
 
-const REMEMBERED_EVICTIONS = 10_000;
 /** The bookkeeping beside a value. The `heap` benchmark sets it against what is really retained. */
 const BYTES = { perEntry: 1_300, perName: 400, perCharacter: 4 };
 /** Once it is this full, to keep each key that is read would only feed the collector. */
 const SELECTIVE_FROM = 1 / 4;
 /** The share of reads that are kept from then on. A hot key soon gets in. */
 const SHARE_ADMITTED = 1 / 64;
-
-/** When a command was sent: in the order of events, and on the process's clock. */
-export interface Asked {
-  readonly moment: Moment;
-  readonly time: number;
-}
-
-export function ask(runtime: Runtime): Asked {
-  return { moment: runtime.moment(), time: runtime.now() };
-}
 
 interface Kept {
   readonly entry: Entry;
@@ -42,11 +31,8 @@ interface Kept {
 export class LocalCache {
   private readonly kept: LRUCache<string, Kept>;
   private readonly idsByName = new Index<string>();
-  private readonly evictedAt = new Map<string, Moment>();
-  /** Anything may have been evicted before this. */
-  private forgottenUntil: Moment = 0;
 
-  constructor(private readonly parts: Environment) {
+  constructor(private readonly parts: Environment & { readonly validity: Validity }) {
     const dispose = ({ entry }: Kept, id: string): void => {
       entry.isKept = false;
       for (const [name] of entry.stamps) this.idsByName.delete(name, id);
@@ -101,7 +87,7 @@ export class LocalCache {
     if (last?.entry === entry) {
       last.asked = asked;
       last.clockLead = clockLead;
-    } else if (!this.isEvictedSince(asked.moment, id, entry)) {
+    } else if (!this.parts.validity.fences.recent.since(asked.moment, id, entry.stamps)) {
       this.add(detach(id), { entry, asked, clockLead }, entry.open(policy.types).bytes);
     }
   }
@@ -118,12 +104,6 @@ export class LocalCache {
     return hasRoom || this.parts.runtime.random() < SHARE_ADMITTED;
   }
 
-  private isEvictedSince(moment: Moment, id: string, { stamps }: Entry): boolean {
-    const isLater = (name: string): boolean => (this.evictedAt.get(name) ?? 0) >= moment;
-    if (this.forgottenUntil >= moment) return true;
-    return this.evictedAt.size > 0 && (isLater(nameOfKey(id)) || stamps.some(([n]) => isLater(n)));
-  }
-
   private add(id: string, kept: Kept, valueBytes: number): void {
     const { stamps } = kept.entry;
     const characters = stamps.reduce((sum, [name]) => sum + name.length, id.length);
@@ -136,22 +116,10 @@ export class LocalCache {
     for (const [name] of stamps) this.idsByName.add(name, id);
   }
 
-  private hear(notice: Notice): void {
-    const name = evictedIn(notice);
-    if (name !== undefined) {
-      this.remember(name);
-      if (notice.type === 'evicted') this.drop(notice.name);
-      for (const id of this.idsByName.get(name)) this.drop(id);
-    } else if (notice.type === 'cleared' || notice.type === 'gap') {
-      this.forgottenUntil = this.parts.runtime.moment();
-      this.kept.clear();
-    }
-  }
-
-  private remember(name: string): void {
-    const now = this.parts.runtime.moment();
-    if (this.evictedAt.set(detach(name), now).size <= REMEMBERED_EVICTIONS) return;
-    this.evictedAt.clear();
-    this.forgottenUntil = now;
+  private hear({ type, name }: Notice): void {
+    if (type === 'cleared' || type === 'gap') this.kept.clear();
+    if (type !== 'evicted') return;
+    this.drop(idInName(name) ?? '');
+    for (const id of this.idsByName.get(name)) this.drop(id);
   }
 }

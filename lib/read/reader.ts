@@ -1,4 +1,5 @@
 import { acceptsVersion, resultTagsOf } from '../options/policy.js';
+import type { Asked } from '../runtime/runtime.js';
 import { readAll, type Stored } from '../store/store.interface.js';
 import type { Meter } from '../telemetry/meter.js';
 import { evictedName } from '../validity/fence.js';
@@ -7,7 +8,7 @@ import { type StampedNames, writeIdOf } from '../values/envelope.serializer.js';
 import type { Call } from './call.js';
 import { Entry } from './entry.js';
 import { type Freshness, freshnessOf } from './freshness.js';
-import { ask, type Asked, type LocalCache } from './local-cache.js';
+import type { LocalCache } from './local-cache.js';
 
 export interface ReadParts extends Environment {
   readonly validity: Validity;
@@ -25,6 +26,12 @@ export interface Reading {
   readonly writeId: string;
   readonly entry?: Entry;
   readonly evictedBy?: string;
+}
+
+/** For background work on an entry. It is older than any read, which a flight will prefer. */
+export function readingOf(entry: Entry): Reading {
+  const { writeId } = entry.envelope;
+  return { asked: { moment: 0, time: 0 }, at: 0, found: 'entry', writeId, entry };
 }
 
 interface Request {
@@ -115,7 +122,7 @@ export class Reader {
       else if (last.stamps !== listed)
         for (const [name] of (listed = last.stamps)) stamps.set(name, undefined);
     }
-    const [names, asked] = [[...stamps.keys()], ask(runtime)];
+    const [names, asked] = [[...stamps.keys()], runtime.ask()];
     stamps.clear();
 
     /** Those that wait for stamps, and ids of batches, whose misses must come together. */

@@ -76,20 +76,19 @@ export class CallContext {
     test?: (subject: T) => boolean,
   ): T | undefined {
     if (this.running === 0) return undefined;
-    for (let frame = innermost(); frame; frame = frame.parent) {
-      if (!frame.running || frame.owner !== this) continue;
-      for (const subject of frame.subjects) {
-        if (subject instanceof type && (test?.(subject) ?? true)) return subject;
-      }
-    }
-    return undefined;
+    const isSought = (subject: object): boolean =>
+      subject instanceof type && (test?.(subject) ?? true);
+    return findEnclosing(isSought, this) as T | undefined;
   }
 }
 
-/** The innermost enclosing subject that passes `test`, of any application. */
-export function findEnclosing(test: (subject: object) => boolean): object | undefined {
+/** The innermost enclosing subject that passes `test`, of one application or of any. */
+export function findEnclosing(
+  test: (subject: object) => boolean,
+  owner?: object,
+): object | undefined {
   for (let frame = innermost(); frame; frame = frame.parent) {
-    if (!frame.running) continue;
+    if (!frame.running || (owner && frame.owner !== owner)) continue;
     for (const subject of frame.subjects) if (test(subject)) return subject;
   }
   return undefined;

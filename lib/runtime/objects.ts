@@ -23,6 +23,22 @@ export function classNameOf(value: object): string {
   return prototypeOf(value)?.constructor?.name || '(anonymous)';
 }
 
+/** What a value is, for an error that must not show it. */
+export function describeType(value: unknown): string {
+  if (isObject(value)) return `an instance of ${classNameOf(value)}`;
+  return value === null ? 'null' : typeof value;
+}
+
+/** As `Map.groupBy`, which Node 20 lacks. */
+export function groupBy<T, Key>(items: Iterable<T>, keyOf: (item: T) => Key): Map<Key, T[]> {
+  const groups = new Map<Key, T[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.get(key)?.push(item)) groups.set(key, [item]);
+  }
+  return groups;
+}
+
 /** A set of members for each name. A name is forgotten with its last member. */
 export class Index<Member> {
   readonly byName = new Map<string, Set<Member>>();

@@ -6,6 +6,12 @@ export type Cancel = () => void;
 /** A place in the order of one process's events. Lower is earlier, and no two are equal. */
 export type Moment = number;
 
+/** When a command was sent or a notice came: in the order of events, and on the process's clock. */
+export interface Asked {
+  readonly moment: Moment;
+  readonly time: number;
+}
+
 /** One process's clock, timers and randomness. The simulator supplies its own. */
 export abstract class Runtime {
   private lastMoment: Moment = 0;
@@ -23,6 +29,10 @@ export abstract class Runtime {
   /** Answers "which came first?" exactly, which a clock cannot: two readings may tie. */
   moment(): Moment {
     return ++this.lastMoment;
+  }
+
+  ask(): Asked {
+    return { moment: this.moment(), time: this.now() };
   }
 
   /** Shortens a delay by a random share, so that processes do not act in step. */

@@ -14,6 +14,7 @@ export const FAILED = 'failed';
 export const ANSWERED = 'answered';
 
 export type ClaimMode =
+  | 'look' // only say which loads are running
   | 'watch' // take nothing, and say that this process waits
   | 'lock' // take the lock, or else say that this process waits
   | 'refresh' // take the lock unless it is paused, and never wait
@@ -27,9 +28,8 @@ export interface ClaimRequest {
   readonly seen: string;
   readonly process: string;
   readonly tokenPrefix: string;
+  /** Of the lock, or else of the mark that says that a process waits. */
   readonly lease: number;
-  /** How long the ledger must keep notes. Under `watch`, how long to remember that it waits. */
-  readonly keepFor: number;
   /** Loads that the caller saw running, each with whether it may take that load's value. */
   readonly awaited: readonly (readonly [token: string, takesValue: boolean])[];
 }
@@ -52,8 +52,6 @@ export interface Hold {
   readonly base: string;
   /** A renewal has none: an eviction changes the write id of an entry that exists. */
   readonly mark?: Mark;
-  /** How long the claim asked the ledger to keep notes. Each renewal of the lease asks again. */
-  readonly notesFor?: number;
 }
 
 export type Claim =
@@ -80,34 +78,47 @@ export interface Occupancy {
   readonly retryIn: number;
 }
 
-/** Each action frees the lock, and all but `unlock` end the load. */
-export interface Ending {
+/** The first four end the load, and free its lock. */
+export interface Step {
   readonly action:
     | 'write' // store `text`, if the hold still stands
     | 'drop' // delete the entry, if the hold still stands
     | 'pause' // keep refreshes away for `PAUSE`
     | 'release'
-    | 'unlock';
+    | 'unlock' // free the lock, and go on as a running load
+    | 'renew'; // start the leases anew, but never one that has ended
   /** Unless it is stored, it is left for a moment under the token, if another process waits. */
   readonly text?: string;
-  /** Milliseconds to the physical expiry of a write, or `Infinity`. */
+  /** Milliseconds to the physical expiry of a write, or `Infinity`. Of a renewal, the lease. */
   readonly keepFor?: number;
 }
 
 export interface CommitRequest {
   readonly hold: Hold;
   readonly process: string;
-  readonly ending: Ending;
+  readonly step: Step;
 }
 
 export type HoldStatus = 'held' | 'fenced' | 'unreachable';
 
-/** The protocol of loads. Each method replies in the order of its requests, and never rejects. */
+/** A name's stamp, and what its ledger says. Times are milliseconds before the reply. */
+export interface Stamped {
+  readonly stamp: string;
+  /** The last place in the ledger at which the name was evicted, or may have been. */
+  readonly since: Mark;
+  /** How long ago that was. */
+  readonly quietFor: number;
+  /** The same, but `Infinity` if the ledger has never had a note that may be the name's. */
+  readonly evictedAgo: number;
+}
+
+/** Has the names for which the store could say. */
+export type Stamps = ReadonlyMap<string, Stamped>;
+
+/** The protocol of loads. Replies are in the order of the requests, and no method rejects. */
 export interface LoadStore {
   claim(requests: readonly ClaimRequest[]): Promise<Claim[]>;
-  /** Starts the leases anew. It never re-creates one that has ended. */
-  renew(holds: readonly Hold[], lease: number): Promise<HoldStatus[]>;
   commit(requests: readonly CommitRequest[]): Promise<HoldStatus[]>;
-  /** Whether a load of the entry has its lock or is counted. It only reads, and it may reject. */
-  isRunning(id: string): Promise<boolean>;
+  /** Gives each name a stamp if it has none, and keeps it for at least that many milliseconds. */
+  stamp(keepFor: ReadonlyMap<string, number>): Promise<Stamps>;
 }

@@ -1,14 +1,12 @@
 import type { Observable } from 'rxjs';
 import type { CacheUnavailableError } from '../errors.js';
 import type { Runtime } from '../runtime/runtime.js';
-import { idInName, nameOfKey } from '../runtime/store-name.js';
-import type { LoadStore, Mark } from './load-store.interface.js';
+import type { LoadStore } from './load-store.interface.js';
 
 /** News from any process in the fleet. Delivery is best effort: a lost one must only cost time. */
 export interface Notice {
   readonly type:
-    | 'evicted' // the entry `name` was evicted, expired or set
-    | 'tag-evicted' // a name that is no key's was evicted
+    | 'evicted' // `name` was evicted. If it is a key's, the entry may have been expired or set
     | 'cleared' // every entry was evicted
     | 'released' // a load of the entry `name` has ended, or has given up its lock
     | 'unlocked' // the user's lock `name` is free
@@ -20,22 +18,6 @@ export interface Notice {
   /** The process whose turn it is, if the others need not act. */
   readonly to?: string;
   readonly text?: string;
-}
-
-export function noticeOfEviction(name: string): Notice {
-  const id = idInName(name);
-  return id === undefined ? { type: 'tag-evicted', name } : { type: 'evicted', name: id };
-}
-
-/** The name that was evicted, if the notice is of an eviction. */
-export function evictedIn({ type, name }: Notice): string | undefined {
-  return type === 'evicted' ? nameOfKey(name) : type === 'tag-evicted' ? name : undefined;
-}
-
-/** `lock` is a user's. `load` is an entry's, as a quorum holds it. The two never collide. */
-export interface LockRef {
-  readonly kind: 'load' | 'lock';
-  readonly name: string;
 }
 
 export type LockReply =
@@ -52,34 +34,14 @@ export interface Write {
 /** Text, `null` if there is none, or `undefined` if the store could not say. */
 export type Stored = string | null | undefined;
 
-export interface StampRequest {
-  readonly name: string;
-  /** The stamp is kept for at least this long. */
-  readonly keepFor: number;
-  /** So are the ledger's notes, from now on. */
-  readonly notesFor: number;
-}
-
-/** A name's stamp, and what its ledger says. Times are milliseconds before the reply. */
-export interface Stamped {
-  readonly stamp: string;
-  /** The last place in the ledger at which the name was evicted, or may have been. */
-  readonly since: Mark;
-  /** How long ago that was. */
-  readonly quietFor: number;
-  /** The same, but `Infinity` if the ledger has never had a note that may be the name's. */
-  readonly evictedAgo: number;
-}
-
 /** What an eviction of a key's name does to the key's own entry. */
 export type EntryAction = 'evict' | 'expire' | 'keep';
 
-/** Leased texts, each of which says what a write in progress will evict. */
-export interface IntentStore {
-  /** Starts the leases of some anew, whether or not they were there, and deletes others. */
-  update(hold: readonly string[], drop: readonly string[], lease: number): Promise<void>;
-  /** Leases anew some whose lease has ended. `isEmpty`: there are none at all. */
-  takeLapsed(lease: number): Promise<{ lapsed: string[]; isEmpty: boolean }>;
+/** Intents are leased texts, each of which says what a write in progress will evict. */
+export interface IntentNews {
+  /** Some whose lease had ended. They are leased anew, for this process to evict. */
+  readonly lapsed: string[];
+  readonly isEmpty: boolean;
 }
 
 export interface RecordChange {
@@ -110,12 +72,6 @@ export interface SlotGrant {
 /** How long a process that waits is remembered. It asks again at least once a second. */
 export const WAITER_KEPT_FOR = 3_000;
 
-/**
- * A ledger keeps its notes for this long. A load may ask for longer, which holds while it runs and
- * for this long afterwards.
- */
-export const NOTES_KEPT_FOR = 35_000;
-
 /** Past this many, a ledger drops its oldest notes, and no load from before them is stored. */
 export const MAX_NOTES = 20_000;
 
@@ -133,11 +89,11 @@ export abstract class LockStore {
   abstract open(): Promise<void>;
   abstract close(): void | Promise<void>;
   /** If the lock is busy, the process `waiter` joins its queue. */
-  abstract lock(ref: LockRef, token: string, lease: number, waiter?: string): Promise<LockReply>;
+  abstract lock(name: string, token: string, lease: number, waiter?: string): Promise<LockReply>;
   /** Whether `token` holds the lock. If so, a `lease` over 0 starts anew. Never re-creates it. */
-  abstract extend(ref: LockRef, token: string, lease: number): Promise<boolean>;
+  abstract extend(name: string, token: string, lease: number): Promise<boolean>;
   /** Whether `token` held the lock. If the lock is then free, the first in its queue is told. */
-  abstract unlock(ref: LockRef, token: string): Promise<boolean>;
+  abstract unlock(name: string, token: string): Promise<boolean>;
 }
 
 /**
@@ -152,8 +108,6 @@ export abstract class Store extends LockStore {
   /** Whether a server is unreachable, or refuses writes. */
   abstract readonly isDegraded: boolean;
   abstract readonly loads: LoadStore;
-  /** A store that ends with its process needs none. */
-  abstract readonly intents: IntentStore | undefined;
 
   constructor(protected readonly runtime: Runtime) {
     super();
@@ -176,8 +130,6 @@ export abstract class Store extends LockStore {
     ids: readonly string[],
     onReply: (index: number, text: Stored) => void,
   ): void;
-  /** Gives each name a stamp if it has none. A reply is missing if the store could not say. */
-  abstract stamp(requests: readonly StampRequest[]): Promise<(Stamped | undefined)[]>;
 
   /**
    * Notes each name in its ledger and deletes its stamp, in one step. It tries every name before
@@ -207,6 +159,9 @@ export abstract class Store extends LockStore {
    * be published. Never rejects.
    */
   abstract announce(topic: string, text: string): Promise<boolean>;
+
+  /** Leases some intents anew, and deletes others. A store that ends with its process needs none. */
+  syncIntents?(hold: string[], drop: string[], lease: number): Promise<IntentNews>;
 
   /** Records a process's demand, and deals the free slots out. */
   abstract syncSlots(demand: SlotDemand): Promise<SlotGrant>;

@@ -1,9 +1,8 @@
-import { performance } from 'node:perf_hooks';
-import { detach } from '../runtime/objects.js';
+import { detach, groupBy } from '../runtime/objects.js';
 import type { Store } from '../store/store.interface.js';
 import type { Meter, MethodReport, ReportCount } from './meter.js';
 import type { QuietLogger } from './quiet-logger.js';
-import { evictionText, type Miss, OWN_KEY } from './without-values.js';
+import { evictionText, type Miss } from './without-values.js';
 
 /** One process's answer to `cache-guard report`. */
 export interface Answer {
@@ -32,17 +31,11 @@ export interface Tally {
 
 const KEPT = 20;
 const SHOWN = 5;
-const MANY_RUNS = 1_000;
 const FILLED_AFTER = 20_000;
 const NEXT_TO_NOTHING = 0.01;
-const MAX_EVICTED = 2_000;
-/** Later, another process may have loaded the entry, and its `ttl` may have ended. */
-const JUST_NOW = 10_000;
 
 /** This process's part of the report. A hit never reaches it. */
 export class Reporter {
-  /** When each entry was last evicted. A miss cannot tell one that was deleted from a new one. */
-  private readonly evictedAt = new Map<string, number>();
   private causeOf: ((name: string) => string | undefined) | undefined;
 
   constructor(
@@ -55,13 +48,9 @@ export class Reporter {
   listen(store: Store, causeOf: (name: string) => string | undefined): void {
     this.causeOf = causeOf;
     store.notices$.subscribe(({ type, name, text }) => {
-      if (type === 'evicted') {
-        if (this.evictedAt.size === MAX_EVICTED) this.evictedAt.clear();
-        this.evictedAt.set(name, performance.now());
-      } else if (type === 'message' && name === REPORT_TOPIC) {
-        const answer: Answer = { methods: this.tallies(), statements: this.ownStatements() };
-        void store.announce(`${REPORT_TOPIC} ${text}`, JSON.stringify(answer));
-      }
+      if (type !== 'message' || name !== REPORT_TOPIC) return;
+      const answer: Answer = { methods: this.tallies(), statements: this.ownStatements() };
+      void store.announce(`${REPORT_TOPIC} ${text}`, JSON.stringify(answer));
     });
   }
 
@@ -69,23 +58,14 @@ export class Reporter {
     return reportOf(this.tallies());
   }
 
-  /** A miss found its entry, and the stamp of `name` was gone. */
+  /** A miss came of the eviction of `name`. */
   evictedBy(call: Miss, name: string): void {
-    this.evictedAt.delete(call.id);
     countText(call.meter.evictedBy, this.causeOf?.(name) ?? evictionText(call, name));
   }
 
-  missed(meter: Meter, id: string): void {
-    const at = this.evictedAt.get(id);
-    if (at === undefined) return;
-    this.evictedAt.delete(id);
-    if (performance.now() - at < JUST_NOW) countText(meter.evictedBy, OWN_KEY);
-  }
-
-  /** Follows each run of a method. */
-  checkSavings(meter: Meter): void {
-    const runs = meter.counts.loads + meter.bypassed;
-    if (runs % MANY_RUNS !== 0 || !isOfMethod(meter)) return;
+  /** Warns of a method that has run many times, and saves nothing. */
+  checkSavings(meter: Meter, runs: number): void {
+    if (!isOfMethod(meter)) return;
     const { row, saved } = assess([tallyOf(meter)]);
     // A cache that is filling saves nothing either, but then nothing is evicted or refused.
     const lost = [...row.evictedBy, ...row.notStored].reduce((sum, { count }) => sum + count, 0);
@@ -138,11 +118,7 @@ export function tallyOf(meter: Meter): Tally {
 
 /** A row for each method that was called. The one that saves the least of its work comes first. */
 export function reportOf(tallies: readonly Tally[]): MethodReport[] {
-  const byMethod = new Map<string, Tally[]>();
-  for (const tally of tallies) {
-    if (!byMethod.get(tally.method)?.push(tally)) byMethod.set(tally.method, [tally]);
-  }
-  return [...byMethod.values()]
+  return [...groupBy(tallies, ({ method }) => method).values()]
     .map(assess)
     .filter(({ row }) => row.calls > 0 || row.notStored.length > 0)
     .sort((a, b) => a.saved - b.saved || b.row.calls - a.row.calls)

@@ -3,10 +3,10 @@ import { Subject as Emitter } from 'rxjs';
 import { CacheConfigError } from '../errors.js';
 import type { StoreObserver } from '../store/store.interface.js';
 import { COUNTER_NAMES, Meter, zeroCounts } from './meter.js';
-import type { CacheStats, PostgresStats, Subject } from './meter.js';
+import type { CacheStats, MethodStats, PostgresStats, Subject } from './meter.js';
 import { describe, QuietLogger } from './quiet-logger.js';
 import { countText, Reporter } from './report.js';
-import { type Miss, refusalText } from './without-values.js';
+import { refusalText } from './without-values.js';
 
 /** Says which call an event is about. */
 interface OfCall {
@@ -115,14 +115,18 @@ export type CacheEvent =
 type EventOf<Type> = Extract<CacheEvent, { type: Type }>;
 
 export const MAIN_SERVER = 'redis';
+const RUNS_PER_CHECK = 1_000;
 
-const COUNTER_OF = {
+const COUNTER_OF: Partial<Record<CacheEvent['type'], keyof MethodStats>> = {
   stale: 'staleHits',
   miss: 'misses',
   wait: 'waits',
   fenced: 'fenced',
   'outage-hit': 'outageHits',
-} as const;
+  refused: 'refusals',
+  mismatch: 'mismatches',
+  fallback: 'fallbacks',
+};
 
 /** What each error means for callers. A failed load is not logged: its callers get the error. */
 const CONSEQUENCE: Record<ErrorPhase, string | undefined> = {
@@ -137,13 +141,6 @@ const CONSEQUENCE: Record<ErrorPhase, string | undefined> = {
   redis: 'Trouble with Redis.',
 };
 
-const RATIONED =
-  'refuses ids that are not in `knownIds`, as `unknownPerSecond` is used up. If they exist, check ' +
-  'that `all` gives them, and that what creates a row evicts its key.';
-
-const MISMATCH =
-  'A write may have forgotten its eviction, or the result depends on more than its key.';
-
 const BYPASS = {
   bypass: '`bypass` or `aroundTransaction` said so.',
   transaction: 'it was called in a transaction. Call it outside, if a cached value will do.',
@@ -157,9 +154,6 @@ const BYPASS = {
     'two loads in other processes left it nothing, or Redis is away and the quorum lock is busy.',
 };
 
-const OVERTAKEN =
-  'An eviction came while the load ran, or the load read a replica that lags behind it. Evict ' +
-  'less broadly, load faster, or check the replica.';
 const THREW = 'The method threw, and no error is stored but a NotFoundException.';
 
 /** Turns what happens into counts, events and log lines. No event is built unless someone listens. */
@@ -204,84 +198,32 @@ export class Telemetry {
     if (this.emitter.observed) this.emitter.next({ type: 'hit', ...about(call), source });
   }
 
-  record(type: keyof typeof COUNTER_OF | 'renew', call: Subject & { readonly id: string }): void {
-    if (type !== 'renew') call.meter.counts[COUNTER_OF[type]]++;
-    if (type === 'fenced') this.notStored(call.meter, OVERTAKEN);
-    if (type === 'miss') this.reporter.missed(call.meter, call.id);
-    if (this.emitter.observed) this.emitter.next({ type, ...about(call) });
-  }
-
-  loadBegan(call: Subject): void {
-    call.meter.counts.loads++;
-    this.reporter.checkSavings(call.meter);
-  }
-
-  loadEnded(
+  /** Counts and emits an event of a call. */
+  record<Type extends Extract<CacheEvent, OfCall>['type']>(
+    type: Type,
     call: Subject,
-    how: Pick<EventOf<'load'>, 'duration' | 'background' | 'outcome' | 'batchSize'>,
+    fields?: Omit<EventOf<Type>, 'type' | keyof OfCall>,
   ): void {
-    if (this.emitter.observed) this.emitter.next({ type: 'load', ...about(call), ...how });
+    const counter = COUNTER_OF[type];
+    if (counter) call.meter.counts[counter]++;
+    if (this.emitter.observed) this.emit({ type, ...about(call), ...fields } as CacheEvent);
   }
 
-  refused(call: Subject, reason: EventOf<'refused'>['reason']): void {
-    const { method, counts } = call.meter;
-    counts.refusals++;
-    if (reason === 'unknown-id') this.warn(`unknown-id ${method}`, () => `${method} ${RATIONED}`);
-    if (this.emitter.observed) this.emitter.next({ type: 'refused', ...about(call), reason });
-  }
-
-  mismatch(call: Subject, paths: readonly string[]): void {
-    const { method, counts } = call.meter;
-    counts.mismatches++;
-    const what = `${method} now gives another result than the cached one`;
-    this.warn(`mismatch ${method}`, () => `${what}, at ${paths.join(', ')}. ${MISMATCH}`);
-    this.emitter.next({ type: 'mismatch', ...about(call), paths });
-  }
-
-  noFilter({ method }: Meter, reason: string): void {
-    this.warn(`filter ${method}`, () => `${method} takes every id for known: ${reason}`);
-  }
-
-  /** The log names neither the scope nor the source, which may be personal. The event does. */
-  breakerChanged({ meter, scope }: Subject, source: string | undefined, isOpen: boolean): void {
-    const { method } = meter;
-    const change = isOpen
-      ? 'keeps failing, so its breaker is open'
-      : 'works, so its breaker is closed';
-    const where = source !== undefined ? ' for some keys' : scope !== null ? ' in one scope' : '';
-    this.warn(`breaker ${isOpen} ${method}`, () => `${method} ${change}${where}.`);
-    const which = { ...(scope !== null && { scope }), ...(source !== undefined && { source }) };
-    this.emitter.next({ type: 'breaker', method, ...which, state: isOpen ? 'open' : 'closed' });
-  }
-
-  /** A failure that the caller will not see. */
-  masked(call: Miss, by: 'stale' | 'fallback', error: unknown): void {
-    const { method, counts } = call.meter;
-    const answer = by === 'stale' ? 'an expired value' : 'its fallback';
-    this.warn(`${by} ${method}`, () => `${method} failed and gave ${answer}: ${describe(error)}`);
-    if (by === 'stale') {
-      call.meter.staleAfterMiss++;
-      return this.record('stale', call);
-    }
-    counts.fallbacks++;
-    if (this.emitter.observed) this.emitter.next({ type: 'fallback', ...about(call), error });
-  }
-
-  failedUnheard({ method }: Meter, error: unknown): void {
-    const message = `${method} failed after its callers had stopped waiting`;
-    this.warn(`unheard ${method}`, () => `${message}: ${describe(error)}`);
+  /** Counts a run of a method. */
+  ran(meter: Meter, how: 'load' | 'uncached'): void {
+    if (how === 'load') meter.counts.loads++;
+    else meter.bypassed++;
+    const runs = meter.counts.loads + meter.bypassed;
+    if (runs % RUNS_PER_CHECK === 0) this.reporter.checkSavings(meter, runs);
   }
 
   bypassed(meter: Meter, reason: EventOf<'bypass'>['reason']): void {
     const { method } = meter;
     if (reason !== 'bypass' && reason !== 'transaction' && reason !== 'argument')
-      this.warn(`${reason} ${method}`, () => `${method} ran uncached: ${BYPASS[reason]}`);
+      this.warnOf({ meter }, `ran uncached: ${BYPASS[reason]}`);
     this.notStored(meter, `It ran uncached: ${BYPASS[reason]}`);
     // A call that starves has been counted as a miss, and its run as a load.
-    if (reason !== 'starving') {
-      meter.bypassed++;
-      this.reporter.checkSavings(meter);
-    }
+    if (reason !== 'starving') this.ran(meter, 'uncached');
     if (this.emitter.observed) this.emitter.next({ type: 'bypass', method, reason });
   }
 
@@ -323,6 +265,13 @@ export class Telemetry {
 
   warn(topic: string, message: () => string): void {
     this.logger.log('warn', topic, message);
+  }
+
+  /** Logs what a method did, such as `failed`, and the error or the text that explains it. */
+  warnOf({ meter }: Pick<Subject, 'meter'>, what: string, why?: unknown): void {
+    const line = `${meter.method} ${what}`;
+    const detail = (): string => (typeof why === 'string' ? why : describe(why));
+    this.warn(line, () => (why === undefined ? line : `${line}: ${detail()}`));
   }
 
   observerOf(server: string): StoreObserver {

@@ -16,7 +16,6 @@ export interface Miss extends Subject {
   readonly target: { readonly hasManySources?: boolean };
 }
 
-export const OWN_KEY = 'its key';
 const COMPUTED = 'a computed tag';
 const QUOTES = ["'", '"', '`'];
 
@@ -29,7 +28,7 @@ export function evictionText(call: Miss, name: string): string {
   const id = idInName(name);
   if (id === undefined) return 'its method or first arguments';
   const isOwn = id === call.id || originalOf(id)?.text === call.key;
-  return isOwn ? OWN_KEY : 'the key of a call inside it';
+  return isOwn ? 'its key' : 'the key of a call inside it';
 }
 
 /** A tag is shown whole only if the program spells it out. Any other may hold a value. */

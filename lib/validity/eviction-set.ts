@@ -1,6 +1,6 @@
 import type { Scope } from '../options/scopes.js';
 import { nameOfKey, storeName } from '../runtime/store-name.js';
-import { argumentCount, argumentText, defaultKeys, keyInAnyOrder } from '../values/default-key.js';
+import { argumentCount, argumentText, defaultKey, keyInAnyOrder } from '../values/default-key.js';
 
 export type KeyOperation = 'evict' | 'expire';
 export type Operation = KeyOperation | 'evictTags';
@@ -32,10 +32,17 @@ export class EvictionSet {
 
   /** The calls that begin with these arguments, of a method with default keys. */
   addCalls(operation: KeyOperation, prefix: string, args: readonly unknown[], scope: Scope): this {
-    const { name, exact } = callsBeginningWith(prefix, args, scope);
-    const keyOf = defaultKeys(prefix);
-    for (const list of exact) this.addKey(operation, keyOf(null, list), scope);
-    return this.add(operation, name);
+    const given = args.slice(0, argumentCount(args));
+    // Longer calls have a name for these arguments. Those with no more have only their keys.
+    const names = leadingNames(prefix, [...given, null], scope);
+    let exact: unknown[][] = [[]];
+    for (const value of given) {
+      exact = exact.flatMap((list) => spellingsOf(value).map((spelling) => [...list, spelling]));
+      // The name of a shorter list covers them all.
+      if (exact.length > MAX_SPELLINGS) return this.add(operation, names.at(-2)!);
+    }
+    for (const list of exact) this.addKey(operation, defaultKey(prefix, list), scope);
+    return this.add(operation, names.at(-1)!);
   }
 
   addTags(tags: Iterable<string>): this {
@@ -97,24 +104,6 @@ export function leadingNames(
     names.push(nameOf(prefix, text, scope));
   }
   return names;
-}
-
-/** What reaches every call that begins with `args`: the name of longer calls, and exact calls. */
-function callsBeginningWith(
-  prefix: string,
-  args: readonly unknown[],
-  scope: Scope,
-): { name: string; exact: unknown[][] } {
-  const given = args.slice(0, argumentCount(args));
-  const names = leadingNames(prefix, [...given, null], scope);
-  let exact: unknown[][] = [[]];
-  for (const value of given) {
-    const spellings = spellingsOf(value);
-    exact = exact.flatMap((list) => spellings.map((spelling) => [...list, spelling]));
-    // The name of a shorter list covers them all.
-    if (exact.length > MAX_SPELLINGS) return { name: names.at(-2)!, exact: [] };
-  }
-  return { name: names.at(-1)!, exact };
 }
 
 function nameOf(prefix: string, text: string, scope: Scope): string {

@@ -2,14 +2,14 @@ import { CacheUnavailableError } from '../errors.js';
 import type { RedisLockService } from '../lock/redis-lock.service.js';
 import type { Settings } from '../options/settings.js';
 import { Batcher, Renewer } from '../runtime/batcher.js';
-import type { Runtime } from '../runtime/runtime.js';
+import type { Moment, Runtime } from '../runtime/runtime.js';
 import { isFollowedName } from '../runtime/store-name.js';
-import { TOKEN_PREFIX_LENGTH } from '../store/load-store.interface.js';
-import type { Claim, ClaimRequest, CommitRequest } from '../store/load-store.interface.js';
-import type { Ending, Hold, HoldStatus } from '../store/load-store.interface.js';
-import type { Stamped, StampRequest, Store, Stored } from '../store/store.interface.js';
+import type { Claim, ClaimRequest, CommitRequest, Hold } from '../store/load-store.interface.js';
+import type { HoldStatus, Stamped, Stamps, Step } from '../store/load-store.interface.js';
+import type { Store, Stored } from '../store/store.interface.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import type { StampedNames } from '../values/envelope.serializer.js';
+import { RecentEvictions } from './recent-evictions.js';
 
 /** A stamp outlives its entries by this much, so that an entry never expires early. */
 const MARGIN = 1_000;
@@ -27,10 +27,8 @@ export interface FenceParts {
   readonly telemetry: Telemetry;
 }
 
-export type LoadClaim = Pick<ClaimRequest, 'id' | 'mode' | 'seen' | 'keepFor' | 'awaited'>;
-type NamesToStamp = Omit<StampRequest, 'name'> & { readonly names: readonly string[] };
-/** Has the names for which the store could say. */
-type Stamps = ReadonlyMap<string, Stamped>;
+const NO_STAMPS: Promise<Stamps> = Promise.resolve(new Map());
+const nameOf = ([name]: StampedNames[number]): string => name;
 
 /** The rule for a stored entry: it is valid while each of its names has the stamp that it lists. */
 export function evictedName(listed: StampedNames, stamps: Map<string, Stored>): string | undefined {
@@ -50,6 +48,8 @@ export function unstamped(names: readonly string[]): StampedNames {
 export class Fence {
   /** Called if a renewal of its lease finds an eviction. */
   onBroken: (() => void) | undefined;
+  /** The store has been asked about the evictions that were heard of before this. */
+  checkedAt: Moment = Infinity;
   private readonly beganAt: number;
   /** When any of its names was last evicted, or may have been, on the process's clock. */
   private quietSince: number;
@@ -90,7 +90,7 @@ export class Fence {
    */
   async add(names: readonly string[], asOf: number): Promise<HoldStatus> {
     const { runtime, store, settings } = this.fences.parts;
-    const taken = await this.fences.stamp(names, Math.max(settings.lease, settings.settleTime));
+    const taken = await this.fences.stamp(names, settings.lease);
     const age = runtime.now() - this.beganAt;
     const isKnown = hasAll(taken, names);
     if (!isKnown || !names.every((name) => this.beganAfter(taken.get(name)!, age))) {
@@ -99,7 +99,7 @@ export class Fence {
     }
     this.list(names, taken, age);
     if (runtime.now() - this.quietSince > store.now() - asOf) return 'held';
-    this.names = unstamped(this.names.map(([name]) => name));
+    this.names = unstamped(this.names.map(nameOf));
     return 'fenced';
   }
 
@@ -117,27 +117,44 @@ export class Fence {
     return { expiresBy, keepAtMost: replacesEntry ? Infinity : settleTime };
   }
 
-  /** Whether the store says so. If it cannot say, the commit will tell. */
-  async isBroken(): Promise<boolean> {
-    const checks = [this.fences.checks.add(this.hold), this.fences.confirm(this.names, 0)];
-    return (await Promise.all(checks)).includes('fenced');
-  }
-
   /**
-   * Frees the lock, and ends the load unless the action is `unlock`. The stamps are checked beside
-   * the write, not before it: an entry with a deleted stamp is a miss for every reader.
+   * The stamps are checked beside the step, not before it: an entry that is written with a deleted
+   * stamp is a miss for every reader.
    */
-  async commit(ending: Ending): Promise<HoldStatus> {
+  async commit(step: Step): Promise<HoldStatus> {
     const { fences, hold } = this;
-    const committing = fences.commits.add({ hold, process: fences.parts.locks.process, ending });
-    if (ending.action === 'unlock') return committing;
-    fences.held.delete(this);
+    if (step.action !== 'renew' && step.action !== 'unlock') fences.held.delete(this);
+    const committing = fences.commits.add({ hold, process: fences.parts.locks.process, step });
     // A name that got no stamp, as in an outage, would seem to have been evicted.
     const listed = this.names.filter((pair) => pair[1] !== '');
-    const keepFor = ending.action === 'write' ? ending.keepFor! : 0;
-    const names = listed.length > 0 ? await fences.confirm(listed, keepFor) : 'held';
-    const entry = await committing;
-    return entry === 'held' || names === 'fenced' ? names : entry;
+    const keepFor = step.action === 'write' ? step.keepFor! : 0;
+    const stamps = await fences.stamp(listed.map(nameOf), keepFor);
+    let status = await committing;
+    for (const [name, stamp] of listed) {
+      const now = stamps.get(name)?.stamp;
+      if (now !== undefined && now !== stamp) return 'fenced';
+      if (now === undefined && status === 'held') status = 'unreachable';
+    }
+    return status;
+  }
+
+  async renew(): Promise<HoldStatus> {
+    const status = await this.commit({
+      action: 'renew',
+      keepFor: this.fences.parts.settings.lease,
+    });
+    if (status === 'fenced') this.onBroken?.();
+    return status;
+  }
+
+  /** Renews at once if a notice has named it. That may be of an eviction from before its claim. */
+  async check(): Promise<void> {
+    const { recent, held, parts } = this.fences;
+    while (held.has(this) && recent.since(this.checkedAt, this.hold.id, this.names)) {
+      const asked = parts.runtime.moment();
+      this.checkedAt = Infinity;
+      if ((await this.renew()) !== 'fenced') this.checkedAt = asked;
+    }
   }
 
   /** Places in one ledger are exact. Of another ledger, only the age of its note can tell. */
@@ -149,70 +166,63 @@ export class Fence {
 
 /** Sends the fences' requests of one tick as one set, and renews their leases. Nothing rejects. */
 export class Fences {
+  readonly recent: RecentEvictions;
   readonly held: Renewer<Fence>;
-  readonly checks: Batcher<Hold, HoldStatus>;
   readonly commits: Batcher<CommitRequest, HoldStatus>;
-  private readonly claims: Batcher<ClaimRequest & NamesToStamp, Fence | Claim>;
-  private readonly stamps: Batcher<NamesToStamp, Stamps>;
+  private readonly claims: Batcher<ClaimRequest, Claim>;
+  /** The names to stamp in this tick, each with the longest time that was asked for it. */
+  private lifetimes = new Map<string, number>();
+  private stamped: Promise<Stamps> | undefined;
+  private isCheckDue = false;
 
   constructor(readonly parts: FenceParts) {
-    const { runtime, settings, locks } = parts;
+    const { runtime, settings, store, locks } = parts;
+    this.recent = new RecentEvictions(runtime);
     this.held = new Renewer(runtime, settings.lease / 3, (fences) => this.renew(fences));
-    this.checks = new Batcher(runtime, (holds) => locks.loads.renew(holds, settings.lease));
     this.commits = new Batcher(runtime, (all) => locks.loads.commit(all), COMMITS_PER_PART);
-    this.claims = new Batcher(runtime, this.sendClaims.bind(this));
-    this.stamps = new Batcher(runtime, async (all) =>
-      Array<Stamps>(all.length).fill(await this.sendStamps(all)),
-    );
-  }
-
-  /** The caller must `commit` a fence that it gets. */
-  claim(
-    { id, mode, seen, keepFor, awaited }: LoadClaim,
-    names: readonly string[],
-  ): Promise<Fence | Claim> {
-    const {
-      runtime,
-      locks: { process },
-      settings: { lease, settleTime },
-    } = this.parts;
-    if (mode !== 'watch') keepFor = Math.max(keepFor, settleTime);
-    const tokenPrefix = runtime.randomId().slice(0, TOKEN_PREFIX_LENGTH);
-    return this.claims.add({
-      id,
-      mode,
-      seen,
-      keepFor,
-      awaited,
-      process,
-      tokenPrefix,
-      lease,
-      names,
-      notesFor: keepFor,
+    this.claims = new Batcher(runtime, (all) => locks.loads.claim(all));
+    store.notices$.subscribe((notice) => {
+      if (this.recent.hear(notice)) this.checkSoon();
     });
   }
 
-  /** The names' stamps, made if there are none. */
-  stamp(names: readonly string[], keepFor: number, notesFor = keepFor): Promise<Stamps> {
-    return names.length > 0
-      ? this.stamps.add({ names, keepFor, notesFor })
-      : Promise.resolve(new Map());
+  /** Claims an entry, and stamps the names that are known already. A fence must be committed. */
+  async claim(
+    request: ClaimRequest,
+    names: readonly string[],
+    keepFor: number,
+  ): Promise<Fence | Claim> {
+    const asked = this.parts.runtime.moment();
+    const claiming = this.claims.add(request);
+    const stamps = await this.stamp(names, keepFor);
+    const claim = await claiming;
+    if (claim.status !== 'won') return claim;
+    const fence = new Fence(this, claim.hold, [], claim.evictedAgo);
+    if (!hasAll(stamps, names)) {
+      void fence.commit({ action: 'release' });
+      return { status: 'unreachable' };
+    }
+    fence.list(names, stamps, 0);
+    fence.checkedAt = asked;
+    this.held.add(fence);
+    // A notice may have overtaken the replies.
+    if (this.recent.lastHeard > asked) this.checkSoon();
+    return fence;
   }
 
-  /** Whether the stamps still stand. They are kept for an entry that is kept for `keepFor`. */
-  async confirm(listed: StampedNames, keepFor: number): Promise<HoldStatus> {
-    const current = await this.stamp(
-      listed.map((pair) => pair[0]),
-      keepFor,
-      0,
-    );
-    let status: HoldStatus = 'held';
-    for (const pair of listed) {
-      const stamp = current.get(pair[0])?.stamp;
-      if (stamp === undefined) status = 'unreachable';
-      else if (stamp !== pair[1]) return 'fenced';
+  /** The names' stamps, made if there are none. */
+  stamp(names: readonly string[], keepFor: number): Promise<Stamps> {
+    if (names.length === 0) return NO_STAMPS;
+    for (const name of names) {
+      this.lifetimes.set(name, Math.max(keepFor + MARGIN, this.lifetimes.get(name) ?? 0));
     }
-    return status;
+    return (this.stamped ??= new Promise((resolve) =>
+      this.parts.runtime.soon(() => {
+        const { lifetimes } = this;
+        [this.lifetimes, this.stamped] = [new Map<string, number>(), undefined];
+        resolve(this.parts.locks.loads.stamp(lifetimes));
+      }),
+    ));
   }
 
   /** Frees every lock, so that other processes take over at once. */
@@ -220,48 +230,18 @@ export class Fences {
     await Promise.all(this.held.all.map((fence) => fence.commit({ action: 'release' })));
   }
 
-  /** Claims entries, and stamps the names that are known already. A load begins after both. */
-  private async sendClaims(all: (ClaimRequest & NamesToStamp)[]): Promise<(Fence | Claim)[]> {
-    const [claims, stamps] = await Promise.all([
-      this.parts.locks.loads.claim(all),
-      this.sendStamps(all),
-    ]);
-    return claims.map((claim, at) => {
-      if (claim.status !== 'won') return claim;
-      const fence = new Fence(this, claim.hold, [], claim.evictedAgo);
-      if (!hasAll(stamps, all[at]!.names)) {
-        void fence.commit({ action: 'release' });
-        return { status: 'unreachable' };
-      }
-      fence.list(all[at]!.names, stamps, 0);
-      this.held.add(fence);
-      return fence;
+  /** One pass over the running loads serves all the notices of a tick. */
+  private checkSoon(): void {
+    if (this.isCheckDue) return;
+    this.isCheckDue = true;
+    this.parts.runtime.soon(() => {
+      this.isCheckDue = false;
+      for (const fence of this.held.all) void fence.check();
     });
   }
 
-  /** A name that several ask for is sent once, and kept for the longest of their times. */
-  private async sendStamps(all: readonly NamesToStamp[]): Promise<Stamps> {
-    const byName = new Map<string, StampRequest>();
-    for (const { names, keepFor, notesFor } of all) {
-      for (const name of names) {
-        const other = byName.get(name);
-        byName.set(name, {
-          name,
-          keepFor: Math.max(keepFor + MARGIN, other?.keepFor ?? 0),
-          notesFor: Math.max(notesFor, other?.notesFor ?? 0),
-        });
-      }
-    }
-    const requests = [...byName.values()];
-    const replies = requests.length > 0 ? await this.parts.store.stamp(requests) : [];
-    const stamps = new Map<string, Stamped>();
-    for (const [at, reply] of replies.entries()) if (reply) stamps.set(requests[at]!.name, reply);
-    return stamps;
-  }
-
   private async renew(fences: Fence[]): Promise<void> {
-    const statuses = await Promise.all(fences.map(({ hold }) => this.checks.add(hold)));
-    for (const [at, fence] of fences.entries()) if (statuses[at] === 'fenced') fence.onBroken?.();
+    const statuses = await Promise.all(fences.map((fence) => fence.renew()));
     if (!fences.some((fence, at) => statuses[at] === 'unreachable' && this.held.has(fence))) return;
     this.parts.telemetry.error('lock', new CacheUnavailableError('A lease was not renewed.'));
   }

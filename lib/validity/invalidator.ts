@@ -1,74 +1,49 @@
-import type { Scope } from '../options/scopes.js';
-import { EvictionSet, type KeyOperation, type Operation } from './eviction-set.js';
+import { EvictionSet, type Operation } from './eviction-set.js';
 import { type Environment, inSets, type Validity } from './validity.js';
 import { Intents, Write } from './write.js';
+
+/** How long the intent of a write is renewed while `deferEvict` has not evicted. */
+const LONGEST_DEFERRAL = 60_000;
 
 type Report = (error: unknown) => void;
 
 /** Sends evictions: at once, or when the write that they belong to has ended. */
 export class Invalidator {
   private readonly intents: Intents;
-  /** While it is 0, a hit does not look at its async context. */
-  private transactions = 0;
   private readonly report: Report = (error) => this.parts.telemetry.error('evict', error);
 
   constructor(private readonly parts: Environment & { readonly validity: Validity }) {
-    this.intents = new Intents(parts.store, parts.runtime, parts.settings.lease);
-  }
-
-  /** The innermost `aroundTransaction` that the running code is inside. */
-  get transaction(): Write | undefined {
-    if (this.transactions === 0) return undefined;
-    return this.parts.context.find(Write, ({ isTransaction }) => isTransaction);
+    this.intents = new Intents(parts);
   }
 
   /** In a transaction they are sent again at its end, since until then others load the old row. */
-  async now(evictions: EvictionSet): Promise<void> {
-    void this.transaction?.add(evictions);
+  async now(name: (evictions: EvictionSet) => unknown): Promise<void> {
+    if (!this.parts.settings.enabled) return;
+    const evictions = new EvictionSet();
+    name(evictions);
+    void this.parts.validity.transaction?.add(evictions);
     this.parts.validity.follower?.afterTransaction(
       async () => void (await this.trySend(evictions)),
     );
     await this.parts.validity.aside(() => Promise.all(this.send(evictions)));
   }
 
-  keys(operation: KeyOperation, keys: string[], scope: Scope): Promise<void> {
-    return this.now(new EvictionSet().addKeys(operation, keys, scope));
-  }
-
-  tags(tags: string[]): Promise<void> {
-    return this.now(new EvictionSet().addTags(tags));
-  }
-
-  clear(): Promise<void> {
-    return this.now(Object.assign(new EvictionSet(), { clearsAll: true }));
-  }
-
-  /** A rollback evicts too: nothing here can tell it from a commit whose reply was lost. */
-  async aroundTransaction<T>(work: () => T | PromiseLike<T>): Promise<T> {
-    const write = new Write(true, this.intents, this.parts.settings);
-    this.transactions++;
-    try {
-      return await this.parts.context.run([write], work);
-    } finally {
-      this.transactions--;
-      await this.end(write, this.report);
-    }
-  }
-
-  /** Runs a write, and evicts after it. One that throws evicts too, since it may have committed. */
-  async aroundWrite<T>(
-    evictions: EvictionSet,
+  /**
+   * Runs a write or a transaction, and evicts after it. It evicts even if `work` throws: nothing
+   * here can tell a rollback from a commit whose reply was lost.
+   */
+  async around<T>(
+    kind: 'write' | 'transaction',
     work: (write: Write) => T | PromiseLike<T>,
-    report: Report,
+    report = this.report,
   ): Promise<T> {
-    const write = new Write(false, this.intents, this.parts.settings);
+    const { context, settings, validity } = this.parts;
+    const write = new Write(kind === 'transaction', this.intents, settings);
+    if (write.isTransaction) validity.transactions++;
     try {
-      return await this.parts.context.run([write], async () => {
-        const recording = this.parts.validity.aside(() => write.add(evictions));
-        if (write.intents.length > 0) await recording;
-        return work(write);
-      });
+      return await context.run([write], () => work(write));
     } finally {
+      if (write.isTransaction) validity.transactions--;
       await this.end(write, report);
     }
   }
@@ -80,10 +55,14 @@ export class Invalidator {
   /** Evicts when the enclosing transaction ends, or else when `deferEvict` says. Never rejects. */
   private async end(write: Write, report: Report): Promise<void> {
     if (write.evictions.isEmpty) return;
-    const { transaction } = this;
+    const { transaction } = this.parts.validity;
     if (transaction) return transaction.takeOver(write);
 
+    // A hook may keep the eviction until its transaction commits, and after a rollback for ever.
+    const { runtime } = this.parts;
+    const cancel = runtime.after(LONGEST_DEFERRAL, () => this.intents.abandon(write.intents));
     const evictLast = async (): Promise<void> => {
+      cancel();
       if (await this.trySend(write.evictions, report)) this.intents.drop(write.intents);
       else this.intents.abandon(write.intents);
     };
@@ -94,8 +73,6 @@ export class Invalidator {
       await (isInTransaction ? this.trySend(write.evictions, report) : evictLast());
     };
     await this.defer(evict, report);
-    // A hook may keep the eviction until its transaction commits, and after a rollback for ever.
-    this.intents.abandonLater(write.intents);
   }
 
   private async defer(evict: () => Promise<void>, report: Report): Promise<void> {

@@ -1,6 +1,7 @@
 import { CacheConfigError } from '../errors.js';
 import * as parse from '../options/parsers.js';
 import { MAX_NAMES, type Policy } from '../options/policy.js';
+import type { Scope, Session } from '../options/scopes.js';
 import { findEnclosing } from '../runtime/call-context.js';
 import type { Moment } from '../runtime/runtime.js';
 import { storeName } from '../runtime/store-name.js';
@@ -9,23 +10,15 @@ import type { Meter } from '../telemetry/meter.js';
 /** Marks `Sources`, which may be of the other of the ESM and CommonJS builds. */
 const IS_LOAD = Symbol.for('nestjs-cache-guard:load');
 
-/** The run of a method that sources belong to. */
+/** A call whose load the sources belong to. */
 export interface Subject {
   readonly meter: Meter;
   readonly policy: Policy;
   readonly args: readonly unknown[];
-  /** What the policy's `session` gave: the role and settings, by their names in lower case. */
-  readonly session?: Readonly<Record<string, string>>;
-  /** Whether its entry is in a scope, and not shared. */
-  readonly isScoped?: boolean;
-  /** Whether its key is made of all its arguments, and not by a function of the user's. */
-  readonly hasDefaultKey?: boolean;
-  /** Whether the method's own options give each of its entries a tag. */
+  readonly scope: Scope;
+  readonly session: Session | undefined;
+  readonly target: { readonly keyPrefix?: string };
   readonly isTagged: boolean;
-  /** How many entries it loads. Each of them depends on all that the run reads. */
-  readonly size: number;
-  /** Whether no caller waits for it. */
-  readonly isBackground: boolean;
 }
 
 /** What one run of a method has read. Its result is valid only while all of that is unchanged. */
@@ -43,12 +36,17 @@ export class Sources {
   /** Whether its result is for its own caller alone. */
   isPrivate = false;
 
+  /** A batch has many `calls`. The entry of each depends on all that the run reads. */
   constructor(
-    readonly subject: Subject,
+    readonly calls: readonly Subject[],
     readonly began: Moment,
     /** Whether it is a background run, or is inside one. */
     readonly isBackground = false,
   ) {}
+
+  get subject(): Subject {
+    return this.calls[0]!;
+  }
 
   /** A list that lacks a name would miss its eviction, so past the limit the result is refused. */
   add(names: Iterable<string>): void {

@@ -4,6 +4,7 @@ import type { OpenTelemetry } from '../telemetry/open-telemetry.js';
 import type { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { type FenceParts, Fences } from './fence.js';
 import { Sources } from './sources.js';
+import { Write } from './write.js';
 
 // The rule of validity is in docs/architecture.md. A load collects names (sources.ts), and gets
 // their stamps only if none was evicted since it began (fence.ts).
@@ -18,7 +19,10 @@ export interface Environment extends FenceParts {
   readonly otel: OpenTelemetry;
 }
 
-/** Something outside the cache that entries are built from, and whose changes it follows. */
+/**
+ * Something outside the cache that entries are built from, and whose changes it follows. Its names
+ * begin with `~`, a word of its own and a space.
+ */
 export interface Follower {
   /** Why the running code must call the method uncached, if it must. Every call asks. */
   reasonToBypass(
@@ -46,18 +50,11 @@ export interface Follower {
   catchUp(): Promise<void> | undefined;
 }
 
-/** What a follower may ask of the cache. Its names begin with `~`, a word of its own and a space. */
-export interface ValidityFace {
-  follow(follower: Follower): void;
-  /** Rejects if Redis did not take it. It is then sent again when Redis is back. */
-  evict(names: readonly string[]): Promise<void>;
-  /** The name's stamp, which is made if there is none. Nothing if Redis cannot say. */
-  stampOf(name: string, keepFor: number): Promise<string | undefined>;
-}
-
-/** Knows the load that the running code is in, and the follower that adds to what it has read. */
-export class Validity implements ValidityFace {
+/** Knows the load and the transaction that the running code is in, and the follower. */
+export class Validity {
   follower: Follower | undefined;
+  /** How many `aroundTransaction`s run. While it is 0, a hit does not look at its async context. */
+  transactions = 0;
   readonly fences: Fences;
 
   constructor(private readonly parts: Environment) {
@@ -68,8 +65,10 @@ export class Validity implements ValidityFace {
     return this.parts.context.find(Sources);
   }
 
-  follow(follower: Follower): void {
-    this.follower = follower;
+  /** The innermost `aroundTransaction` that the running code is inside. */
+  get transaction(): Write | undefined {
+    if (this.transactions === 0) return undefined;
+    return this.parts.context.find(Write, ({ isTransaction }) => isTransaction);
   }
 
   /** Runs the library's own work, whose trips to Redis are no reads of the load around it. */
@@ -77,12 +76,14 @@ export class Validity implements ValidityFace {
     return this.follower && this.sources ? this.follower.aside(work) : work();
   }
 
+  /** Rejects if Redis did not take it. It is then sent again when Redis is back. */
   evict(names: readonly string[]): Promise<void> {
     return inSets(names, (set) => this.parts.store.evict(set));
   }
 
+  /** The name's stamp, which is made if there is none. Nothing if Redis cannot say. */
   async stampOf(name: string, keepFor: number): Promise<string | undefined> {
-    return (await this.fences.stamp([name], keepFor, 0)).get(name)?.stamp;
+    return (await this.fences.stamp([name], keepFor)).get(name)?.stamp;
   }
 }
 

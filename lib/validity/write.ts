@@ -4,9 +4,9 @@ import { requireScope } from '../options/scopes.js';
 import type { Settings } from '../options/settings.js';
 import { Batcher, Renewer } from '../runtime/batcher.js';
 import { CallContext, findEnclosing } from '../runtime/call-context.js';
-import type { Cancel, Runtime } from '../runtime/runtime.js';
-import type { Store } from '../store/store.interface.js';
+import type { Cancel } from '../runtime/runtime.js';
 import { EvictionSet } from './eviction-set.js';
+import type { FenceParts } from './fence.js';
 
 /** What `evictAfter` evicts. */
 export interface EvictAfterNames {
@@ -61,8 +61,8 @@ export class Write {
     private readonly settings: Settings,
   ) {}
 
-  /** Resolves when the intent is recorded, or could not be. */
-  add(evictions: EvictionSet): Promise<void> {
+  /** If it has an intent to record, it resolves when that is done, or could not be. */
+  add(evictions: EvictionSet): Promise<void> | undefined {
     this.evictions.addAll(evictions);
     return this.recorder.record(evictions.names, this.intents);
   }
@@ -82,8 +82,8 @@ export class Write {
 
 const LOOK_EVERY = 500;
 const NAMES_PER_INTENT = 1_000;
-/** How long the intent of a write is renewed while `deferEvict` has not evicted. */
-const LONGEST_DEFERRAL = 60_000;
+
+type Parts = FenceParts & { readonly validity: { aside<T>(work: () => Promise<T>): Promise<T> } };
 
 interface Change {
   readonly hold?: readonly string[];
@@ -96,22 +96,18 @@ interface Change {
  */
 export class Intents {
   private readonly held: Renewer<string>;
-  private readonly abandonAt = new Map<string, number>();
-  private readonly changes: Batcher<Change, void>;
+  private readonly changes: Batcher<Change, boolean>;
   /** Whether an intent may have been recorded since the last look began. */
   private hasNews = false;
   private stopLooking: Cancel | undefined;
-  private lastDrop: Promise<void> | undefined;
+  private lastDrop: Promise<unknown> | undefined;
   private closed = false;
 
-  constructor(
-    private readonly store: Store,
-    private readonly runtime: Runtime,
-    private readonly lease: number,
-  ) {
-    this.held = new Renewer(runtime, lease / 3, (hold) => this.renew(hold));
+  constructor(private readonly parts: Parts) {
+    const { store, runtime, settings } = parts;
+    this.held = new Renewer(runtime, settings.lease / 3, (hold) => this.changes.add({ hold }));
     this.changes = new Batcher(runtime, (changes) => this.send(changes));
-    if (!store.intents) return;
+    if (!store.syncIntents) return;
     store.notices$.subscribe(({ type }) => {
       if (type !== 'intent' && type !== 'gap') return;
       this.hasNews = true;
@@ -120,30 +116,21 @@ export class Intents {
   }
 
   /** Adds the intents for these names to `list`. Never rejects: with Redis away, a write still runs. */
-  async record(names: readonly string[], list: string[]): Promise<void> {
-    if (!this.store.intents || names.length === 0) return;
+  record(names: readonly string[], list: string[]): Promise<void> | undefined {
+    if (!this.parts.store.syncIntents || names.length === 0) return undefined;
     const hold: string[] = [];
     for (let start = 0; start < names.length; start += NAMES_PER_INTENT) {
       const part = names.slice(start, start + NAMES_PER_INTENT);
-      hold.push(JSON.stringify([this.runtime.randomId(), ...part]));
+      hold.push(JSON.stringify([this.parts.runtime.randomId(), ...part]));
     }
     for (const intent of hold) this.held.add(intent);
     list.push(...hold);
-    await this.changes.add({ hold });
+    return this.parts.validity.aside(async () => void (await this.changes.add({ hold })));
   }
 
   /** Their names are evicted when the leases lapse, unless they are dropped before that. */
   abandon(intents: readonly string[]): void {
-    for (const intent of intents) {
-      this.held.delete(intent);
-      this.abandonAt.delete(intent);
-    }
-  }
-
-  /** Renews them for a while yet, and then abandons those that have not been dropped. */
-  abandonLater(intents: readonly string[]): void {
-    const at = this.runtime.now() + LONGEST_DEFERRAL;
-    for (const intent of intents) if (this.held.has(intent)) this.abandonAt.set(intent, at);
+    for (const intent of intents) this.held.delete(intent);
   }
 
   /** Their names have been evicted. */
@@ -160,43 +147,35 @@ export class Intents {
     await this.lastDrop;
   }
 
-  private renew(hold: readonly string[]): Promise<void> {
-    const now = this.runtime.now();
-    this.abandon(hold.filter((intent) => (this.abandonAt.get(intent) ?? Infinity) <= now));
-    return this.changes.add({ hold });
-  }
-
-  private async send(changes: Change[]): Promise<void[]> {
+  /** Tells each whether the fleet has no intents. */
+  private async send(changes: Change[]): Promise<boolean[]> {
     const hold = changes.flatMap(({ hold = [] }) => hold).filter((each) => this.held.has(each));
     const drop = changes.flatMap(({ drop = [] }) => drop);
     // A hold that fails is sent again with the renewal. A drop that fails costs an eviction.
-    await this.store.intents!.update(hold, drop, this.lease).catch(() => {});
-    return changes.map(() => {});
+    const news = await this.parts.store.syncIntents!(hold, drop, this.parts.settings.lease).catch(
+      () => undefined,
+    );
+    // Those that it fails to evict lapse again.
+    if (news) this.evictLapsed(news.lapsed).catch(() => {});
+    return changes.map(() => news?.isEmpty ?? false);
   }
 
   private lookSoon(): void {
     if (this.closed) return;
-    this.stopLooking = this.runtime.after(LOOK_EVERY, () => {
+    this.stopLooking = this.parts.runtime.after(LOOK_EVERY, () => {
       this.hasNews = false;
-      void this.evictLapsed().then((isEmpty) => {
+      void this.changes.add({}).then((isEmpty) => {
         this.stopLooking = undefined;
-        if (!isEmpty || this.hasNews || !this.store.isListening) this.lookSoon();
+        if (!isEmpty || this.hasNews || !this.parts.store.isListening) this.lookSoon();
       });
     });
   }
 
-  /** Resolves to whether the fleet has no intents. Those that it fails to evict lapse again. */
-  private async evictLapsed(): Promise<boolean> {
-    try {
-      const { lapsed, isEmpty } = await this.store.intents!.takeLapsed(this.lease);
-      for (const intent of lapsed) {
-        await this.store.evict((JSON.parse(intent) as string[]).slice(1));
-        // Its write may be this process's own, and still running.
-        if (!this.held.has(intent)) this.drop([intent]);
-      }
-      return isEmpty;
-    } catch {
-      return false;
+  private async evictLapsed(intents: string[]): Promise<void> {
+    for (const intent of intents) {
+      await this.parts.store.evict((JSON.parse(intent) as string[]).slice(1));
+      // Its write may be this process's own, and still running.
+      if (!this.held.has(intent)) this.drop([intent]);
     }
   }
 }

@@ -46,7 +46,7 @@ export function argumentCount(args: readonly unknown[]): number {
 }
 
 /** `ProductService.findOne(42)`. Arguments that differ give different keys. */
-function defaultKey(prefix: string, args: readonly unknown[]): string {
+export function defaultKey(prefix: string, args: readonly unknown[]): string {
   const count = argumentCount(args);
   let text = '';
   let order = '';

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { CacheType } from './cache-type.js';
 import { hidesState } from './hidden-state.js';
-import { ARRAY, Kinds, OBJECT, partsOf } from './kinds.js';
+import { ARRAY, Kinds, MAP, OBJECT } from './kinds.js';
 import { type Fields, isObject, prototypeOf } from '../runtime/objects.js';
 
 /** The path of the value as a whole. */
@@ -42,12 +42,10 @@ class Comparison {
     const kind = this.kinds.of(one);
     if (kind !== this.kinds.of(other)) this.add(path);
     else if (kind === ARRAY) this.lists(one as never, other as never, path);
-    else if (kind?.items && !kind.codec && 'has' in one)
-      this.collections(one as never, other as never, path);
-    else if (kind?.items) this.asWhole(partsOf(one, kind), partsOf(other, kind), path);
-    else if (kind?.data) this.asWhole(kind.data(one), kind.data(other), path);
-    else if (kind ?? !hidesState(one)) this.fields(one, other, path);
-    else if (!isDeepStrictEqual(one, other)) this.add(path);
+    else if (kind?.codec) this.asWhole(kind.items!(one), kind.items!(other), path);
+    else if (kind === MAP) this.maps(one as never, other as never, `${path}.*`);
+    else if (kind ? !kind.items && !kind.data : !hidesState(one)) this.fields(one, other, path);
+    else if (!isDeepStrictEqual(one, other)) this.add('has' in one ? `${path}.*` : path);
   }
 
   /** One row more would shift the rest, and every field would seem to differ. */
@@ -57,19 +55,10 @@ class Comparison {
   }
 
   /** Their order counts only where the keys are objects, which cannot be looked up. */
-  private collections<T extends Map<unknown, unknown> | Set<unknown>>(
-    one: T,
-    other: T,
-    path: string,
-  ): void {
-    const keys = [...one.keys()];
-    if (one.size !== other.size) return this.add(`${path}.size`);
-    if (keys.some(isObject)) return this.asWhole([...one], [...other], `${path}.*`);
-    for (const key of keys) {
-      if (!other.has(key)) this.add(`${path}.*`);
-      else if ('get' in one && 'get' in other)
-        this.compare(one.get(key), other.get(key), `${path}.*`);
-    }
+  private maps(one: Map<unknown, unknown>, other: Map<unknown, unknown>, path: string): void {
+    const isAlike = one.size === other.size && [...one.keys()].every((key) => other.has(key));
+    if (!isAlike) return this.asWhole([...one], [...other], path);
+    for (const [key, value] of one) this.compare(value, other.get(key), path);
   }
 
   private fields(one: Fields, other: Fields, path: string): void {

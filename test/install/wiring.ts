@@ -302,13 +302,12 @@ export const wiring: Record<string, (redis: string) => Promise<void>> = {
     deepStrictEqual(logs, []);
   },
 
-  async 'two registrations fail the boot, with an error that names both'(redis) {
+  async 'two registrations fail the boot, with an error that says how they differ'(redis) {
     const [first, last] = [optionsOn('in-process'), optionsOn(redis)];
     const imports = [CacheGuardModule.forRoot(first), CacheGuardModule.forRoot(last)];
-    const names = [`'${first.namespace}' on 'in-process'`, `'${last.namespace}' on ${redis}`];
     await rejects(
       using({ imports, providers: [Flags] }, (module) => module.init()),
-      ({ message }: Error) => names.every((name) => message.includes(name)),
+      /They differ in redis, namespace\./,
     );
   },
 

@@ -151,13 +151,13 @@ describe('a second registration', () => {
   // Disabled, so that nothing connects.
   const shared = { namespace: 'shop', redisTimeout: '10s', settleTime: 0, enabled: false };
 
-  test('is an error that names the servers without their passwords', async () => {
+  test('is an error that names the options that differ, without their values', async () => {
     const booting = boot(
       { ...shared, redis: 'redis://app:secret@127.0.0.1:1/2?password=secret' },
       { ...shared, redis: { host: '127.0.0.1', port: 2, password: 'secret' } },
     );
-    const names = "'shop' on redis://127.0.0.1:1/2, and 'shop' on 127.0.0.1:2/0.";
-    await expect(booting).rejects.toThrow(names);
+    await expect(booting).rejects.toThrow('as separate caches. They differ in redis. An');
+    await expect(booting).rejects.not.toThrow('secret');
   });
 
   test('with the same options is one only in process, where each has its own store', async () => {

@@ -67,8 +67,8 @@ export class Writes {
   private direct(write: WriteRecord) {
     const { process, kind, names } = write;
     const { invalidator, operations } = process.core;
-    if (kind === 'clear') return invalidator.clear();
-    if (kind !== 'set') return invalidator.now(this.evictionsOf(write));
+    if (kind === 'clear') return invalidator.now((all) => (all.clearsAll = true));
+    if (kind !== 'set') return invalidator.now((all) => all.addAll(this.evictionsOf(write)));
 
     const { history, random } = this.world;
     const [index, resultTag] = [history.sources.length, random.pick(RESULT_TAGS)];
@@ -88,9 +88,14 @@ export class Writes {
       await this.commit(write);
     };
     const evictions = isNamedInside ? new EvictionSet() : this.evictionsOf(write);
-    const method = () => invalidator.aroundWrite(evictions, work, () => {});
+    const method = () =>
+      invalidator.around(
+        'write',
+        async (own) => (await own.add(evictions), work()),
+        () => {},
+      );
     try {
-      await (style === 'method' ? method() : invalidator.aroundTransaction(method));
+      await (style === 'method' ? method() : invalidator.around('transaction', method));
     } catch (error) {
       if (!(error instanceof DatabaseError)) throw error;
     }

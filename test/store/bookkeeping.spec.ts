@@ -1,5 +1,6 @@
 import { beforeAll, expect, jest, test } from '@jest/globals';
-import { NOTES_KEPT_FOR } from '../../lib/store/store.interface.js';
+import { NOTES_KEPT_FOR } from '../../lib/store/redis/ledgers.js';
+import { TRIM } from '../../lib/store/redis/scripts/ledger.js';
 import { read, start } from '../outage/helpers.js';
 import { PATIENT, uniqueNamespace } from '../support/app.js';
 import { gate, times, until } from '../support/async.js';
@@ -23,13 +24,23 @@ async function setUp(server = redis, options = {}) {
     local pairs = redis.call('ZRANGE', KEYS[1], 0, -1, 'WITHSCORES')
     for at = 1, #pairs, 2 do
       local score = tonumber(pairs[at + 1])
-      local isTime = pairs[at] ~= 'keep' and pairs[at] ~= 'epoch'
+      local isTime = pairs[at] ~= 'epoch'
       if isTime then redis.call('ZADD', KEYS[1], score + (score > 0 and -6e7 or 6e7), pairs[at]) end
     end`;
+  const timers = jest.spyOn(globalThis, 'setTimeout');
+  onCleanUp(() => timers.mockRestore());
+  const trims = () => timers.mock.calls.filter(([, delay]) => delay === NOTES_KEPT_FOR);
+  const notes = () => admin.zcount(key, 0, '+inf');
   return {
     app,
     key,
-    notes: () => admin.zcount(key, 0, '+inf'),
+    /** Fires the timer that drops old notes, and gives how many are left. */
+    async trim() {
+      const { length } = trims();
+      trims().at(-1)![0]();
+      await until(async () => trims().length > length || (await notes()) === 0);
+      return notes();
+    },
     passMinute: () => admin.eval(age, 1, key),
   };
 }
@@ -57,38 +68,54 @@ test('a flood of evictions pushes no entry out, and only the loads that it overl
 });
 
 test('old notes go though nothing is evicted or loaded, also from a Redis that is full', async () => {
-  const { app, notes, passMinute } = await setUp();
-  const timers = jest.spyOn(globalThis, 'setTimeout');
-  onCleanUp(() => (timers.mockRestore(), redis.admin.config('SET', 'maxmemory', 0)));
-  const trims = () => timers.mock.calls.filter(([, delay]) => delay === NOTES_KEPT_FOR);
+  const { app, trim, passMinute } = await setUp();
+  onCleanUp(() => redis.admin.config('SET', 'maxmemory', 0));
   await app.cache.evictTags(tags(50));
-  trims()[0]![0]();
-  await until(() => trims().length === 2);
-  expect(await notes()).toBe(50);
+  expect(await trim()).toBe(50);
 
   await passMinute();
   await redis.admin.config('SET', 'maxmemory', 1);
-  trims()[1]![0]();
-  await until(async () => (await notes()) === 0);
+  expect(await trim()).toBe(0);
 });
 
-test('notes are kept while a load with a long `loadTimeout` runs, and not afterwards', async () => {
-  const { app, key, notes, passMinute } = await setUp(redis, { lock: { lease: 900 } });
+test('notes are kept while a slow load runs, and not afterwards', async () => {
+  const { app, key, trim, passMinute } = await setUp(redis, { lock: { lease: 900 } });
   const slow = gate<string>();
   const call = app.cache.getOrLoad('report', slow.pass, { loadTimeout: '1d' });
   await slow.reached;
   await app.cache.evictTags(tags(50));
   await passMinute();
-  // Its next renewal asks again.
-  await until(async () => -Number(await redis.admin.zscore(key, 'ends')) > Date.now() * 1_000);
-  await app.cache.evictTags('another');
-  expect(await notes()).toBe(51);
+  const renewedAt = async () => -Number(await redis.admin.zscore(key, 'held')) / 1_000;
+  await until(async () => (await renewedAt()) > Date.now() - 30_000);
+  expect(await trim()).toBe(50);
 
   slow.open('done');
   await call;
   await passMinute();
-  await app.cache.evictTags('one more');
-  expect(await notes()).toBe(1);
+  expect(await trim()).toBe(0);
+});
+
+test('notes are kept for `settleTime`', async () => {
+  const { app, trim, passMinute } = await setUp(redis, { settleTime: '90s' });
+  await app.cache.evict('key');
+  await passMinute();
+  expect(await trim()).toBe(1);
+  await passMinute();
+  expect(await trim()).toBe(0);
+});
+
+test('a load that is older than a dropped note is not stored', async () => {
+  const { app, key, trim } = await setUp(redis, { lock: { lease: '30s' } });
+  const slow = gate<string>();
+  const early = app.cache.getOrLoad('row', slow.pass, { resultTags: () => ['row:1'] });
+  await slow.reached;
+  await app.cache.evictTags('row:1');
+  // As if the load's process had been blocked for longer than notes are kept.
+  await redis.admin.eval(TRIM.source, 1, key, 0);
+  expect(await trim()).toBe(0);
+  slow.open('old');
+
+  expect([await early, await read(app, 'row', 'new')]).toEqual(['old', 'new']);
 });
 
 test('`clear` leaves no stamp of entries that never expire', async () => {

@@ -1,12 +1,13 @@
 import { describe, expect, test } from '@jest/globals';
 import { parseEnvelope, writeIdOf } from '../../lib/values/envelope.serializer.js';
 import { ANSWERED, FAILED, TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
-import type { ClaimRequest, Ending, Hold } from '../../lib/store/load-store.interface.js';
+import type { ClaimRequest, Step, Hold } from '../../lib/store/load-store.interface.js';
+import { nameOfKey } from '../../lib/runtime/store-name.js';
 import { readAll } from '../../lib/store/store.interface.js';
 import type { Notice, Store } from '../../lib/store/store.interface.js';
 import { until } from '../support/async.js';
 import { STORES, useStore } from './each-store.js';
-import { claimRequest, envelope, evict, LONG, YEAR_2100 } from './stores.js';
+import { claimRequest, envelope, evict, LONG, renew, YEAR_2100 } from './stores.js';
 
 describe.each(STORES)('the %s store', (name) => {
   let store: Store;
@@ -18,11 +19,11 @@ describe.each(STORES)('the %s store', (name) => {
   const set = (id = 'a', keepFor = LONG) => store.set(id, { text: envelope(), keepFor });
   const claim = async (request: Partial<ClaimRequest> = {}) =>
     (await store.loads.claim([claimRequest(request)]))[0]!;
-  /** The process `q` says that it waits. */
+  /** Another process says that it waits. */
   const watch = (awaited: ClaimRequest['awaited'] = []) =>
     claim({ mode: 'watch', process: 'q', awaited });
-  const commit = async (hold: Hold, ending: Ending) =>
-    (await store.loads.commit([{ hold, process: 'p', ending }]))[0];
+  const commit = async (hold: Hold, step: Step) =>
+    (await store.loads.commit([{ hold, process: 'p', step }]))[0];
   const write = (hold: Hold) =>
     commit(hold, { action: 'write', text: envelope(hold.token), keepFor: LONG });
 
@@ -33,7 +34,7 @@ describe.each(STORES)('the %s store', (name) => {
   }
 
   async function lapse(hold: Hold) {
-    await store.loads.renew([hold], 1);
+    await renew(store, [hold], 1);
     const seen = writeIdOf(await read());
     await until(async () => (await claim({ mode: 'watch', seen })).status === 'free');
   }
@@ -41,8 +42,8 @@ describe.each(STORES)('the %s store', (name) => {
   describe('a claim', () => {
     test('has one winner, and names it to the others', async () => {
       const { token } = await win();
-      expect(await claim({ process: 'q' })).toMatchObject({ status: 'busy', running: [token] });
-      expect(await claim({ process: 'r' })).toMatchObject({ status: 'busy', running: [token] });
+      expect(await claim()).toMatchObject({ status: 'busy', running: [token] });
+      expect(await claim({ mode: 'look' })).toMatchObject({ running: [token] });
     });
 
     test('that is sent twice wins once', async () => {
@@ -154,7 +155,7 @@ describe.each(STORES)('the %s store', (name) => {
         if (lease === 'has lapsed') await lapse(hold);
         await invalidate();
         const left = await read();
-        expect(await store.loads.renew([hold], LONG)).toEqual(['fenced']);
+        expect(await renew(store, [hold], LONG)).toEqual(['fenced']);
         expect(await write(hold)).toBe('fenced');
         expect(await read()).toBe(left);
       });
@@ -163,7 +164,7 @@ describe.each(STORES)('the %s store', (name) => {
     test('after a lapsed lease stores, and a renewal does not bring the lock back', async () => {
       const hold = await win();
       await lapse(hold);
-      expect(await store.loads.renew([hold], LONG)).toEqual(['held']);
+      expect(await renew(store, [hold], LONG)).toEqual(['held']);
       expect(await watch()).toMatchObject({ status: 'free' });
       expect(await write(hold)).toBe('held');
       expect(await read()).toBe(envelope(hold.token));
@@ -182,8 +183,8 @@ describe.each(STORES)('the %s store', (name) => {
       await set();
       const hold = await win();
       const text = envelope();
-      const ending = { action: 'write', text, keepFor: LONG } as const;
-      expect(await commit({ ...hold, token: '' }, ending)).toBe('held');
+      const step = { action: 'write', text, keepFor: LONG } as const;
+      expect(await commit({ ...hold, token: '' }, step)).toBe('held');
       expect(await read()).toBe(text);
       expect(await write(hold)).toBe('held');
     });
@@ -233,7 +234,7 @@ describe.each(STORES)('the %s store', (name) => {
     test('that drops removes the entry, as an eviction', async () => {
       await write(await win());
       await commit(await win(), { action: 'drop' });
-      expect(await notices()).toEqual([{ type: 'evicted', name: 'a' }]);
+      expect(await notices()).toEqual([{ type: 'evicted', name: nameOfKey('a') }]);
       expect(await read()).toBeNull();
     });
 

@@ -3,7 +3,7 @@ import { type Notice, Store } from '../../lib/store/store.interface.js';
 import { changes, read, start } from '../outage/helpers.js';
 import { RedisServer } from '../support/redis-server.js';
 import { STORES, useStore } from './each-store.js';
-import { LONG } from './stores.js';
+import { LONG, stamp } from './stores.js';
 
 const change = (from: string, to: string) => ({ from, to, keepFor: LONG });
 
@@ -34,11 +34,10 @@ describe.each(STORES)('the %s store', (name) => {
   });
 
   test('`evictOnce` evicts', async () => {
-    const stamp = () => store.stamp([{ name: 'x', keepFor: LONG, notesFor: 0 }]);
-    const [before] = await stamp();
+    const before = await stamp(store, 'x');
     expect(await store.evictOnce(['x'])).toEqual([]);
-    expect(await notices()).toEqual([{ type: 'tag-evicted', name: 'x' }]);
-    expect((await stamp())[0]!.stamp).not.toBe(before!.stamp);
+    expect(await notices()).toEqual([{ type: 'evicted', name: 'x' }]);
+    expect((await stamp(store, 'x')).stamp).not.toBe(before.stamp);
   });
 });
 

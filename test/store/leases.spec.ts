@@ -1,10 +1,10 @@
 import { describe, expect, test } from '@jest/globals';
-import type { LockRef, Notice, SlotDemand, Store } from '../../lib/store/store.interface.js';
+import type { Notice, SlotDemand, Store } from '../../lib/store/store.interface.js';
 import { sleep, until } from '../support/async.js';
 import { STORES, useStore } from './each-store.js';
 import { claimRequest, evict, LONG } from './stores.js';
 
-const JOB: LockRef = { kind: 'lock', name: 'a' };
+const JOB = 'a';
 
 describe.each(STORES)('the %s store', (name) => {
   let store: Store;

@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { writeIdOf } from '../../lib/values/envelope.serializer.js';
 import { ANSWERED, FAILED, TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
-import type { Ending, Hold } from '../../lib/store/load-store.interface.js';
+import type { Step, Hold } from '../../lib/store/load-store.interface.js';
 import { readAll, type Store } from '../../lib/store/store.interface.js';
-import { claimRequest, envelope, evict, LONG } from './stores.js';
+import { claimRequest, envelope, evict, LONG, renew, stamp } from './stores.js';
 
 /** One store in the middle of a sequence, and what its replies have told so far. */
 export interface Scene {
@@ -51,7 +51,7 @@ const pick = <T>(list: T[], back: number) =>
 const claim = fc.record({
   id,
   process,
-  mode: oneOf('lock', 'lock', 'lock', 'watch', 'refresh', 'unlocked', 'uncounted'),
+  mode: oneOf('lock', 'lock', 'lock', 'look', 'watch', 'refresh', 'unlocked', 'uncounted'),
   hasRead: oneOf(true, true, true, false),
   awaited: fc.array(fc.tuple(recent, fc.boolean()), { maxLength: 2 }),
 });
@@ -65,7 +65,7 @@ const ENDINGS = {
   drop: () => ({ action: 'drop', text: ANSWERED }),
   release: () => ({ action: 'release' }),
   unlock: () => ({ action: 'unlock' }),
-} satisfies Record<string, (hold: Hold) => Ending>;
+} satisfies Record<string, (hold: Hold) => Step>;
 const ending = oneOf(...(Object.keys(ENDINGS) as (keyof typeof ENDINGS)[]));
 
 export const LOADS = [
@@ -95,7 +95,7 @@ export const LOADS = [
   }),
   operation('commit', 7, setOf(fc.tuple(recent, ending)), ({ store, holds }, commits) => {
     const requests = commits.flatMap(([back, name]) =>
-      pick(holds, back).map((held) => ({ ...held, ending: ENDINGS[name](held.hold) })),
+      pick(holds, back).map((held) => ({ ...held, step: ENDINGS[name](held.hold) })),
     );
     return () => store.loads.commit(requests);
   }),
@@ -103,22 +103,22 @@ export const LOADS = [
     const requests = pick(holds, back).map(({ hold: { id, token }, process }) => ({
       hold: { id, token: token.slice(0, TOKEN_PREFIX_LENGTH), base: '' },
       process,
-      ending: ENDINGS.release(),
+      step: ENDINGS.release(),
     }));
     return () => store.loads.commit(requests);
   }),
   operation('extend an entry', 1, id, async ({ store }, id) => {
     const hold = { id, token: '', base: writeIdOf((await readAll(store, [id]))[0]) };
-    const ending = { action: 'write', text: envelope(), keepFor: LONG } as const;
-    return () => store.loads.commit([{ hold, process: 'p', ending }]);
+    const step = { action: 'write', text: envelope(), keepFor: LONG } as const;
+    return () => store.loads.commit([{ hold, process: 'p', step }]);
   }),
   operation('renew', 2, setOf(recent), ({ store, holds }, backs) => {
     const own = backs.flatMap((back) => pick(holds, back)).map(({ hold }) => hold);
-    return () => store.loads.renew(own, LONG);
+    return () => renew(store, own, LONG);
   }),
   operation('let a load lapse', 2, recent, ({ store, holds, lapse }, back) => {
     const own = pick(holds, back).map(({ hold }) => hold);
-    return () => store.loads.renew(own, 1).finally(lapse);
+    return () => renew(store, own, 1).finally(lapse);
   }),
   operation('evict', 5, fc.tuple(setOf(id), action), ({ store }, [ids, action]) => {
     return () => evict(store, ids, action);
@@ -137,13 +137,12 @@ export const STAMPS = [
   operation('stamp', 6, fc.tuple(tag, oneOf(1, LONG, Infinity)), (scene, [name, keepFor]) => {
     // A place in a ledger means nothing outside its store, so only what follows from it is compared.
     return async () => {
-      const [reply] = await scene.store.stamp([{ name, keepFor, notesFor: LONG }]);
+      const { stamp: text, since, evictedAgo } = await stamp(scene.store, name, keepFor);
       await scene.lapse();
-      const { stamp, since, evictedAgo } = reply!;
       const loads = scene.holds.map(({ hold: { mark } }) =>
         mark!.epoch === since.epoch ? since.position <= mark!.position : 'another epoch',
       );
-      return { stamp, loads, isNoted: evictedAgo < Infinity };
+      return { stamp: text, loads, isNoted: evictedAgo < Infinity };
     };
   }),
   operation('evict tags', 4, setOf(tag), ({ store }, tags) => {
@@ -151,20 +150,19 @@ export const STAMPS = [
   }),
 ];
 
-const ref = fc.record({ kind: fc.constant('lock' as const), name: id });
 const token = oneOf('one', 'two', 'three');
 
 export const LOCKS = [
-  operation('lock', 6, fc.tuple(ref, token, fc.option(process)), ({ store }, [ref, token, by]) => {
-    return () => store.lock(ref, token, LONG, by ?? undefined);
+  operation('lock', 6, fc.tuple(id, token, fc.option(process)), ({ store }, [name, token, by]) => {
+    return () => store.lock(name, token, LONG, by ?? undefined);
   }),
-  operation('extend', 2, fc.tuple(ref, token, oneOf(0, 1, LONG)), ({ store, lapse }, input) => {
+  operation('extend', 2, fc.tuple(id, token, oneOf(0, 1, LONG)), ({ store, lapse }, input) => {
     return () => store.extend(...input).finally(lapse);
   }),
   operation(
     'unlock',
     5,
-    fc.tuple(ref, token),
+    fc.tuple(id, token),
     ({ store }, input) =>
       () =>
         store.unlock(...input),

@@ -2,7 +2,7 @@ import { describe, expect, test } from '@jest/globals';
 import { MAX_NOTES, type Notice, readAll, type Store } from '../../lib/store/store.interface.js';
 import { until } from '../support/async.js';
 import { STORES, useStore } from './each-store.js';
-import { claimRequest, LONG } from './stores.js';
+import { claimRequest, stamp as stampIn } from './stores.js';
 
 describe.each(STORES)('the %s store', (name) => {
   let store: Store;
@@ -10,8 +10,7 @@ describe.each(STORES)('the %s store', (name) => {
 
   useStore(name, (opened) => ({ store, notices } = opened));
 
-  const stamp = async (name: string, keepFor = LONG) =>
-    (await store.stamp([{ name, keepFor, notesFor: 0 }]))[0]!;
+  const stamp = (name: string, keepFor?: number) => stampIn(store, name, keepFor);
   async function mark() {
     const [claim] = await store.loads.claim([claimRequest({ mode: 'uncounted' })]);
     if (claim?.status !== 'won') throw new Error('The claim was not won.');
@@ -24,7 +23,7 @@ describe.each(STORES)('the %s store', (name) => {
     expect(await readAll(store, ['x'], ['y', 'z'])).toEqual([y, null, null]);
 
     await store.evict(['x']);
-    expect(await notices()).toEqual([{ type: 'tag-evicted', name: 'x' }]);
+    expect(await notices()).toEqual([{ type: 'evicted', name: 'x' }]);
     expect(await readAll(store, [], ['x', 'y'])).toEqual([null, y]);
     expect((await stamp('x')).stamp).not.toBe(x);
   });

@@ -2,7 +2,7 @@ import { formatEnvelope } from '../../lib/values/envelope.serializer.js';
 import { NodeRuntime, randomId, type Runtime } from '../../lib/runtime/runtime.js';
 import { createStore } from '../../lib/store/create-store.js';
 import { TOKEN_PREFIX_LENGTH } from '../../lib/store/load-store.interface.js';
-import type { ClaimRequest } from '../../lib/store/load-store.interface.js';
+import type { ClaimRequest, Hold } from '../../lib/store/load-store.interface.js';
 import { nameOfKey } from '../../lib/runtime/store-name.js';
 import type { EntryAction, Notice, Store } from '../../lib/store/store.interface.js';
 import { uniqueNamespace } from '../support/app.js';
@@ -16,7 +16,7 @@ export async function openStore(redis: string, runtime: Runtime = new NodeRuntim
   const options = { namespace: uniqueNamespace(), redisTimeout: 30_000, maxBytes: 2 ** 26 };
   const observer = { degraded() {}, recovered() {}, fault() {} };
   const create = (subscribe: boolean) =>
-    createStore(redis, options, { runtime, observer, subscribe });
+    createStore(redis, { ...options, subscribe }, observer, runtime);
   const store = create(false);
   const listener = redis === 'in-process' ? store : create(true);
   await Promise.all([store.open(), listener.open()]);
@@ -42,6 +42,14 @@ export async function openStore(redis: string, runtime: Runtime = new NodeRuntim
 export const evict = (store: Store, ids: string[], action?: EntryAction) =>
   store.evict(ids.map(nameOfKey), action);
 
+export const stamp = async (store: Store, name: string, keepFor = LONG) =>
+  (await store.loads.stamp(new Map([[name, keepFor]]))).get(name)!;
+
+export const renew = (store: Store, holds: Hold[], keepFor: number) =>
+  store.loads.commit(
+    holds.map((hold) => ({ hold, process: 'p', step: { action: 'renew', keepFor } })),
+  );
+
 export function envelope(writeId = randomId()) {
   const times = { loadedAt: 0, expiresAt: YEAR_2100, loadDuration: 1, expired: false };
   return formatEnvelope({ ...times, writeId, kind: 'value', tags: [], payload: '["é\\n"]' });
@@ -49,6 +57,14 @@ export function envelope(writeId = randomId()) {
 
 export function claimRequest(request: Partial<ClaimRequest>): ClaimRequest {
   const tokenPrefix = randomId().slice(0, TOKEN_PREFIX_LENGTH);
-  const terms = { lease: LONG, keepFor: LONG, awaited: [] };
-  return { id: 'a', mode: 'lock', seen: '', process: 'p', tokenPrefix, ...terms, ...request };
+  return {
+    id: 'a',
+    mode: 'lock',
+    seen: '',
+    process: 'p',
+    tokenPrefix,
+    lease: LONG,
+    awaited: [],
+    ...request,
+  };
 }

@@ -265,7 +265,7 @@ describe('one shard that is away', () => {
     await app.cache.peek(lost);
     const names = [lost, kept].map(nameOfKey);
     expect(await store.evictOnce(names)).toEqual([names[0]]);
-    expect(heard).toContainEqual({ type: 'evicted', name: lost });
+    expect(heard).toContainEqual({ type: 'evicted', name: names[0] });
     expect(await read(app, kept, 'new')).toBe('new');
     expect(await store.record('r', change('one', 'two'), kept)).toBe('two');
     await until(async () => {

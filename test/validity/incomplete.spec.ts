@@ -8,7 +8,7 @@ import { server, startWith, useRedis } from '../support/stores.js';
 useRedis();
 const range = (length: number) => Array.from({ length }, (_, index) => index + 1);
 
-const QUIET: Parameters<Core['validity']['follow']>[0] = {
+const QUIET: NonNullable<Core['validity']['follower']> = {
   reasonToBypass: () => undefined,
   afterTransaction: () => false,
   run: (_, method) => method(),
@@ -90,12 +90,12 @@ it('a batch waits for a follower that is catching up, and then hits', async () =
   const { service: shop, module } = await startWith(Shop, { redis: server.url });
   await shop.rows(range(9));
   let isBehind = true;
-  module.get(Core).validity.follow({
+  module.get(Core).validity.follower = {
     ...QUIET,
     objectsTo: () => isBehind,
     catchUp: () =>
       isBehind ? new Promise(setImmediate).then(() => void (isBehind = false)) : undefined,
-  });
+  };
   expect([await shop.rows(range(9)), shop.runs]).toEqual([range(9), 1]);
 });
 
@@ -104,6 +104,6 @@ it('memory serves nothing that a follower objects to', async () => {
   let loads = 0;
   const read = () => cache.getOrLoad('kept', async () => ++loads, { memoryTtl: '1h' });
   expect([await read(), await read()]).toEqual([1, 1]);
-  module.get(Core).validity.follow({ ...QUIET, objectsTo: () => true });
+  module.get(Core).validity.follower = { ...QUIET, objectsTo: () => true };
   expect(await read()).toBe(2);
 });

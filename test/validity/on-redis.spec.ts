@@ -319,53 +319,6 @@ describe.each(['one server', 'Cluster'])('keys that Redis loses, on %s', (topolo
   );
 });
 
-describe('the ledger', () => {
-  /** Makes its notes, and all its positions, older by a minute. */
-  async function age(key: string) {
-    const { admin } = server;
-    const pairs = await admin.zrange(key, 0, '-1', 'WITHSCORES');
-    for (let at = 0; at < pairs.length; at += 2) {
-      const [member, score] = [pairs[at]!, Number(pairs[at + 1])];
-      if (member !== 'keep' && member !== 'epoch')
-        await admin.zadd(key, score - Math.sign(score) * 6e7, member);
-    }
-  }
-
-  it('drops its old notes', async () => {
-    const namespace = uniqueNamespace();
-    const { cache } = await startWith(Shop, { redis: server.url, namespace });
-    const key = `${namespace}:{0}:ledger`;
-    const notes = () => server.admin.zcount(key, 0, '+inf');
-    await cache.evictTags(Array.from({ length: 50 }, (_, index) => `tag:${index}`));
-    expect(await notes()).toBe(50);
-
-    await age(key);
-    await cache.evictTags('another');
-
-    expect(await notes()).toBe(1);
-  });
-
-  it('cannot vouch for a load that is older than the notes that it has dropped', async () => {
-    const namespace = uniqueNamespace();
-    const { service: shop, cache } = await startWith(Shop, {
-      redis: server.url,
-      namespace,
-    });
-    const slow = shop.db.holdNext();
-    const early = shop.find(1);
-    await slow.reached;
-    shop.db.answer = 'new';
-    await cache.evictTags('row:1');
-
-    await server.admin.zadd(`${namespace}:{0}:ledger`, -0.001, 'keep');
-    await cache.evictTags('another');
-    expect(await server.admin.zcount(`${namespace}:{0}:ledger`, 0, '+inf')).toBe(1);
-    slow.open();
-
-    expect([await early, await shop.find(1)]).toEqual(['old', 'new']);
-  });
-});
-
 it('a miss with tags from before and during its load is four round trips, and a hit one', async () => {
   const client = server.client();
   const { service: shop } = await startWith(Shop, { redis: client });
@@ -382,15 +335,6 @@ it('a miss with tags from before and during its load is four round trips, and a 
 
   expect(await roundTrips(() => shop.find(7))).toBe(4);
   expect(await roundTrips(() => shop.find(7))).toBe(1);
-});
-
-it('notes are kept for settleTime', async () => {
-  const namespace = uniqueNamespace();
-  const { cache } = await startApp({ redis: server.url, namespace, settleTime: '2m' });
-  await cache.evict('key');
-  await cache.getOrLoad('key', async () => 1, { ttl: '1h' });
-  const keep = -Number(await server.admin.zscore(`${namespace}:{0}:ledger`, 'keep'));
-  expect(keep).toBeGreaterThanOrEqual(120_000);
 });
 
 it('an eviction that the ledger cannot note rejects, and is sent again', async () => {

@@ -1,4 +1,4 @@
-import { describe, expect, it } from '@jest/globals';
+import { describe, expect, it, jest } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { CacheConfigError, HotCacheEvict, evictAfter } from 'nestjs-cache-guard';
 import { Observable, lastValueFrom } from 'rxjs';
@@ -157,13 +157,12 @@ describe('the intent of a write', () => {
     const namespace = uniqueNamespace();
     const options = { redis: server.url, namespace, lock: { lease: 600 } };
     const { module, service } = await start({ ...options, deferEvict: () => {} });
+    const timers = jest.spyOn(module.get(Runtime), 'after');
     await service.named(() => {});
     const first = await leaseEndIn(namespace);
     await until(async () => (await leaseEndIn(namespace)) > first + 1_200);
 
-    const runtime = module.get(Runtime);
-    const now = runtime.now.bind(runtime);
-    runtime.now = () => now() + 60_000;
+    for (const [delay, action] of timers.mock.calls) if (delay === 60_000) action();
 
     await until(async () => (await intentsIn(namespace)) === 0);
   });

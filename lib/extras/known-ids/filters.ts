@@ -15,6 +15,7 @@ import { BloomFilter, hashOf } from './bloom-filter.js';
 
 /** No user's key has such a name in the store: one that begins with `~` goes on with `[` or `#`. */
 const RESERVED = '~known-ids';
+export const NO_FILTER = 'takes every id for known';
 const MAX_BYTES = 64 * 1024 * 1024;
 const BYTES_BESIDE_FILTER = 1_000;
 /** Builds take no load slot, so this bounds them when many scopes miss at once. */
@@ -111,7 +112,7 @@ export class Filters {
       this.held.set(id, { filter: { ids, began: built.began }, dueAt: built.until });
     } else {
       this.held.set(id, { dueAt: built.until });
-      telemetry.noFilter(call.meter, `\`knownIds.all\` failed. ${built.problem}`);
+      telemetry.warnOf(call, NO_FILTER, `\`knownIds.all\` failed. ${built.problem}`);
     }
   }
 

@@ -1,11 +1,16 @@
 import { kindOf } from '../../flight/entry-builder.js';
 import type { Settings } from '../../options/settings.js';
-import type { Gate, Report, Applicant } from '../../origin/run.js';
+import type { Gate, Report } from '../../origin/origin.js';
+import type { Applicant } from '../../origin/run.js';
 import type { Call } from '../../read/call.js';
+import { idInName } from '../../runtime/store-name.js';
 import type { Meter } from '../../telemetry/meter.js';
 import { hashOf, LearntKeys, MAX_LEARNT } from './bloom-filter.js';
-import { type Filter, type FilterParts, Filters, nameOf } from './filters.js';
+import { type Filter, type FilterParts, Filters, nameOf, NO_FILTER } from './filters.js';
 
+const RATIONED =
+  'refuses ids that are not in `knownIds`, as `unknownPerSecond` is used up. If they exist, check ' +
+  'that `all` gives them, and that what creates a row evicts its key.';
 const FORGOTTEN = `more than ${MAX_LEARNT} keys were evicted or found since its filter was built. Shorten \`knownIds.refreshEvery\`.`;
 
 /** Once a method has given out this many whole rations in a second, a scope gets one id only. */
@@ -21,6 +26,7 @@ type Verdict = ReturnType<Gate['admit']>;
 
 /** Rations the loads of ids that are not known to exist. It never says that a row is missing. */
 export class KnownIds implements Gate {
+  readonly option = 'knownIds';
   private readonly filters: Filters;
   private readonly learnt = new LearntKeys();
   private readonly seconds = new Map<Meter, Second>();
@@ -35,7 +41,8 @@ export class KnownIds implements Gate {
     this.filters = new Filters(parts);
     store.notices$.subscribe(({ type, name }) => {
       if (!settings.usesKnownIds) return;
-      if (type === 'evicted') this.learnt.add(hashOf(name), store.now());
+      const id = type === 'evicted' && idInName(name);
+      if (id) this.learnt.add(hashOf(id), store.now());
       // Every key was evicted, so any id may have a row now.
       else if (type === 'cleared') this.filters.clear();
     });
@@ -43,26 +50,23 @@ export class KnownIds implements Gate {
 
   admit(applicant: Applicant): Verdict {
     const { call, purpose, parent } = applicant;
-    if (!call.policy.knownIds || purpose !== 'miss' || parent?.first.call.target.isFilter) {
-      return 'admitted';
-    }
+    if (purpose !== 'miss' || parent?.first.call.target.isFilter) return 'admitted';
     const earlier = this.admitted.get(call);
     const filter = earlier ? undefined : this.filterFor(applicant);
     if (!filter) return earlier ?? 'admitted';
     let verdict: Verdict = 'admitted';
     if (!this.isKnown(call, filter)) verdict = this.takeRation(call) ? 'rationed' : 'unknown-id';
+    if (verdict === 'unknown-id') this.parts.telemetry.warnOf(call, RATIONED);
     this.admitted.set(call, verdict);
     return verdict;
   }
 
   /** An id for which the load finds a row is known from then on. */
-  begin(calls: readonly Call[]): Report | undefined {
-    if (!calls[0]!.policy.knownIds) return undefined;
-    return (results) => {
-      results.forEach((result, index) => {
-        if (result.status === 'value' && kindOf(result.value) === 'value')
-          this.learn(calls[index]!);
-      });
+  begin(): Report {
+    return (results, calls) => {
+      for (const [at, result] of results.entries()) {
+        if (result.status === 'value' && kindOf(result.value) === 'value') this.learn(calls[at]!);
+      }
     };
   }
 
@@ -73,7 +77,7 @@ export class KnownIds implements Gate {
   private filterFor(applicant: Applicant): Filter | undefined {
     const filter = this.filters.forMiss(applicant);
     if (!filter || filter.began > this.learnt.forgottenUntil) return filter;
-    this.parts.telemetry.noFilter(applicant.call.meter, FORGOTTEN);
+    this.parts.telemetry.warnOf(applicant.call, NO_FILTER, FORGOTTEN);
     return undefined;
   }
 

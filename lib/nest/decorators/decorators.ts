@@ -146,8 +146,8 @@ export function declare(decorator: Declaration['decorator'], options: unknown): 
   };
 }
 
-/** For a write of an instance that no application has made: `evictAfter` does nothing in it. */
-const NO_CACHE: Invoker = {
+/** Runs a write where there is no cache: `evictAfter` does nothing in it. */
+export const NO_CACHE: Invoker = {
   invoke: (...call) =>
     hearingEvictAfter(
       () => {},

@@ -1,15 +1,15 @@
 import { Injectable } from '@nestjs/common';
 import { Core } from '../../core/core.js';
 import * as parse from '../../options/parsers.js';
-import { findScope, requireScope, type Scope } from '../../options/scopes.js';
+import { findScope, requireScope } from '../../options/scopes.js';
 import { Settings } from '../../options/settings.js';
 import { isObject } from '../../runtime/objects.js';
 import { Telemetry } from '../../telemetry/telemetry.js';
-import { hearingEvictAfter, type KeysAndTags, type Write } from '../../validity/write.js';
+import type { KeysAndTags, Write } from '../../validity/write.js';
 import { EvictionSet } from '../../validity/eviction-set.js';
 import { copyOf } from '../../values/arguments.js';
 import { addressOf, MethodFinder } from '../handles.js';
-import { type Declaration, type Invoker, labelOf, runOriginal } from './decorators.js';
+import { type Declaration, type Invoker, labelOf, NO_CACHE, runOriginal } from './decorators.js';
 
 /** An object with a value for each name of a method. */
 function byMethod<T>(parseValue: parse.Parser<T>): parse.Parser<[name: string, value: T][]> {
@@ -44,8 +44,6 @@ type Rule = ReturnType<typeof evictOptions> & { owner: string };
 /** Enforces `@HotCacheEvict`. */
 @Injectable()
 export class Evictions {
-  private readonly rules = new WeakMap<Declaration, Rule>();
-
   constructor(
     private readonly settings: Settings,
     private readonly core: Core,
@@ -55,110 +53,65 @@ export class Evictions {
 
   /** Throws for a bad option, or a name that is no cached method. `prototype` is the provider's. */
   check(declaration: Declaration, prototype: object): void {
-    const { owner, methods = [], of } = this.ruleOf(declaration);
+    const { owner, methods = [], of } = parseRule(declaration);
     const holder = of ? of() : (Object.create(prototype) as object);
     for (const [name] of methods) this.finder.find(holder, name, owner);
   }
 
-  async around(declaration: Declaration, self: object, args: unknown[]): Promise<unknown> {
-    const rule = this.ruleOf(declaration);
-    const run = (): unknown => runOriginal(declaration, self, args);
-    if (!this.settings.enabled) return hearingEvictAfter(() => {}, run);
-
-    const scope = findScope(this.settings);
+  async around(...call: Parameters<Invoker['invoke']>): Promise<unknown> {
+    const { settings, core, finder, telemetry } = this;
+    if (!settings.enabled) return NO_CACHE.invoke(...call);
+    const [{ name }, self] = call;
+    const scope = findScope(settings);
     const report = (error: unknown): void =>
-      this.telemetry.error('evict', error, this.telemetry.meter(labelOf(self, declaration.name)));
-    // Named first: the method may change its arguments (TypeORM's `remove` unsets the id), and a
-    // mistake found now stops a write that could not have been evicted.
-    const evictions = new EvictionSet();
-    for (const part of this.partsOf(rule, self, namesOf(rule, self, args), scope)) {
-      evictions.addAll(part());
-    }
+      telemetry.error('evict', error, telemetry.meter(labelOf(self, name)));
 
-    const work = async (write: Write): Promise<unknown> => {
-      const result = await run();
-      // The write is done. From here on, no failure may make it look as if it were not.
-      const names = await resultNames(rule, self, result, args, report);
-      for (const part of this.partsOf(rule, self, names, scope)) {
-        try {
-          void write.add(part());
-        } catch (error) {
-          report(error);
-        }
+    const evictionsOf = ({ tags = [], key = [], methods = [] }: Names, rule: Rule): EvictionSet => {
+      const evictions = new EvictionSet();
+      const { owner, of } = rule;
+      if (key.length > 0) evictions.addKeys('evict', key, requireScope(settings, owner, scope));
+      for (const [name, args] of methods) {
+        const method = finder.find(of ? of() : self, name, owner);
+        const address = addressOf(method, args, `${owner}, for ${name}`, scope);
+        core.operations.addTo(evictions, 'evict', address);
       }
-      return result;
+      return evictions.addTags(tags);
     };
-    return this.core.invalidator.aroundWrite(evictions, work, report);
-  }
-
-  /** The evictions for some names, in parts that each can fail by itself. */
-  private partsOf(
-    { owner, of }: Rule,
-    self: object,
-    { tags = [], key = [], methods = [] }: Names,
-    scope: Scope | undefined,
-  ): (() => EvictionSet)[] {
-    const parts = methods.map(([name, args]) => (): EvictionSet => {
-      const method = this.finder.find(of ? of() : self, name, owner);
-      const address = addressOf(method, args, `${owner}, for ${name}`, scope);
-      return this.core.operations.evictionsOf('evict', address);
-    });
-    if (key.length > 0) {
-      parts.unshift(() =>
-        new EvictionSet().addKeys('evict', key, requireScope(this.settings, owner, scope)),
-      );
-    }
-    return [...parts, () => new EvictionSet().addTags(tags)];
-  }
-
-  private ruleOf(declaration: Declaration): Rule {
-    let rule = this.rules.get(declaration);
-    if (!rule) this.rules.set(declaration, (rule = parseRule(declaration)));
-    return rule;
+    const work = (write: Write): Promise<unknown> =>
+      runWrite(call, (names, rule) => write.add(evictionsOf(names, rule)), report);
+    return core.invalidator.around('write', work, report);
   }
 }
 
-/** Runs a write where there is no cache. `hear` gets what it names: before, during and after it. */
-export async function hearWrite(
+/** Runs a write. `hear` gets what its options name, and the write waits for what that returns. */
+export async function runWrite(
   [declaration, self, args]: Parameters<Invoker['invoke']>,
-  hear: (names: Names, rule: Rule) => void,
+  hear: (names: Names, rule: Rule) => Promise<void> | void,
   report: (error: unknown) => void,
 ): Promise<unknown> {
   const rule = parseRule(declaration);
-  const tell = (names: Names): void => hear(names, rule);
-  tell(namesOf(rule, self, args));
-  const result = await hearingEvictAfter(tell, () => runOriginal(declaration, self, args));
-  tell(await resultNames(rule, self, result, args, report));
-  return result;
-}
-
-function namesOf(
-  { key = [], tags = [], methods = [] }: Rule,
-  self: object,
-  args: unknown[],
-): Names {
-  return {
+  const { key = [], tags = [], methods = [], fromResult, owner } = rule;
+  // Named first: the method may change its arguments (TypeORM's `remove` unsets the id), and a
+  // mistake found now stops a write that could not have been evicted.
+  const before: Names = {
     key: parse.evaluate(key, self, args),
     tags: parse.evaluate(tags, self, args),
     methods: methods.map(([name, argsFor]) => [name, copyOf(argsFor(self, args))]),
   };
-}
+  const recording = hear(before, rule);
+  if (recording) await recording;
+  const result = await runOriginal(declaration, self, args);
 
-async function resultNames(
-  { fromResult, owner }: Rule,
-  self: object,
-  result: unknown,
-  args: unknown[],
-  report: (error: unknown) => void,
-): Promise<Names> {
+  // The write is done. No failure may now hide that, or cost another of its evictions.
   try {
-    // Awaited, or an `async` one would pass for an object that names nothing.
     const given: unknown = await fromResult?.call(self, result, ...args);
-    return named(given ?? {}, { owner, option: 'fromResult()' });
+    const { methods = [], key, tags } = named(given ?? {}, { owner, option: 'fromResult()' });
+    const parts = [{ key }, ...methods.map((one) => ({ methods: [one] })), { tags }];
+    await Promise.all(parts.map(async (part) => void hear(part, rule)));
   } catch (error) {
     report(error);
-    return {};
   }
+  return result;
 }
 
 function parseRule({ prototype, name, options }: Declaration): Rule {

@@ -158,7 +158,7 @@ export class Routes {
     };
     try {
       const onCall = (made: Call): void => void (call = made);
-      const body = await this.core.guard.call(target, undefined, [key], undefined, onCall);
+      const body = await this.core.reads.call(target, undefined, [key], undefined, onCall);
       if (body !== UNSHARED) return body;
       call = undefined;
       return await (own ?? run());

@@ -38,7 +38,9 @@ export const CORE_PROVIDERS: Provider[] = [
     inject: [Settings, Runtime, Telemetry],
     useFactory: (settings: Settings, runtime: Runtime, telemetry: Telemetry) => {
       const observer = telemetry.observerOf(MAIN_SERVER);
-      const store = createStore(settings.redis, settings, { runtime, observer, subscribe: true });
+      const notesFor = Math.max(settings.lease, settings.settleTime);
+      const options = { ...settings, notesFor, subscribe: true };
+      const store = createStore(settings.redis, options, observer, runtime);
       telemetry.reporter.listen(store, causeOf);
       return store;
     },

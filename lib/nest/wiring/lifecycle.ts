@@ -22,7 +22,7 @@ import { whyUncacheable } from '../routes/route.js';
 import { Routes } from '../routes/routes.js';
 import { Instances, prototypeIn, providersOf } from './instances.js';
 import { Link } from './link.js';
-import { rivalRegistrations } from './registrations.js';
+import { refuseRivals } from './registrations.js';
 
 /**
  * Runs its tasks after every other module's `onApplicationShutdown`, so that those can still evict.
@@ -33,16 +33,8 @@ import { rivalRegistrations } from './registrations.js';
  */
 @Injectable()
 export class Shutdown {
-  private readonly tasks: (() => Promise<void>)[] = [];
-  private endsReached = 0;
-
-  add(task: () => Promise<void>): void {
-    this.tasks.push(task);
-  }
-
-  async reachEnd(): Promise<void> {
-    if (++this.endsReached % 2 === 0) await Promise.all(this.tasks.map((task) => task()));
-  }
+  readonly tasks: (() => Promise<void>)[] = [];
+  endsReached = 0;
 }
 
 abstract class End implements OnApplicationShutdown {
@@ -56,8 +48,9 @@ abstract class End implements OnApplicationShutdown {
     }
   }
 
-  onApplicationShutdown(): Promise<void> {
-    return this.shutdown.reachEnd();
+  async onApplicationShutdown(): Promise<void> {
+    if (++this.shutdown.endsReached % 2 === 0)
+      await Promise.all(this.shutdown.tasks.map((task) => task()));
   }
 }
 
@@ -94,8 +87,7 @@ export class BootCheck {
   /** Throws for the first bad option, so that it fails the boot and not a request. Logs the rest. */
   run(): void {
     for (const warning of this.settings.warnings) this.logger.warn(warning);
-    const rivals = rivalRegistrations(this.modules, this.settings);
-    if (rivals) throw new CacheConfigError(rivals);
+    refuseRivals(this.modules, this.settings);
 
     this.instances.forget();
     for (const prototype of providersOf(this.modules).map(prototypeIn)) {
@@ -147,7 +139,7 @@ export class Lifecycle implements OnModuleInit {
     interceptor: HotCacheInterceptor,
   ) {
     link.connect(interceptor);
-    shutdown.add(() => this.close());
+    shutdown.tasks.push(() => this.close());
   }
 
   async onModuleInit(): Promise<void> {

@@ -4,9 +4,10 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { isPromise } from 'node:util/types';
 import { isObject, prototypeOf } from '../../runtime/objects.js';
 import { describe, LOG_CONTEXT } from '../../telemetry/quiet-logger.js';
+import { hearingEvictAfter } from '../../validity/write.js';
 import type { Bound, Declaration, Invoker } from '../decorators/decorators.js';
 import { declarationsOf, INTERCEPTOR, labelOf, runOriginal } from '../decorators/decorators.js';
-import { hearWrite } from '../decorators/evictions.js';
+import { type Names, runWrite } from '../decorators/evictions.js';
 import { Instances, type Provider, providersOf } from './instances.js';
 import { refuseOptionsCycle } from './registrations.js';
 
@@ -52,26 +53,20 @@ export class Link implements OnModuleInit {
   }
 
   /** There is no cache yet, so the method runs. What it evicts is evicted as soon as there is one. */
-  private async invokeEarly(
-    declaration: Declaration,
-    self: object,
-    args: unknown[],
-  ): Promise<unknown> {
-    if (declaration.decorator !== 'HotCacheEvict') return runOriginal(declaration, self, args);
+  private async invokeEarly(...call: Parameters<Invoker['invoke']>): Promise<unknown> {
+    const [declaration, self] = call;
+    if (declaration.decorator !== 'HotCacheEvict') return runOriginal(...call);
     const label = labelOf(self, declaration.name);
     const report = (error: unknown): void =>
       new Logger(LOG_CONTEXT).error(`${label} evicted nothing: ${describe(error)}`);
     // Each stands for a write that does nothing, and names a part of what this one did.
     const writes: Declaration[] = [];
+    const hear = ({ methods = [], ...names }: Names, rule?: { of?: unknown }): void => {
+      const fromResult = (): object => ({ ...names, methods: Object.fromEntries(methods) });
+      writes.push({ ...declaration, options: { of: rule?.of, fromResult }, method: () => {} });
+    };
     try {
-      return await hearWrite(
-        [declaration, self, args],
-        ({ methods = [], ...names }, { of }) => {
-          const fromResult = (): object => ({ ...names, methods: Object.fromEntries(methods) });
-          writes.push({ ...declaration, options: { of, fromResult }, method: () => {} });
-        },
-        report,
-      );
+      return await hearingEvictAfter(hear, () => runWrite(call, hear, report));
     } finally {
       for (const write of writes) {
         this.interceptor.then((interceptor) => interceptor.invoke(write, self, [])).catch(report);

@@ -11,19 +11,19 @@ import type {
   Hold,
   HoldStatus,
   LoadStore,
+  Stamps,
 } from '../load-store.interface.js';
 import { type Notice, WAITER_KEPT_FOR } from '../store.interface.js';
 import type { Ledger } from './ledger.js';
 import { LeaseTable, type Texts } from './tables.js';
 
 const PAUSED = 'paused';
-const SEVERAL = '*';
 
 /** The protocol of loads in memory. It gives the answers that the Redis scripts give. */
 export class InProcessLoads implements LoadStore {
   readonly locks: LeaseTable<string>;
   private readonly running: LeaseTable<LeaseTable<true>>;
-  /** The process that waits for an entry, or `SEVERAL`. */
+  /** The process that waits for an entry, or `*` if several do. */
   private readonly marks: LeaseTable<string>;
   private readonly results: LeaseTable<string>;
 
@@ -43,25 +43,21 @@ export class InProcessLoads implements LoadStore {
     return requests.map((request) => this.findNews(request) ?? this.take(request));
   }
 
-  async renew(holds: readonly Hold[], lease: number): Promise<HoldStatus[]> {
-    return holds.map((hold) => {
-      const { id, token, notesFor = 0 } = hold;
-      this.ledger.keepNotes(notesFor, lease);
-      if (this.owns(hold)) this.locks.set(id, this.locks.get(id)!, lease);
-      if (this.running.get(id)?.get(token)) this.count(id, token, lease);
-      return this.stands(hold) ? 'held' : 'fenced';
-    });
-  }
-
   async commit(requests: readonly CommitRequest[]): Promise<HoldStatus[]> {
-    return requests.map((request) => (this.end(request) ? 'held' : 'fenced'));
+    return requests.map((request) => (this.act(request) ? 'held' : 'fenced'));
   }
 
-  async isRunning(id: string): Promise<boolean> {
-    return (this.locks.get(id) ?? PAUSED) !== PAUSED || Boolean(this.running.get(id)?.names()[0]);
+  async stamp(lifetimes: ReadonlyMap<string, number>): Promise<Stamps> {
+    const stamps = Array.from(lifetimes, ([name, keepFor]) => {
+      const stamp = this.texts.get('stamp', name) ?? this.runtime.randomId();
+      this.texts.set('stamp', name, stamp, Math.max(keepFor, this.texts.timeLeft('stamp', name)));
+      return [name, { stamp, ...this.ledger.about(name) }] as const;
+    });
+    return new Map(stamps);
   }
 
-  private findNews({ id, seen, awaited }: ClaimRequest): Claim | undefined {
+  private findNews({ id, mode, seen, awaited }: ClaimRequest): Claim | undefined {
+    if (mode === 'look') return { status: 'free', running: this.tokensOf(id), retryIn: 0 };
     const entry = this.texts.get('entry', id);
     const current = writeIdOf(entry);
     for (const [token, takesValue] of awaited) {
@@ -73,13 +69,12 @@ export class InProcessLoads implements LoadStore {
     return isChanged ? { status: 'changed' } : undefined;
   }
 
-  private take(request: ClaimRequest): Claim {
-    const { id, mode, process, tokenPrefix, lease, keepFor } = request;
+  private take({ id, mode, process, tokenPrefix, lease }: ClaimRequest): Claim {
     const loads = this.running.get(id);
     const running = loads?.names() ?? [];
     const resent = mode !== 'watch' && running.find((name) => name.startsWith(tokenPrefix));
     const token = resent || tokenPrefix + this.runtime.randomId().slice(tokenPrefix.length);
-    if (resent || mode === 'uncounted') return this.win(request, token);
+    if (resent || mode === 'uncounted') return this.win(id, token);
 
     const lock = this.locks.get(id);
     const holder = lock === PAUSED && mode !== 'refresh' ? undefined : lock;
@@ -88,41 +83,40 @@ export class InProcessLoads implements LoadStore {
     if (mode !== 'watch' && !isBusy && !isCrowded) {
       if (mode !== 'unlocked') this.locks.set(id, token, lease);
       this.count(id, token, lease);
-      return this.win(request, token);
+      return this.win(id, token);
     }
 
-    if (mode !== 'refresh') {
-      const mark = (this.marks.get(id) ?? process) === process ? process : SEVERAL;
-      this.marks.keep(id, mark, mode === 'watch' ? keepFor : WAITER_KEPT_FOR);
-    }
+    const mark = (this.marks.get(id) ?? process) === process ? process : '*';
+    if (mode !== 'refresh') this.marks.keep(id, mark, Math.max(lease, WAITER_KEPT_FOR));
     const timeLeft = isBusy
       ? this.locks.timeLeft(id)
       : Math.min(lease, ...running.map((name) => loads!.timeLeft(name)));
     const status = isBusy ? 'busy' : isCrowded ? 'crowded' : 'free';
     const retryIn = Math.min(timeLeft + 1, this.store.pollDelay());
-    return { status, running: this.tokensOf(id), retryIn };
+    return { status, running, retryIn };
   }
 
   private tokensOf(id: string): string[] {
     return this.running.get(id)?.names() ?? [];
   }
 
-  private win({ id, keepFor: notesFor, lease }: ClaimRequest, token: string): Claim {
+  private win(id: string, token: string): Claim {
     const base = writeIdOf(this.texts.get('entry', id));
-    this.ledger.keepNotes(notesFor, lease);
     const { evictedAgo } = this.ledger.about(nameOfKey(id));
-    return {
-      status: 'won',
-      hold: { id, token, base, mark: this.ledger.end, notesFor },
-      evictedAgo,
-    };
+    return { status: 'won', hold: { id, token, base, mark: this.ledger.end }, evictedAgo };
   }
 
-  private end({ hold, process, ending: { action, text, keepFor } }: CommitRequest): boolean {
+  private act({ hold, process, step: { action, text, keepFor } }: CommitRequest): boolean {
     const { id, token } = hold;
     const entry = this.texts.get('entry', id);
     if (token !== '' && writeIdOf(entry) === token) return true;
     const [isLocked, isHeld] = [this.owns(hold), this.stands(hold)];
+    if (action === 'renew') {
+      if (isLocked) this.locks.set(id, token, keepFor!);
+      if (this.running.get(id)?.get(token)) this.count(id, token, keepFor!);
+      return isHeld;
+    }
+
     const othersWait = (this.marks.get(id) ?? process) !== process;
     const isStored = isHeld && action === 'write';
     if (isStored) this.texts.set('entry', id, text!, keepFor);
@@ -134,7 +128,7 @@ export class InProcessLoads implements LoadStore {
     const isDropped = isHeld && action === 'drop' && entry !== undefined;
     if (isDropped) this.texts.delete('entry', id);
     if (othersWait && text && !isStored) this.results.set(token, text, WAITER_KEPT_FOR);
-    if (isDropped) this.store.notices$.next({ type: 'evicted', name: id });
+    if (isDropped) this.store.notices$.next({ type: 'evicted', name: nameOfKey(id) });
     else if (othersWait) this.store.notices$.next({ type: 'released', name: id });
     return isHeld;
   }

@@ -4,18 +4,15 @@ import { formatEnvelope, parseEnvelope } from '../../values/envelope.serializer.
 import { CacheConfigError } from '../../errors.js';
 import { idInName, nameOfKey } from '../../runtime/store-name.js';
 import type { Runtime } from '../../runtime/runtime.js';
-import { Store, noticeOfEviction, WAITER_KEPT_FOR } from '../store.interface.js';
+import { Store, WAITER_KEPT_FOR } from '../store.interface.js';
 import type {
   EntryAction,
-  LockRef,
   LockReply,
   Notice,
   RecordChange,
   SlotDemand,
   SlotGrant,
   Stored,
-  Stamped,
-  StampRequest,
   Write,
 } from '../store.interface.js';
 import { InProcessLoads } from './in-process-loads.js';
@@ -38,9 +35,8 @@ export class InProcessStore extends Store {
   readonly isListening = true;
   readonly isDegraded = false;
   readonly loads: InProcessLoads;
-  readonly intents = undefined;
   private readonly texts: Texts;
-  private readonly locks: Record<LockRef['kind'], LeaseTable<string>>;
+  private readonly locks: LeaseTable<string>;
   /** The processes that wait for each lock. */
   private readonly queues: LeaseTable<LeaseTable<true>>;
   private readonly records: LeaseTable<string>;
@@ -55,7 +51,7 @@ export class InProcessStore extends Store {
     this.texts = new Texts(runtime, maxBytes);
     this.ledger = new Ledger(runtime);
     this.loads = new InProcessLoads(runtime, this.texts, this.ledger, this);
-    this.locks = { load: this.loads.locks, lock: new LeaseTable(runtime) };
+    this.locks = new LeaseTable(runtime);
     this.queues = new LeaseTable(runtime);
     this.records = new LeaseTable(runtime);
     this.demands = new LeaseTable(runtime);
@@ -83,26 +79,17 @@ export class InProcessStore extends Store {
     ids.forEach((id, index) => onReply(names.length + index, this.texts.get('entry', id) ?? null));
   }
 
-  async stamp(requests: readonly StampRequest[]): Promise<Stamped[]> {
-    return requests.map(({ name, keepFor, notesFor }) => {
-      const stamp = this.texts.get('stamp', name) ?? this.runtime.randomId();
-      this.texts.set('stamp', name, stamp, Math.max(keepFor, this.texts.timeLeft('stamp', name)));
-      this.ledger.keepNotes(notesFor);
-      return { stamp, ...this.ledger.about(name) };
-    });
-  }
-
   async evict(names: readonly string[], entries: EntryAction = 'evict'): Promise<void> {
     for (const name of names) {
       const id = idInName(name);
       if (id !== undefined) {
-        this.locks.load.delete(id);
+        this.loads.locks.delete(id);
         if (entries === 'evict') this.texts.delete('entry', id);
         else if (entries === 'expire') this.expire(id);
       }
       this.ledger.note(name);
       this.texts.delete('stamp', name);
-      this.notices$.next(noticeOfEviction(name));
+      this.notices$.next({ type: 'evicted', name });
     }
   }
 
@@ -122,36 +109,28 @@ export class InProcessStore extends Store {
     this.notices$.next({ type: 'cleared', name: '' });
   }
 
-  async lock(
-    { kind, name }: LockRef,
-    token: string,
-    lease: number,
-    waiter = '',
-  ): Promise<LockReply> {
-    const table = this.locks[kind];
-    const queue = this.queues.get(kind + name) ?? new LeaseTable<true>(this.runtime);
-    if ((table.get(name) ?? token) === token) {
-      table.set(name, token, lease);
+  async lock(name: string, token: string, lease: number, waiter = ''): Promise<LockReply> {
+    const queue = this.queues.get(name) ?? new LeaseTable<true>(this.runtime);
+    if ((this.locks.get(name) ?? token) === token) {
+      this.locks.set(name, token, lease);
       queue.delete(waiter);
       return { status: 'won' };
     }
-    if (waiter) {
-      this.queues.keep(kind + name, queue, WAITER_KEPT_FOR).set(waiter, true, WAITER_KEPT_FOR);
-    }
-    return { status: 'busy', retryIn: Math.min(table.timeLeft(name) + 1, this.pollDelay()) };
+    if (waiter) this.queues.keep(name, queue, WAITER_KEPT_FOR).set(waiter, true, WAITER_KEPT_FOR);
+    return { status: 'busy', retryIn: Math.min(this.locks.timeLeft(name) + 1, this.pollDelay()) };
   }
 
-  async extend({ kind, name }: LockRef, token: string, lease: number): Promise<boolean> {
-    const held = this.locks[kind].get(name) === token;
-    if (held && lease > 0) this.locks[kind].set(name, token, lease);
+  async extend(name: string, token: string, lease: number): Promise<boolean> {
+    const held = this.locks.get(name) === token;
+    if (held && lease > 0) this.locks.set(name, token, lease);
     return held;
   }
 
-  async unlock({ kind, name }: LockRef, token: string): Promise<boolean> {
-    const holder = this.locks[kind].get(name);
+  async unlock(name: string, token: string): Promise<boolean> {
+    const holder = this.locks.get(name);
     if ((holder ?? token) !== token) return false;
-    this.locks[kind].delete(name);
-    const queue = this.queues.get(kind + name);
+    this.locks.delete(name);
+    const queue = this.queues.get(name);
     const [to] = queue?.names() ?? [];
     if (to !== undefined) {
       queue!.delete(to);

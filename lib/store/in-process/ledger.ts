@@ -1,7 +1,7 @@
 import { detach } from '../../runtime/objects.js';
 import type { Runtime } from '../../runtime/runtime.js';
-import type { Mark } from '../load-store.interface.js';
-import { MAX_NOTES, NOTES_KEPT_FOR, type Stamped } from '../store.interface.js';
+import type { Mark, Stamped } from '../load-store.interface.js';
+import { MAX_NOTES } from '../store.interface.js';
 
 interface Note {
   readonly position: number;
@@ -17,9 +17,6 @@ export class Ledger {
   private floor!: Note;
   private hasDropped = false;
   private last = 0;
-  /** The longest that a load has asked notes to be kept for, and when that ends. */
-  private asked = { notesFor: 0, ends: 0 };
-  private trimmedAt = 0;
 
   constructor(private readonly runtime: Runtime) {
     this.beginAnew();
@@ -37,19 +34,13 @@ export class Ledger {
   }
 
   note(name: string): void {
-    this.trim();
+    // Seldom, since to find the first of a Map's members is slow after many deletions.
+    if (this.notes.size >= MAX_NOTES + 500) this.trim();
     this.notes.delete(name);
     this.notes.set(detach(name), { position: ++this.last, time: this.runtime.now() });
   }
 
-  keepNotes(notesFor: number, lease = 0): void {
-    if (notesFor <= NOTES_KEPT_FOR || notesFor < this.notesFor) return;
-    const ends = this.runtime.now() + Math.max(NOTES_KEPT_FOR, lease);
-    this.asked = { notesFor, ends: Math.max(ends, this.asked.ends) };
-  }
-
   about(name: string): Omit<Stamped, 'stamp'> {
-    this.trim();
     const note = this.notes.get(name);
     const { position, time } = note ?? this.floor;
     const quietFor = this.runtime.now() - time;
@@ -62,17 +53,9 @@ export class Ledger {
     return since.epoch === epoch && since.position <= position && position <= this.last;
   }
 
-  private get notesFor(): number {
-    return this.runtime.now() < this.asked.ends ? this.asked.notesFor : NOTES_KEPT_FOR;
-  }
-
-  /** Seldom, since to find the first of a Map's members is slow after many deletions. */
   private trim(): void {
-    const now = this.runtime.now();
-    if (now - this.trimmedAt < 1_000 && this.notes.size < MAX_NOTES + 500) return;
-    this.trimmedAt = now;
     for (const [name, note] of this.notes) {
-      if (now - note.time < this.notesFor && this.notes.size <= MAX_NOTES) return;
+      if (this.notes.size <= MAX_NOTES) return;
       this.notes.delete(name);
       this.floor = note;
       this.hasDropped = true;

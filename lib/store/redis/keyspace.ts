@@ -108,11 +108,6 @@ export class Keyspace {
   }
 }
 
-/** The key under which this one's eviction is queued: a key's stamp goes with its entry. */
-export function evictedWith(key: string): string {
-  return key.replace(/:stamp$/, ':entry');
-}
-
 function findNumbers(): Int32Array {
   const found = new Int32Array(SLOTS).fill(-1);
   for (let [number, left] = [0, SLOTS]; left > 0; number++) {

@@ -1,25 +1,27 @@
 import { randomId } from '../../runtime/runtime.js';
 import { idInName } from '../../runtime/store-name.js';
-import type { Mark } from '../load-store.interface.js';
-import { NOTES_KEPT_FOR } from '../store.interface.js';
-import type { EntryAction, Stamped, StampRequest } from '../store.interface.js';
+import { type EntryAction, MAX_NOTES } from '../store.interface.js';
 import { allOf, type Follow, type Link, type Member, type Outcome } from './link/link.js';
 import { RECORD } from './scripts/fleet.js';
-import { BEGIN_LEDGERS, EVICT, STAMP, TRIM } from './scripts/ledger.js';
-import { randomPrefix } from './scripts/script.js';
+import { BEGIN_LEDGERS, EVICT, TRIM } from './scripts/ledger.js';
 
 const BEGUN_AT_ONCE = 512;
 /** Once one process has set out to begin the missing ledgers, no other does for this long. */
 const BEGIN_EVERY = 10_000;
+/** The ledger of one Cluster slot is so small that its notes need not go by their age. */
+const MAX_NOTES_IN_SLOT = 16;
+export const NOTES_KEPT_FOR = 35_000;
 
-type StampReply = [stamp: string, epoch: number, floor: number, notedAt: number, now: number];
-
-/** The ledgers of a namespace, and the stamps beside them. */
+/** Begins the ledgers of a namespace, notes evictions in them, and trims them. */
 export class Ledgers {
   private isBeginning = false;
   private trimmer: NodeJS.Timeout | undefined;
 
-  constructor(private readonly link: Link) {}
+  /** Notes are kept for at least `keepFor`. */
+  constructor(
+    private readonly link: Link,
+    private readonly keepFor: number,
+  ) {}
 
   /** A ledger cannot speak of a load that began before it, so a Cluster's are begun at boot. */
   async open(): Promise<void> {
@@ -32,29 +34,6 @@ export class Ledgers {
     clearTimeout(this.trimmer);
   }
 
-  async stamp(requests: readonly StampRequest[]): Promise<(Stamped | undefined)[]> {
-    const { keys } = this.link;
-    const members = requests.map(({ name, keepFor, notesFor }): Member => {
-      const key = keys.stampOf(name);
-      return { keys: [key, keys.ledgerBeside(key)], args: [name, keepFor, notesFor] };
-    });
-    const command = { script: STAMP, access: 'write', shared: [randomPrefix()] } as const;
-    const replies = await this.link.runEach<StampReply>(command, members);
-    return replies.map((reply, index) => {
-      if (reply instanceof Error) return undefined;
-      const [epoch = 0, floor = 0, notedAt = 0, now = 0] = reply.slice(1).map(Number);
-      const position = Math.max(floor, notedAt);
-      // One that was lost is seldom the only one.
-      if (epoch === now) void this.beginMissing();
-      return {
-        stamp: reply[0],
-        since: markOf(members[index]!.keys[1]!, epoch, position),
-        quietFor: (now - position) / 1_000,
-        evictedAgo: notedAt > 0 ? (now - notedAt) / 1_000 : Infinity,
-      };
-    });
-  }
-
   /** Notes each name and deletes its stamp. `sweep` is `keep` with no notice. Never rejects. */
   async evict(
     names: readonly string[],
@@ -64,21 +43,18 @@ export class Ledgers {
     const { link } = this;
     if (link.state === 'new') await link.open().catch(() => {});
     const access = action === 'expire' ? 'write' : 'read';
-    const shared = [link.keys.channel, this.willNote(), action, randomPrefix()];
+    const shared = [link.keys.channel, this.willNote(), action, randomId()];
     return link.runEach(
       { script: EVICT, access, shared, isEviction: true, follow },
       names.map((name) => ({ keys: link.keys.ofName(name), args: [name, idInName(name) ?? ''] })),
     );
   }
 
-  /**
-   * Returns what a ledger speaks for, as the scripts take it. Evictions trim it, and a timer does
-   * once they have stopped.
-   */
-  willNote(): 'slot' | 'server' {
-    if (this.link.keys.hasManyLedgers) return 'slot';
+  /** Returns the cap of a ledger, which each eviction enforces. A timer drops the old notes. */
+  willNote(): number {
+    if (this.link.keys.hasManyLedgers) return MAX_NOTES_IN_SLOT;
     this.trimmer ??= setTimeout(() => void this.trim(), NOTES_KEPT_FOR).unref();
-    return 'server';
+    return MAX_NOTES;
   }
 
   /** No running load can be stored by a ledger that begins. Resolves to whether any did. */
@@ -97,12 +73,13 @@ export class Ledgers {
   private async trim(): Promise<void> {
     const { link } = this;
     this.trimmer = undefined;
-    const hasNotes = await link.run(TRIM, [link.keys.firstLedger], [], 'read').catch(() => 1);
+    const args = [Math.max(NOTES_KEPT_FOR, this.keepFor)];
+    const hasNotes = await link.run(TRIM, [link.keys.firstLedger], args, 'read').catch(() => 1);
     if (Number(hasNotes) === 1 && link.state === 'open') this.willNote();
   }
 
   /** If it fails, each ledger is begun by the first load that needs it, which is not stored. */
-  private async beginMissing(): Promise<void> {
+  async beginMissing(): Promise<void> {
     const { link } = this;
     if (this.isBeginning || !link.keys.hasManyLedgers) return;
     this.isBeginning = true;
@@ -113,9 +90,4 @@ export class Ledgers {
       .catch(() => {});
     this.isBeginning = false;
   }
-}
-
-/** Two ledgers may have begun at the same time, so an epoch also has its ledger's key. */
-export function markOf(ledger: string, epoch: number, position: number): Mark {
-  return { epoch: `${epoch} ${ledger}`, position };
 }

@@ -4,10 +4,9 @@ import { Subject } from 'rxjs';
 import { CacheConfigError, CacheUnavailableError } from '../../errors.js';
 import type { Runtime } from '../../runtime/runtime.js';
 import { nameOfKey } from '../../runtime/store-name.js';
-import { noticeOfEviction, Store } from '../store.interface.js';
-import type { EntryAction, IntentStore, LockRef, LockReply, Notice } from '../store.interface.js';
-import type { RecordChange, SlotDemand, SlotGrant, Stamped } from '../store.interface.js';
-import type { StampRequest, StoreObserver, Write } from '../store.interface.js';
+import { Store } from '../store.interface.js';
+import type { EntryAction, IntentNews, LockReply, Notice, Write } from '../store.interface.js';
+import type { RecordChange, SlotDemand, SlotGrant, StoreObserver } from '../store.interface.js';
 import type { Keys } from './keyspace.js';
 import { Ledgers } from './ledgers.js';
 import { EVERY_KEY } from './link/backlog.js';
@@ -18,26 +17,20 @@ import { isDenied, isFromServer, reasonOf } from './link/reasons.js';
 import { Subscriber } from './link/subscriber.js';
 import { RedisLoads } from './redis-loads.js';
 import type { RedisSource } from './redis-source.js';
-import {
-  EXTEND,
-  LOCK,
-  RECORD,
-  SLOTS,
-  TAKE_INTENTS,
-  UNLOCK,
-  UPDATE_INTENTS,
-} from './scripts/fleet.js';
+import { EXTEND, INTENTS, LOCK, RECORD, SLOTS, UNLOCK } from './scripts/fleet.js';
 import { SET } from './scripts/ledger.js';
 import { Sweeper } from './sweeper.js';
 
 const SET_ATTEMPTS = 3;
 const CLEARED: Notice = { type: 'cleared', name: '' };
 
-interface Options {
+export interface StoreOptions {
   readonly namespace: string;
   readonly redisTimeout: number;
+  /** How long the ledger must keep its notes, at least. */
+  readonly notesFor?: number;
   /** A store that does not subscribe runs no loads, and checks a server only when it must. */
-  readonly subscribe: boolean;
+  readonly subscribe?: boolean;
 }
 
 /** The store on Redis: it maps each operation to its keys and its script. */
@@ -54,14 +47,14 @@ export class RedisStore extends Store {
 
   constructor(
     source: RedisSource,
-    private readonly options: Options,
+    private readonly options: StoreOptions,
     observer: StoreObserver,
     runtime: Runtime,
   ) {
     super(runtime);
     const link = (this.link = new Link(source, options.namespace, options.redisTimeout, observer));
-    this.loads = new RedisLoads(link, this);
-    this.ledgers = new Ledgers(link);
+    this.ledgers = new Ledgers(link, options.notesFor ?? 0);
+    this.loads = new RedisLoads(link, this.ledgers, this);
     const sweeper = (this.listing = new Sweeper(link, this.ledgers));
     this.continuity = new ContinuityCheck(link, {
       sweep: (shard, since) => sweeper.sweep(shard, since),
@@ -122,17 +115,13 @@ export class RedisStore extends Store {
     this.reader.read(keys, onReply);
   }
 
-  stamp(requests: readonly StampRequest[]): Promise<(Stamped | undefined)[]> {
-    return this.ledgers.stamp(requests);
-  }
-
   async evict(names: readonly string[], entries: EntryAction = 'evict'): Promise<void> {
     this.conclude(names, await this.ledgers.evict(names, entries, this.count));
   }
 
   async evictOnce(names: readonly string[]): Promise<string[]> {
     const replies = await this.ledgers.evict(names, 'evict', this.count);
-    for (const name of names) this.notices$.next(noticeOfEviction(name));
+    for (const name of names) this.notices$.next({ type: 'evicted', name });
     return names.filter((_, index) => replies[index] instanceof Error);
   }
 
@@ -146,7 +135,7 @@ export class RedisStore extends Store {
     } catch (error) {
       // It could never succeed, and this process would go without Redis for good.
       if (error instanceof CacheConfigError) throw error;
-      this.link.backlog.addEviction(EVERY_KEY, () => this.sendClear());
+      this.link.backlog.add(EVERY_KEY, () => this.sendClear());
       this.link.recovery.start(asOutcome(error));
       throw error;
     } finally {
@@ -154,23 +143,25 @@ export class RedisStore extends Store {
     }
   }
 
-  async lock(ref: LockRef, token: string, lease: number, waiter = ''): Promise<LockReply> {
-    const keys = this.keysOf(ref);
+  async lock(name: string, token: string, lease: number, waiter = ''): Promise<LockReply> {
+    const keys = this.keysOf(name);
     const isSent = this.link.accepts(keys[0], 'write');
     const reply = this.link.run(LOCK, keys, [token, lease, waiter], 'write');
     // An attempt that timed out may still take the lock, with no one to use it.
-    const timeLeft = Number(await (isSent ? this.orUnlockLater(reply, ref, token) : reply));
+    if (isSent) reply.catch(() => this.unlockLater(name, token));
+    const timeLeft = Number(await reply);
     if (timeLeft === 0) return { status: 'won' };
     return { status: 'busy', retryIn: Math.min(timeLeft, this.pollDelay()) };
   }
 
-  async extend(ref: LockRef, token: string, lease: number): Promise<boolean> {
-    const [lock] = this.keysOf(ref);
-    return Number(await this.link.run(EXTEND, [lock], [token, lease], 'read')) === 1;
+  async extend(name: string, token: string, lease: number): Promise<boolean> {
+    return Number(await this.link.run(EXTEND, this.keysOf(name), [token, lease], 'read')) === 1;
   }
 
-  async unlock(ref: LockRef, token: string): Promise<boolean> {
-    return Number(await this.orUnlockLater(this.sendUnlock(ref, token), ref, token)) === 1;
+  async unlock(name: string, token: string): Promise<boolean> {
+    const reply = this.sendUnlock(name, token);
+    reply.catch(() => this.unlockLater(name, token));
+    return Number(await reply) === 1;
   }
 
   record(name: string, change?: RecordChange, beside?: string): Promise<string> {
@@ -189,19 +180,14 @@ export class RedisStore extends Store {
     return { granted: Number(reply[0]), processes: Number(reply[1]) };
   }
 
-  readonly intents: IntentStore = {
-    update: (hold, drop, lease) => {
-      const { keys } = this.link;
-      const args = [keys.channel, lease, hold.length, ...hold, ...drop];
-      const access = hold.length > 0 ? 'write' : 'read';
-      return this.link.run(UPDATE_INTENTS, [keys.record('intents')], args, access);
-    },
-    takeLapsed: async (lease) => {
-      const keys: Keys = [this.link.keys.record('intents')];
-      const reply = await this.link.run<[number, string[]]>(TAKE_INTENTS, keys, [lease], 'write');
-      return { lapsed: reply[1], isEmpty: Number(reply[0]) === 0 };
-    },
-  };
+  override async syncIntents(hold: string[], drop: string[], lease: number): Promise<IntentNews> {
+    const { link } = this;
+    const args = [link.keys.channel, lease, hold.length, ...hold, ...drop];
+    const keys: Keys = [link.keys.record('intents')];
+    const access = drop.length > 0 ? 'read' : 'write';
+    const [count, lapsed] = await link.run<[number, string[]]>(INTENTS, keys, args, access);
+    return { lapsed, isEmpty: Number(count) === 0 };
+  }
 
   private readonly count = (key: string): Promise<void> =>
     this.continuity.count(this.link.shards.of(key), key);
@@ -242,11 +228,11 @@ export class RedisStore extends Store {
     for (const name of names.filter((_, index) => replies[index] instanceof Error)) {
       const replay = (): Promise<unknown> =>
         this.ledgers.evict([name], 'evict', this.count).then(allOf);
-      backlog.addEviction(keys.ofName(name)[0], replay);
+      backlog.add(keys.ofName(name)[0], replay);
     }
     const failure = replies.find((reply) => reply instanceof Error);
     if (failure) recovery.start(asOutcome(failure));
-    for (const name of names) this.notices$.next(noticeOfEviction(name));
+    for (const name of names) this.notices$.next({ type: 'evicted', name });
     if (failure) throw failure;
   }
 
@@ -262,21 +248,16 @@ export class RedisStore extends Store {
     await this.subscriber.publish('cleared ');
   }
 
-  private sendUnlock(ref: LockRef, token: string): Promise<unknown> {
-    const args = [this.link.keys.channel, ref.name, token];
-    return this.link.run(UNLOCK, this.keysOf(ref), args, 'read');
+  private sendUnlock(name: string, token: string): Promise<unknown> {
+    return this.link.run(UNLOCK, this.keysOf(name), [this.link.keys.channel, name, token], 'read');
   }
 
-  private orUnlockLater(reply: Promise<unknown>, ref: LockRef, token: string): Promise<unknown> {
-    return reply.catch((error) => {
-      this.link.backlog.addRelease(this.keysOf(ref)[0], token, () => this.sendUnlock(ref, token));
-      this.link.recovery.start(asOutcome(error));
-      throw error;
-    });
+  private unlockLater(name: string, token: string): void {
+    this.link.recovery.releaseLater(() => this.sendUnlock(name, token));
   }
 
-  private keysOf({ kind, name }: LockRef): Keys {
-    const lock = this.link.keys.key(kind, name);
+  private keysOf(name: string): Keys {
+    const lock = this.link.keys.key('lock', name);
     return [lock, `${lock}-queue`];
   }
 }

@@ -58,10 +58,9 @@ function checkEmpty(world: World, holder: string, counts: Record<string, number>
 function heldBy({ core, locks }: Process) {
   return {
     flights: core['parts'].flights['byId'].size,
-    'names of flights': core['parts'].flights['byName'].byName.size,
     slots: core['slots']['using'],
     'slots in an outage': core['slots']['usingInOutage'],
-    'queued batches': core.origin.queued.byName.size,
+    'open batches': core.origin.open.size,
     'requests for slots': core['slots']['queued'],
     'locks of loads': core.validity.fences.held.all.length,
     intents: core.invalidator['intents']['held'].all.length,
@@ -77,7 +76,7 @@ function heldOn({ store: server, intents }: Server) {
       .names()
       .filter((id) => server.loads.locks.get(id) !== 'paused').length,
     'running loads': running.names().flatMap((id) => running.get(id)!.names()).length,
-    "users' locks": server['locks'].lock.names().length,
+    "users' locks": server['locks'].names().length,
     intents: intents.size,
     'records of slots': server['demands'].names().length,
   };

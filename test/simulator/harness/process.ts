@@ -83,11 +83,11 @@ export class Process {
   }
 
   async get(target: Target, args: unknown[]) {
-    return this.core.guard.call(target, undefined, args);
+    return this.core.reads.call(target, undefined, args);
   }
 
   getMany(target: Target, ids: string[]) {
-    return this.core.guard.callMany(target, undefined, [ids]) as Promise<Map<string, unknown>>;
+    return this.core.reads.call(target, undefined, [ids]) as Promise<Map<string, unknown>>;
   }
 
   /** Blocks its event loop. */

@@ -2,9 +2,9 @@ import type {
   Claim,
   ClaimRequest,
   CommitRequest,
-  Hold,
   HoldStatus,
   LoadStore,
+  Stamped,
 } from '../../../lib/store/load-store.interface.js';
 import { nameOfKey } from '../../../lib/runtime/store-name.js';
 import type { Transport } from './transport.js';
@@ -26,10 +26,10 @@ export class RemoteLoads implements LoadStore {
       { status: 'unreachable' },
     );
     return Promise.all(
-      requests.map(async ({ id, mode, tokenPrefix, process }, index) => {
+      requests.map(async ({ id, mode, tokenPrefix }, index) => {
         const claim = await claims[index]!;
         if (claim.status === 'unreachable' && isSent[index] && mode !== 'watch') {
-          this.releaseLater(id, tokenPrefix, process);
+          this.releaseLater(id, tokenPrefix);
         }
         if (!('retryIn' in claim)) return claim;
         return { ...claim, retryIn: Math.min(claim.retryIn, this.pollDelay()) };
@@ -37,47 +37,44 @@ export class RemoteLoads implements LoadStore {
     );
   }
 
-  renew(holds: readonly Hold[], lease: number) {
-    const statuses = this.transport.sendEach<Hold, HoldStatus>(
-      (sent) => `renew ${sent.map(({ id }) => id).join()}`,
-      holds,
-      ({ id }) => nameOfKey(id),
-      (sent) => (store) => store.loads.renew(sent, lease),
-      'unreachable',
-    );
-    return Promise.all(statuses);
-  }
-
   commit(requests: readonly CommitRequest[]) {
     const statuses = this.transport.sendEach<CommitRequest, HoldStatus>(
-      (sent) => `commit ${sent.map(({ hold, ending }) => `${hold.id} ${ending.action}`).join()}`,
+      (sent) => `commit ${sent.map(({ hold, step }) => `${hold.id} ${step.action}`).join()}`,
       requests,
       ({ hold }) => nameOfKey(hold.id),
       (sent) => (store) => store.loads.commit(sent),
       'unreachable',
     );
     return Promise.all(
-      requests.map(async ({ hold: { id, token }, process }, index) => {
+      requests.map(async ({ hold: { id, token }, step }, index) => {
         const status = await statuses[index]!;
-        if (status === 'unreachable' && token) this.releaseLater(id, token, process);
+        if (status === 'unreachable' && token && step.action !== 'renew')
+          this.releaseLater(id, token);
         return status;
       }),
     );
   }
 
-  isRunning(id: string) {
-    return this.linkOf(id).send('isRunning', (store) => store.loads.isRunning(id));
+  async stamp(lifetimes: ReadonlyMap<string, number>) {
+    const replies = this.transport.sendEach<[string, number], [string, Stamped][]>(
+      (sent) => `stamp ${sent.map(([name]) => name).join()}`,
+      [...lifetimes],
+      ([name]) => name,
+      (sent) => async (store) => [...(await store.loads.stamp(new Map(sent)))].map((one) => [one]),
+      [],
+    );
+    return new Map((await Promise.all(replies)).flat());
   }
 
   private linkOf(id: string) {
     return this.transport.to(nameOfKey(id));
   }
 
-  private releaseLater(id: string, token: string, process: string) {
+  private releaseLater(id: string, token: string) {
     const request = {
       hold: { id, token, base: '' },
-      process,
-      ending: { action: 'release' },
+      process: '',
+      step: { action: 'release' },
     } as const;
     this.transport.releaseLater(token, () =>
       this.linkOf(id).send(`release ${id}`, (store) => store.loads.commit([request])),

@@ -1,13 +1,10 @@
 import { Subject } from 'rxjs';
-import { noticeOfEviction, readAll, Store } from '../../../lib/store/store.interface.js';
+import { readAll, Store } from '../../../lib/store/store.interface.js';
 import type {
-  LockRef,
   Notice,
   SlotDemand,
   Stored,
   StoreObserver,
-  Stamped,
-  StampRequest,
   EntryAction,
   Write,
 } from '../../../lib/store/store.interface.js';
@@ -15,7 +12,6 @@ import { nameOfKey } from '../../../lib/runtime/store-name.js';
 import type { Command } from './connection.js';
 import { AWAY } from './link.js';
 import type { Network } from './network.js';
-import { RemoteIntents } from './remote-intents.js';
 import { RemoteLoads } from './remote-loads.js';
 import type { Server } from './server.js';
 import { Subscription } from './subscription.js';
@@ -28,7 +24,6 @@ export class RemoteStore extends Store {
   readonly transport: Transport;
   readonly subscription: Subscription;
   readonly loads: RemoteLoads;
-  readonly intents: RemoteIntents;
 
   constructor(
     process: string,
@@ -41,7 +36,6 @@ export class RemoteStore extends Store {
     this.transport = new Transport(process, network, runtime, timeout, observer);
     this.subscription = new Subscription(network, runtime, (notice) => this.notices$.next(notice));
     this.loads = new RemoteLoads(this.transport, () => this.pollDelay());
-    this.intents = new RemoteIntents(this.transport, network, runtime);
   }
 
   get isListening() {
@@ -87,17 +81,6 @@ export class RemoteStore extends Store {
     texts.forEach((reply, index) => void reply.then((text) => onReply(index, text)));
   }
 
-  stamp(requests: readonly StampRequest[]) {
-    const stamps = this.transport.sendEach<StampRequest, Stamped | undefined>(
-      (sent) => `stamp ${sent.map(({ name }) => name).join()}`,
-      requests,
-      ({ name }) => name,
-      (sent) => (store) => store.stamp(sent),
-      undefined,
-    );
-    return Promise.all(stamps);
-  }
-
   /** A write that comes after its deadline does nothing, so it cannot land once it has rejected. */
   set(id: string, write: Write) {
     const deadline = this.now() + this.timeout;
@@ -119,7 +102,7 @@ export class RemoteStore extends Store {
 
   async evictOnce(names: readonly string[]) {
     const results = await Promise.allSettled(names.map((name) => this.sendEviction(name, 'evict')));
-    for (const name of names) this.notices$.next(noticeOfEviction(name));
+    for (const name of names) this.notices$.next({ type: 'evicted', name });
     return names.filter((_, index) => results[index]!.status === 'rejected');
   }
 
@@ -134,27 +117,27 @@ export class RemoteStore extends Store {
     }
   }
 
-  async lock(ref: LockRef, token: string, lease: number, waiter?: string) {
+  async lock(name: string, token: string, lease: number, waiter?: string) {
     const isSent = this.transport.home.state === 'up';
     try {
       const reply = await this.transport.home.send('lock', (to) =>
-        to.lock(ref, token, lease, waiter),
+        to.lock(name, token, lease, waiter),
       );
       if (reply.status === 'won') return reply;
       return { ...reply, retryIn: Math.min(reply.retryIn, this.pollDelay()) };
     } catch (error) {
-      if (isSent) this.transport.releaseLater(token, () => this.sendUnlock(ref, token));
+      if (isSent) this.transport.releaseLater(token, () => this.sendUnlock(name, token));
       throw error;
     }
   }
 
-  extend(ref: LockRef, token: string, lease: number) {
-    return this.transport.home.send('extend', (store) => store.extend(ref, token, lease));
+  extend(name: string, token: string, lease: number) {
+    return this.transport.home.send('extend', (store) => store.extend(name, token, lease));
   }
 
-  unlock(ref: LockRef, token: string) {
-    return this.sendUnlock(ref, token).catch((error) => {
-      this.transport.releaseLater(token, () => this.sendUnlock(ref, token));
+  unlock(name: string, token: string) {
+    return this.sendUnlock(name, token).catch((error) => {
+      this.transport.releaseLater(token, () => this.sendUnlock(name, token));
       throw error;
     });
   }
@@ -171,6 +154,21 @@ export class RemoteStore extends Store {
     return link.send(`announce ${topic}`, (to) => to.announce(topic, text)).catch(() => false);
   }
 
+  override async syncIntents(hold: string[], drop: string[], lease: number) {
+    const name = `hold ${hold.length} intents and drop ${drop.length}`;
+    const news = await this.transport.home.send(name, async (_, to) =>
+      to.syncIntents(hold, drop, lease),
+    );
+    const server = this.network.servers[0]!;
+    // Without notices a process looks for ever. The looks that would find nothing are left out, so
+    // that the fleet comes to rest.
+    const isLook = hold.length + drop.length === 0;
+    if (isLook && !this.network.options.hasNotices && server.intents.size === 0) {
+      await new Promise<void>((resolve) => server.onIntent.push(() => this.runtime.soon(resolve)));
+    }
+    return news;
+  }
+
   syncSlots(demand: SlotDemand) {
     const name = `slots using ${demand.using}, wanting ${demand.urgent}+${demand.lazy}`;
     return this.transport.home.send(name, (store) => store.syncSlots(demand));
@@ -182,7 +180,7 @@ export class RemoteStore extends Store {
     const failed = names.filter((_, index) => results[index]!.status === 'rejected');
     for (const name of failed)
       this.transport.evictLater(name, () => this.sendEviction(name, 'evict'));
-    for (const name of names) this.notices$.next(noticeOfEviction(name));
+    for (const name of names) this.notices$.next({ type: 'evicted', name });
     if (failed.length > 0) throw AWAY;
   }
 
@@ -191,8 +189,8 @@ export class RemoteStore extends Store {
     return link.sendEviction(`${entries} ${name}`, (store) => store.evict([name], entries));
   }
 
-  private sendUnlock(ref: LockRef, token: string) {
-    return this.transport.home.send('unlock', (store) => store.unlock(ref, token));
+  private sendUnlock(name: string, token: string) {
+    return this.transport.home.send('unlock', (store) => store.unlock(name, token));
   }
 
   /** As on Redis: a pass over the entries, one over the stamps, and the notice. Loads go on between. */

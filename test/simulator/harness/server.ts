@@ -82,17 +82,15 @@ export class Server {
     return { ...record, age: this.runtime.now() - record.began };
   }
 
-  updateIntents(hold: readonly string[], drop: readonly string[], lease: number) {
+  syncIntents(hold: string[], drop: string[], lease: number) {
+    const now = this.runtime.now();
     for (const intent of drop) this.intents.delete(intent);
     const isNews = hold.some((intent) => !this.intents.has(intent));
-    for (const intent of hold) this.intents.set(intent, this.runtime.now() + lease);
-    if (!isNews) return;
-    this.store.notices$.next({ type: 'intent', name: '' });
-    for (const action of this.onIntent.splice(0)) action();
-  }
-
-  takeLapsedIntents(lease: number) {
-    const now = this.runtime.now();
+    for (const intent of hold) this.intents.set(intent, now + lease);
+    if (isNews) {
+      this.store.notices$.next({ type: 'intent', name: '' });
+      for (const action of this.onIntent.splice(0)) action();
+    }
     const lapsed = [...this.intents.keys()].filter((intent) => this.intents.get(intent)! <= now);
     for (const intent of lapsed) this.intents.set(intent, now + lease);
     return { lapsed, isEmpty: this.intents.size === 0 };

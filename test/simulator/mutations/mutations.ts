@@ -35,9 +35,12 @@ const EDITS: Edits = {
     'the loads side by side of an unstored result': ["this.reading.found === 'pass' ||", ''],
   },
   'flight/flight.ts': {
-    "the flight's clean-up": ['this.place?.leave();\n      this.listenTo([]);', ''],
+    "the flight's clean-up": [
+      'this.place?.leave();\n      flights.delete(id);',
+      'flights.delete(id);',
+    ],
     'the poll behind a notice': ['hasNewcomer(), claimant.retryIn)', 'hasNewcomer())'],
-    'one flight for each key': ['flights.get(call.id)', 'undefined'],
+    'one flight for each key': ['this.byId.get(id)', 'undefined'],
   },
   'flight/waiters.ts': {
     'the ban on waiting inside a batch': ['this.parent?.mayBlock(this.call.id) ?? false'],
@@ -45,12 +48,10 @@ const EDITS: Edits = {
   'validity/fence.ts': {
     'the renewal of leases': ['this.held.add(fence);', ''],
     "the end of the watchdog's timer": ['fences.held.delete(this);', ';'],
-    "the commit's check of tags": [
-      "entry === 'held' || names === 'fenced' ? names : entry",
-      'entry',
-    ],
+    "the commit's check of tags": ["now !== stamp) return 'fenced'", "false) return 'fenced'"],
+    'the check of a fence when a notice names it': ['void fence.check();', ';'],
     'the difference between an outage and an eviction': ["pair[1] !== ''", 'true'],
-    "a hit's check of its stamps": ['now !== stamp)', 'false)'],
+    "a hit's check of its stamps": ['now !== stamp) return name', 'false) return name'],
   },
   'read/reader.ts': {
     "a hit's check for missing tags": ['entry.has(call.required) &&', ''],
@@ -58,10 +59,10 @@ const EDITS: Edits = {
   },
   'read/local-cache.ts': {
     'the check for an eviction during a read': [
-      '!this.isEvictedSince(asked.moment, id, entry)',
+      '!this.parts.validity.fences.recent.since(asked.moment, id, entry.stamps)',
       'true',
     ],
-    'the drop of an evicted key from memory': ['this.drop(notice.name);', ';'],
+    'the drop of an evicted key from memory': ["this.drop(idInName(name) ?? '');", ';'],
     'the drop of an evicted tag from memory': ['this.idsByName.get(name)', '[]'],
     "memoryTtl's limit": ['asked.time + policy.memoryTtl', 'Infinity'],
     "outageTtl's limit": ['this.parts.runtime.now() < kept.asked.time + outageTtl', 'true'],

@@ -45,8 +45,8 @@ export const STORE_EDITS: Edits = {
     ],
   },
   'store/in-process/in-process.store.ts': {
-    "an eviction's deletion of the lock": ['this.locks.load.delete(id);', ''],
-    "a user's lock": ['(table.get(name) ?? token) === token', 'true'],
+    "an eviction's deletion of the lock": ['this.loads.locks.delete(id);', ''],
+    "a user's lock": ['(this.locks.get(name) ?? token) === token', 'true'],
     "the notice of a user's free lock": ['to !== undefined'],
   },
 };

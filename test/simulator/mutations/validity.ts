@@ -7,7 +7,10 @@ export const VALIDITY_EDITS: Edits = {
     "the age of another shard's note": ['quietFor > age', 'true'],
     'settleTime for names': ['evictedAgo - age', 'Infinity'],
     'settleTime for keys': [', claim.evictedAgo)', ')'],
-    'the miss for a stamp that is gone': ['now !== stamp)', 'now !== null && now !== stamp)'],
+    'the miss for a stamp that is gone': [
+      'now !== stamp) return name',
+      'now !== null && now !== stamp) return name',
+    ],
   },
   'read/reader.ts': {
     'the doubt of a stamp that cannot be read': [
@@ -47,8 +50,8 @@ export const VALIDITY_EDITS: Edits = {
   },
   'validity/invalidator.ts': {
     'the eviction after a write that throws': [
-      'return work(write);',
-      'return Promise.resolve(work(write)).catch((error) => { write.evictions.byOperation.clear(); this.intents.drop(write.intents); throw error; });',
+      '() => work(write)',
+      '() => Promise.resolve(work(write)).catch((error) => { write.evictions.byOperation.clear(); this.intents.drop(write.intents); throw error; })',
     ],
     'the intent that stays until its eviction is done': [
       'if (await this.trySend(write.evictions, report))',
@@ -56,8 +59,8 @@ export const VALIDITY_EDITS: Edits = {
     ],
   },
   'validity/write.ts': {
-    'the takeover of a lapsed intent': ['await this.store.evict(', 'void ('],
-    'the look for intents without notices': [' || !this.store.isListening', ''],
+    'the takeover of a lapsed intent': ['await this.parts.store.evict(', 'void ('],
+    'the look for intents without notices': [' || !this.parts.store.isListening', ''],
     evictAfter: ['void this.add(evictions);', ''],
   },
 };

@@ -2,10 +2,10 @@ import type { Socket } from 'node:net';
 import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { CacheUnavailableError } from '../../../errors.js';
+import { randomId } from '../../../runtime/runtime.js';
 import { judgeShard, type ShardRecord, type Verdict, type Witnessed } from '../../continuity.js';
 import type { Stored } from '../../store.interface.js';
 import { RECORD_NOTICE, VISIT } from '../scripts/fleet.js';
-import { randomPrefix } from '../scripts/script.js';
 import type { Link } from './link.js';
 import type { Reply } from './request.js';
 import type { Shard } from './shard.js';
@@ -152,17 +152,12 @@ export class ContinuityCheck {
   /** Resolves when the shard is trusted or in doubt, or the check has failed. */
   private check(shard: Shard): Promise<void> {
     let check = this.checks.get(shard);
-    check ??= this.visitAndVouch(shard)
+    check ??= this.visit(shard, 'check')
       .then((visit) => void this.accept(shard, visit))
       .catch(() => {})
       .finally(() => this.checks.delete(shard));
     this.checks.set(shard, check);
     return check;
-  }
-
-  private async visitAndVouch(shard: Shard): Promise<Visit | undefined> {
-    const visit = await this.visit(shard, 'check');
-    return visit?.verdict === 'vouch' ? this.visit(shard, 'vouch', visit.record.term) : visit;
   }
 
   /** Returns whether the visit has reached its shard. */
@@ -178,7 +173,7 @@ export class ContinuityCheck {
     }
     shard.distrust();
     if (verdict === 'doubt' || verdict === 'sweep') this.effects.cleared();
-    void (verdict === 'vouch' ? this.check(shard) : this.mend(shard, visit));
+    void this.mend(shard, visit);
     return true;
   }
 
@@ -201,7 +196,7 @@ export class ContinuityCheck {
 
   /** Resolves to nothing if it has to wait. */
   private async act(shard: Shard, visit: Visit | undefined): Promise<Visit | undefined> {
-    if (!visit) return this.visitAndVouch(shard);
+    if (!visit) return this.visit(shard, 'check');
     const { term, age } = visit.record;
     if (visit.verdict === 'doubt') return this.visit(shard, 'doubt', term);
     if (visit.verdict !== 'sweep') return undefined;
@@ -215,7 +210,7 @@ export class ContinuityCheck {
     if (!key) return undefined;
     const [seen, sentAt] = [this.seen.get(key), performance.now()];
     const isTrial = step === 'check' && this.denied !== '';
-    const args = [this.link.keys.channel, step, expected, randomPrefix(), Number(isTrial)];
+    const args = [this.link.keys.channel, step, expected, randomId(), Number(isTrial)];
     let sent: Reply | undefined;
     const onSent = (reply: Reply): void => void (sent = reply);
     const reply = await this.link.run<string[]>(VISIT, [key], args, 'read', { onSent });
@@ -233,6 +228,7 @@ export class ContinuityCheck {
     const witnessed =
       seen && !isExcused ? { ...seen, age: Math.ceil(sentAt - seen.at) } : undefined;
     const verdict = judgeShard(record, witnessed);
+    if (verdict === 'vouch') return this.visit(shard, 'vouch', term);
     if (verdict === 'believe' || verdict === 'sweep') {
       this.remember(key, record, count + Number(step === 'count'));
     }

@@ -7,7 +7,7 @@ import type { RedisSource } from '../redis-source.js';
 import type { Script } from '../scripts/script.js';
 import { Backlog } from './backlog.js';
 import { Connection } from './connection.js';
-import { CLOSED, isDenied, isWrongDatabase, mistakeIn, NO_SCRIPT, reasonOf } from './reasons.js';
+import { CLOSED, isDenied, mistakeIn, NO_SCRIPT, NOT_SELECTED, reasonOf } from './reasons.js';
 import { Recovery } from './recovery.js';
 import { type Argument, LARGE_COMMAND, type Reply, sizeOf } from './request.js';
 import { type Access, type Shard, Shards } from './shard.js';
@@ -43,8 +43,8 @@ export interface SetCommand {
   /** The script adds Redis's time after its replies. */
   readonly returnsTime?: boolean;
   readonly follow?: Follow;
-  /** Called for a member that was sent and has failed, and so may still run. */
-  readonly undo?: (index: number, error: CacheUnavailableError) => void;
+  /** Gets the places of members that were sent and have failed, and so may still run. */
+  readonly undo?: (places: number[]) => void;
 }
 
 /** The members that go in one command, and their places in the set. */
@@ -85,7 +85,7 @@ export class Link {
   }
 
   async close(): Promise<void> {
-    const owes = this.state === 'open' && this.backlog.pendingEvictions > 0;
+    const owes = this.state === 'open' && this.backlog.size > 0;
     if (owes) await this.recovery.replayOnceMore();
     this.state = 'closed';
     this.recovery.close();
@@ -217,7 +217,7 @@ export class Link {
         for (let at = 0; at < places.length; at++) replies[places[at]!] = own[at]!;
       } catch (error) {
         for (const place of places) replies[place] = asOutcome(error);
-        if (wasSent) for (const place of places) undo(place, asOutcome(error));
+        if (wasSent) undo(places);
       }
     };
     if (parts.length === 1) await runPart(part!);
@@ -261,7 +261,7 @@ export class Link {
     const isConnected = !failure || /\bNOPERM\b.*'select'/.test(failure);
     const error = isConnected ? await this.recovery.probe(shard, scratch) : new Error(failure);
     const reason = error ? reasonOf(error) : '';
-    const mistake = !isWrongDatabase(reason) && mistakeIn(reason);
+    const mistake = !reason.startsWith(NOT_SELECTED) && mistakeIn(reason);
     if (mistake) {
       await this.close();
       throw new CacheConfigError(`CacheGuardModule: ${mistake}`);

@@ -5,7 +5,7 @@ import type { Stored } from '../../store.interface.js';
 import type { Keys } from '../keyspace.js';
 import { type ContinuityCheck, REREAD_EVERY } from './continuity-check.js';
 import type { Link } from './link.js';
-import { isCut, reasonOf, SATURATED, UNCHECKED } from './reasons.js';
+import { CUT, reasonOf, SATURATED, UNCHECKED } from './reasons.js';
 import { idleTime, LONGEST_WAIT_IN_FLOW, type Reply } from './request.js';
 
 export type OnReply = (index: number, text: Stored) => void;
@@ -75,7 +75,8 @@ export class Reader {
     const { isSlow, lastLookup } = this.link.shards.of(keys[0]!).watch;
     if (mayWait && isSlow && lastLookup) return this.readAfter(lastLookup, keys, onReply);
     this.mget(keys as Keys, onReply, (error) => {
-      if (!isCut(reasonOf(error))) return keys.forEach((_, index) => onReply(index, undefined));
+      if (!reasonOf(error).endsWith(CUT))
+        return keys.forEach((_, index) => onReply(index, undefined));
       // The reply may have been too large. One key at a time shows which values are.
       for (const key of keys) this.sizes.set(key, UNKNOWN);
       this.readBySize(keys, onReply, false);
@@ -92,7 +93,7 @@ export class Reader {
     const { link } = this;
     const { backlog, shards } = link;
     // Decided now: an eviction that is replayed while the read is on its way may run after it.
-    const owed = backlog.pendingEvictions > 0 ? keys.map((key) => backlog.owes(key)) : undefined;
+    const owed = backlog.size > 0 ? keys.map((key) => backlog.owes(key)) : undefined;
     const shard = shards.of(keys[0]);
     const isDue = !isLarge && performance.now() > shard.rereadAt;
     if (isDue) shard.rereadAt = performance.now() + REREAD_EVERY;
@@ -194,7 +195,7 @@ export class Reader {
       this.sendLarge();
     };
     const onError = (error: Error): void => {
-      if (!isCut(reasonOf(error)) || size === UNKNOWN) return end(undefined);
+      if (!reasonOf(error).endsWith(CUT) || size === UNKNOWN) return end(undefined);
       // Together the replies were over the server's `client-output-buffer-limit`.
       if (inFlight > this.limit / 2) this.limit /= 2;
       this.sizes.set(key, UNKNOWN);

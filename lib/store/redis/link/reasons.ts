@@ -28,9 +28,8 @@ export const NOT_SELECTED = 'Redis has not selected database';
 /** The replies of a server that cannot serve anyone now, or is no longer the right one to ask. */
 const OUTAGE = /\b(LOADING|BUSY|CLUSTERDOWN|MOVED|NOAUTH|WRONGPASS|DENIED)\b|max number of clients/;
 /** The replies of a server that another may have replaced, and that then hears of no eviction. */
-const REPLACED = /\b(READONLY|MASTERDOWN|NOREPLICAS)\b/;
+export const REPLACED = /\b(READONLY|MASTERDOWN|NOREPLICAS)\b/;
 const DENIED = /\bNOPERM\b|can't (run|access|publish)|\bACL failure|unknown (redis )?command/i;
-const NO_WRITES = /\b(OOM|MISCONF)\b/;
 
 /** The mistake of a plain client on a Cluster. */
 export const ONE_OF_SEVERAL =
@@ -74,52 +73,32 @@ export function isReply(error: unknown): boolean {
   return (error as Error).name === 'ReplyError';
 }
 
-/** An error reply that says nothing known about the server as a whole. */
-export function isUnknownReply(error: unknown): boolean {
+/**
+ * - `isolated`: it concerns one command, or one slot that is being moved. The server is well.
+ * - `refusal`: the server does not take the command, but its reads can still be believed.
+ * - `unknown`: an error reply that says nothing known about the server.
+ */
+export type Fault = 'no-script' | 'isolated' | 'refusal' | 'unknown' | 'outage';
+
+export function faultOf(error: unknown, isConnected: boolean): Fault {
   const reason = reasonOf(error);
-  const isKnown = OUTAGE.test(reason) || mayBeReplaced(reason) || isRefusal(reason);
-  return isReply(error) && !isKnown && !mistakeIn(reason);
-}
-
-export function mayBeReplaced(reason: string): boolean {
-  return REPLACED.test(reason);
-}
-
-export function isCut(reason: string): boolean {
-  return reason.endsWith(CUT);
-}
-
-export function isWrongDatabase(reason: string): boolean {
-  return reason.startsWith(NOT_SELECTED);
-}
-
-/** A Cluster client that has no retries left puts its own words before the server's. */
-export function isUnknownScript(reason: string): boolean {
-  return /(^|Last error: ReplyError: )NOSCRIPT /.test(reason);
-}
-
-export function isCrossSlot(reason: string): boolean {
-  return /\bCROSSSLOT\b/.test(reason);
+  // A Cluster client that has no retries left puts its own words before the server's.
+  if (/(^|Last error: ReplyError: )NOSCRIPT /.test(reason)) return 'no-script';
+  // It retries at a random node, so it can give up on a MOVED after a move or a death alike.
+  if (/^Too many Cluster redirections.*\bMOVED\b/.test(reason)) {
+    return isConnected ? 'isolated' : 'outage';
+  }
+  if (reason === OVERTAKEN || reason === SATURATED || reason.endsWith(CUT)) return 'isolated';
+  if (/\b(TRYAGAIN|ASK|CROSSSLOT)\b/.test(reason)) return 'isolated';
+  if (reason.startsWith(NOT_SELECTED)) return 'outage';
+  if (/\b(OOM|MISCONF)\b/.test(reason) || isDenied(reason)) return 'refusal';
+  const isKnown = OUTAGE.test(reason) || REPLACED.test(reason) || mistakeIn(reason);
+  return isReply(error) && !isKnown ? 'unknown' : 'outage';
 }
 
 /** The user's ACL does not allow the command, or the server has it switched off. */
 export function isDenied(reason: string): boolean {
   return DENIED.test(reason);
-}
-
-/** The server does not take a command, but its reads can still be believed. */
-export function isRefusal(reason: string): boolean {
-  return !isWrongDatabase(reason) && (NO_WRITES.test(reason) || isDenied(reason));
-}
-
-/**
- * It concerns one command, or one slot that is being moved. The rest of the server is well.
- * ioredis retries at a random node, so it can give up on a MOVED after a move or a death alike.
- */
-export function isIsolated(reason: string, isConnected: boolean): boolean {
-  if (/^Too many Cluster redirections.*\bMOVED\b/.test(reason)) return isConnected;
-  if (reason === OVERTAKEN || reason === SATURATED || isCut(reason)) return true;
-  return /\b(TRYAGAIN|ASK|CROSSSLOT)\b/.test(reason);
 }
 
 /** The fix, if waiting will not help. */

@@ -5,13 +5,14 @@ import type { StoreObserver } from '../../store.interface.js';
 import { PROBE } from '../scripts/fleet.js';
 import type { Backlog } from './backlog.js';
 import type { Connection } from './connection.js';
-import * as reasons from './reasons.js';
-import { reasonOf } from './reasons.js';
+import { faultOf, mistakeIn, NO_SCRIPT, reasonOf, REPLACED } from './reasons.js';
 import type { Shard, Shards } from './shard.js';
 
 const RETRY_EVERY = 200;
 /** In attempts: about three seconds. */
 const REROUTE_EVERY = 15;
+/** Past this many, locks are left to their leases. */
+const MAX_RELEASES = 10_000;
 const REPEAT_WITHIN = 5_000;
 const MOST_CHECKS_NEEDED = 32;
 /** How long a shutdown may take to deliver the pending evictions. */
@@ -31,6 +32,7 @@ export class Recovery {
   /** Called when a server answers again, and before it is reported as back. Never rejects. */
   onBack: ((shard: Shard) => Promise<void>) | undefined;
   private readonly connection: Connection;
+  private readonly releases = new Set<() => Promise<unknown>>();
   private closed = false;
   private timer: NodeJS.Timeout | undefined;
   private recoveredAt = -Infinity;
@@ -52,16 +54,15 @@ export class Recovery {
   /** Decides what a command's failure says about its server. Returns the error for its caller. */
   fail(shard: Shard, key: string, cause: unknown): Error {
     const reason = reasonOf(cause);
-    if (reasons.isUnknownScript(reason)) return reasons.NO_SCRIPT;
+    const fault = faultOf(cause, shard.isConnected);
+    if (fault === 'no-script') return NO_SCRIPT;
     const error = new CacheUnavailableError(reason);
     if (this.closed) return error;
     // Another kind of server has taken the address.
-    if (reasons.isCrossSlot(reason)) this.connection.enforcesSlots = true;
-    if (!reasons.isIsolated(reason, shard.isConnected)) {
-      if (!reasons.isUnknownReply(cause)) return this.degrade(shard, key, cause);
-      // It costs only this command, unless a probe gets an error too.
-      if (shard.state === 'up') void this.recheck(shard, key);
-    }
+    if (reason.includes('CROSSSLOT')) this.connection.enforcesSlots = true;
+    if (fault === 'outage' || fault === 'refusal') return this.degrade(shard, key, cause);
+    // It costs only this command, unless a probe gets an error too.
+    if (fault === 'unknown' && shard.state === 'up') void this.recheck(shard, key);
     this.observer.fault(error);
     return error;
   }
@@ -69,24 +70,29 @@ export class Recovery {
   degrade(shard: Shard, key: string, cause: unknown): Error {
     if (shard.state === 'up') shard.probeKey = key;
     const reason = (shard.reason = reasonOf(cause));
-    shard.state = reasons.isRefusal(reason) || reasons.isUnknownReply(cause) ? 'refusing' : 'down';
+    shard.state = faultOf(cause, false) === 'outage' ? 'down' : 'refusing';
     if (shard.state === 'down') shard.distrust();
     const error = new CacheUnavailableError(reason);
     this.start(error);
     return error;
   }
 
-  /** Starts to retry. If all that is left to do is to free a lock, that is no outage. */
+  /** Retries until every server is up and the backlog is sent. */
   start(error: CacheUnavailableError): void {
     if (this.closed) return;
-    if (!this.timer) this.schedule(1);
-    if (this.isHealthy) return;
     this.healthyChecks = 0;
     if (this.isDegraded) return;
     this.isDegraded = true;
+    if (!this.timer) this.schedule(1);
     const isRepeat = performance.now() - this.recoveredAt < REPEAT_WITHIN;
     this.checksNeeded = isRepeat ? Math.min(this.checksNeeded * 2, MOST_CHECKS_NEEDED) : 1;
     this.observer.degraded(error);
+  }
+
+  /** Frees locks once their server answers. That alone is no outage. */
+  releaseLater(release: () => Promise<unknown>): void {
+    if (this.releases.size < MAX_RELEASES) this.releases.add(release);
+    if (!this.timer && !this.closed) this.schedule(1);
   }
 
   /** Tries a write on the server of `key`, and sets the clock. Returns what went wrong, if anything. */
@@ -99,7 +105,7 @@ export class Recovery {
   /** The backlog ends with this process, so it gets one last try. */
   async replayOnceMore(): Promise<void> {
     await firstValueFrom(race(timer(LAST_REPLAY), this.probeAndReplay()));
-    const lost = this.backlog.pendingEvictions;
+    const lost = this.backlog.size;
     if (lost === 0) return;
     const effect = 'Their entries may be served until they expire.';
     this.observer.fault(new Error(`Evictions that never reached Redis: ${lost}. ${effect}`));
@@ -116,7 +122,7 @@ export class Recovery {
 
   private get isHealthy(): boolean {
     const areWell = this.shards.all.every(({ state, doubt }) => state === 'up' && !doubt);
-    return areWell && this.backlog.pendingEvictions === 0;
+    return areWell && this.backlog.size === 0;
   }
 
   private schedule(attempt: number): void {
@@ -127,11 +133,11 @@ export class Recovery {
     const { connection, failed } = this;
     if (attempt % REROUTE_EVERY === 0 || (connection.cluster && attempt % 3 === 0)) {
       const down = failed.find((shard) => shard.state === 'down');
-      if (down) connection.reroute(reasons.mayBeReplaced(down.reason));
+      if (down) connection.reroute(REPLACED.test(down.reason));
       for (const shard of this.shards.all) shard.isProbing = false;
     }
     // A wrong password may show only after boot, behind an outage that was reported already.
-    const mistake = reasons.mistakeIn(connection.lastFailure || (failed[0]?.reason ?? ''));
+    const mistake = mistakeIn(connection.lastFailure || (failed[0]?.reason ?? ''));
     if (mistake && mistake !== this.reportedMistake) this.observer.fault(new Error(mistake));
     this.reportedMistake = mistake;
 
@@ -140,7 +146,7 @@ export class Recovery {
     this.healthyChecks = this.isHealthy ? this.healthyChecks + 1 : 0;
     if (this.healthyChecks < this.checksNeeded) return this.schedule(attempt + 1);
     this.timer = undefined;
-    if (this.backlog.hasReleases) this.schedule(1);
+    if (this.releases.size > 0) this.schedule(1);
     if (!this.isDegraded) return;
     this.isDegraded = false;
     this.recoveredAt = performance.now();
@@ -151,6 +157,8 @@ export class Recovery {
     if (!this.connection.isReady) return;
     await Promise.all(this.failed.map((shard) => this.recheck(shard, shard.probeKey)));
     await this.backlog.replay((key) => !this.closed && this.shards.of(key).allows('read'));
+    const sent = [...this.releases].map((each) => each().then(() => this.releases.delete(each)));
+    await Promise.allSettled(sent);
   }
 
   /** Sets the state of a server by a probe. In a Cluster, the key that failed leads it there. */
@@ -161,7 +169,7 @@ export class Recovery {
     if (!error) {
       shard.state = 'up';
       await this.onBack?.(this.shards.of(key));
-    } else if (!reasons.isIsolated(reasonOf(error), shard.isConnected)) {
+    } else if (faultOf(error, shard.isConnected) !== 'isolated') {
       this.degrade(shard, key, error);
     }
   }
@@ -189,7 +197,7 @@ export class Recovery {
     try {
       await connection.send('eval', ['return 1', 2, keyAt(0), keyAt(1)]);
     } catch (error) {
-      if (!reasons.isCrossSlot(reasonOf(error))) throw error;
+      if (!reasonOf(error).includes('CROSSSLOT')) throw error;
       connection.enforcesSlots = true;
       const sample = Array.from({ length: SAMPLE_KEYS }, (_, index) => keyAt(index));
       await Promise.all(sample.map((key) => connection.mget([key])));

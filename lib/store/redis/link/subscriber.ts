@@ -1,5 +1,6 @@
 import type { Redis } from 'ioredis';
 import { unescape } from 'node:querystring';
+import { nameOfKey } from '../../../runtime/store-name.js';
 import type { Notice } from '../../store.interface.js';
 import { ADDRESSED } from '../scripts/fleet.js';
 import type { Link } from './link.js';
@@ -144,7 +145,10 @@ export class Subscriber {
 }
 
 function parse(message: string): Notice {
-  const [type, name] = splitAtSpace(message) as [Notice['type'], string];
+  const [type, name] = splitAtSpace(message) as [Notice['type'] | 'tag-evicted', string];
+  // A notice calls a key by its entry's id, and any other name a tag.
+  if (type === 'evicted') return { type, name: nameOfKey(name) };
+  if (type === 'tag-evicted') return { type: 'evicted', name };
   if (type === 'message') {
     const [topic, text] = splitAtSpace(name);
     return { type, name: unescape(topic), text };

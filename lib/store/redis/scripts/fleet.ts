@@ -27,7 +27,7 @@ return left + 1
 `,
 );
 
-/** KEYS: lock. */
+/** KEYS: lock, queue. */
 export const EXTEND = script(
   LEASE_HELPERS,
   `
@@ -126,21 +126,19 @@ end
 return {shares[me] or 0, #line}
 `);
 
-// The intents are one sorted set, scored by the ends of their leases.
-
-/** KEYS: the intents. ARGV: channel, lease, how many to hold, those, and those to drop. */
-export const UPDATE_INTENTS = script(`
+/**
+ * KEYS: the intents, scored by the ends of their leases. ARGV: channel, lease, how many to hold,
+ * those, and those to drop. Returns how many there are, up to one, and those that had lapsed.
+ */
+export const INTENTS = script(`
 local channel, lease, held = args(3)
+local function hold(intent) return redis.call('ZADD', KEYS[1], now() + lease, intent) end
 for index = 4 + held, #ARGV do redis.call('ZREM', KEYS[1], ARGV[index]) end
 local added = 0
-for index = 4, 3 + held do added = added + redis.call('ZADD', KEYS[1], now() + lease, ARGV[index]) end
+for index = 4, 3 + held do added = added + hold(ARGV[index]) end
 if added > 0 then publish(channel, 'intent', '') end
-`);
-
-/** KEYS: the intents. Returns how many there are, up to one, and those that it leased anew. */
-export const TAKE_INTENTS = script(`
 local lapsed = redis.call('ZRANGE', KEYS[1], 0, now(), 'BYSCORE', 'LIMIT', 0, 1000)
-for _, intent in ipairs(lapsed) do redis.call('ZADD', KEYS[1], now() + ARGV[1], intent) end
+for _, intent in ipairs(lapsed) do hold(intent) end
 return {#redis.call('ZRANGE', KEYS[1], 0, 0), lapsed}
 `);
 
@@ -193,7 +191,7 @@ local owner, term, began, state, count, previous, inherited =
   string.match(get(KEYS[1]) or '', '^(%w*) (%w+) (%d+) (%a+) (%d+) (%w*) (%d+)$')
 local before = term and term .. state
 local function begin(newState, from)
-  term, began, state, previous, inherited = prefix .. uniqueEnd(), now(), newState, from, count
+  term, began, state, previous, inherited = newId(prefix), now(), newState, from, count
 end
 
 if server == '' then server = owner or '' end

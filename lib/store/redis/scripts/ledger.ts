@@ -1,62 +1,40 @@
-import { MAX_NOTES, NOTES_KEPT_FOR } from '../../store.interface.js';
 import { script } from './script.js';
-
-/** The ledger of one Cluster slot is so small that its notes need not go by their age. */
-const MAX_NOTES_IN_SLOT = 16;
 
 // A ledger is one sorted set, so Redis cannot lose a part of it. A note is a hash of a name, scored
 // by a position: Redis's time in microseconds, or more if that has not advanced. Two names with one
-// hash only cost a load. Five more members hold a number each, negated to stay below the notes:
+// hash only cost a load. Four more members hold a number each, negated to stay below the notes:
 //
 //   epoch  the position at which the ledger began
 //   floor  every note after this position is still there
 //   last   the position of the latest note
-//   keep   how many milliseconds a note is kept
-//   ends   the position at which a `keep` that a load has asked for ends, if one has
+//   held   when a load last renewed its lease. It may need any note, so none goes by its age
 export const LEDGER_HELPERS = `
 local ledgers = {}
 
 local function findLedger(key)
   if ledgers[key] then return ledgers[key] end
-  local found = redis.pcall('ZMSCORE', key, 'epoch', 'floor', 'last', 'keep', 'ends')
-  if not (found[1] and found[2] and found[3] and found[4]) then return nil end
-  local keep, ends = -found[4], -(found[5] or 0)
-  if keep > ${NOTES_KEPT_FOR} and ends < nowInMicros() then keep = ${NOTES_KEPT_FOR} end
-  ledgers[key] = {key = key, epoch = -found[1], floor = -found[2], last = -found[3], keep = keep, ends = ends}
+  local found = redis.pcall('ZMSCORE', key, 'epoch', 'floor', 'last')
+  if not (found[1] and found[2] and found[3]) then return nil end
+  ledgers[key] = {key = key, epoch = -found[1], floor = -found[2], last = -found[3]}
   return ledgers[key]
 end
 
 local function beginLedger(key)
   local start = nowInMicros()
   redis.call('DEL', key)
-  redis.call('ZADD', key, -start, 'epoch', -start, 'floor', -start, 'last', -${NOTES_KEPT_FOR}, 'keep')
+  redis.call('ZADD', key, -start, 'epoch', -start, 'floor', -start, 'last')
   ledgers[key] = nil
   return findLedger(key)
 end
 
-local function keepNotes(ledger, notesFor, lease)
-  local keep = tonumber(notesFor)
-  if keep <= ${NOTES_KEPT_FOR} or keep < ledger.keep then return ledger end
-  local ends = math.max(ledger.ends, nowInMicros() + math.max(${NOTES_KEPT_FOR}, lease) * 1000)
-  if keep == ledger.keep and ends == ledger.ends then return ledger end
-  ledger.keep, ledger.ends = keep, ends
-  redis.pcall('ZADD', ledger.key, -keep, 'keep', -ends, 'ends')
-  return ledger
+local function openLedger(key)
+  return findLedger(key) or beginLedger(key)
 end
 
-local function openLedger(key, notesFor, lease)
-  return keepNotes(findLedger(key) or beginLedger(key), notesFor, lease)
-end
-
--- \`extent\` is 'slot' for the ledger of one Cluster slot. The floor is raised first, so that no
--- note is gone if that fails.
-local function trim(ledger, extent)
-  ledger.isTrimmed = true
-  local most = extent == 'slot' and ${MAX_NOTES_IN_SLOT} or ${MAX_NOTES}
-  local cutoff = extent == 'slot' and 0 or nowInMicros() - ledger.keep * 1000
-  local surplus = redis.call('ZRANGE', ledger.key, most, most, 'REV', 'WITHSCORES')[2]
-  local old = redis.call('ZRANGE', ledger.key, cutoff, 0, 'BYSCORE', 'REV', 'LIMIT', 0, 1, 'WITHSCORES')[2]
-  local floor = math.max(surplus or 0, old or 0)
+-- Drops the first note that a ZRANGE finds, and all before it. The floor is raised first, so that
+-- no note is gone if that fails.
+local function trim(ledger, ...)
+  local floor = tonumber(redis.call('ZRANGE', ledger.key, ...)[2]) or 0
   if floor <= ledger.floor then return end
   ledger.floor = floor
   redis.call('ZADD', ledger.key, -floor, 'floor')
@@ -74,10 +52,11 @@ local function notedAt(ledger, name)
 end
 
 -- The deletion comes first: once a script has written, OOM does not stop it.
-local function evict(name, extent, stampKey, ledgerKey)
+local function evict(name, cap, stampKey, ledgerKey)
   redis.call('DEL', stampKey)
-  local ledger = openLedger(ledgerKey, 0)
-  if not ledger.isTrimmed then trim(ledger, extent) end
+  local ledger = openLedger(ledgerKey)
+  if not ledger.isTrimmed then trim(ledger, cap, cap, 'REV', 'WITHSCORES') end
+  ledger.isTrimmed = true
   ledger.last = math.max(ledger.last + 1, nowInMicros())
   redis.call('ZADD', ledgerKey, -ledger.last, 'last', ledger.last, noteOf(name))
 end
@@ -90,10 +69,10 @@ export const STAMP = script(
 local prefix = args(1)
 return each(function()
   local key, ledgerKey = keys(2)
-  local name, keepFor, notesFor = args(3)
+  local name, keepFor = args(2)
   local stamp = get(key)
   if not stamp then
-    stamp = prefix .. uniqueEnd()
+    stamp = newId(prefix)
     put(key, stamp, keepFor)
   elseif keepFor == 'Infinity' then
     redis.call('PERSIST', key)
@@ -101,21 +80,23 @@ return each(function()
     local left = redis.call('PTTL', key)
     if left >= 0 and left < tonumber(keepFor) then redis.call('PEXPIRE', key, keepFor) end
   end
-  local ledger = openLedger(ledgerKey, notesFor, 0)
+  local ledger = openLedger(ledgerKey)
   return {stamp, ledger.epoch, ledger.floor, notedAt(ledger, name), nowInMicros()}
 end)
 `,
 );
 
-/** KEYS: ledger. Returns whether it has notes left. */
+/** KEYS: ledger. ARGV: how long notes are kept. Returns whether it has notes left. */
 export const TRIM = script(
   LEDGER_HELPERS,
   `
 local ledger = findLedger(KEYS[1])
 if not ledger then return 0 end
+local cutoff = nowInMicros() - ARGV[1] * 1000
+if -(redis.call('ZMSCORE', ledger.key, 'held')[1] or 0) > cutoff then return 1 end
 -- Once a script has written, OOM does not stop it.
-redis.call('ZREM', ledger.key, '')
-trim(ledger, 'server')
+redis.call('ZREM', ledger.key, 'held')
+trim(ledger, cutoff, 0, 'BYSCORE', 'REV', 'LIMIT', 0, 1, 'WITHSCORES')
 return ledger.last > ledger.floor and 1 or 0
 `,
 );
@@ -135,11 +116,11 @@ end)
 export const SET = script(
   LEDGER_HELPERS,
   `
-local channel, extent, name, id, deadline, keepFor, text = unpack(ARGV)
+local channel, cap, name, id, deadline, keepFor, text = unpack(ARGV)
 if now() > tonumber(deadline) then return now() end
 put(KEYS[1], text, keepFor)
 redis.call('DEL', KEYS[2])
-evict(name, extent, KEYS[3], KEYS[4])
+evict(name, cap, KEYS[3], KEYS[4])
 publish(channel, 'evicted', id)
 return 0
 `,
@@ -155,10 +136,10 @@ local function expire(key, prefix)
   local expiresAt = type(header) == 'string' and string.match(header, '^cg1|' .. string.rep('%x', 32) .. '|[01]|(%d+)|')
   if not expiresAt then return redis.call('DEL', key) end
   local digits = string.format('%0' .. #expiresAt .. '.0f', math.min(tonumber(expiresAt), now()))
-  redis.call('SETRANGE', key, 4, prefix .. uniqueEnd() .. '|1|' .. digits)
+  redis.call('SETRANGE', key, 4, newId(prefix) .. '|1|' .. digits)
 end
 
-local channel, extent, action, prefix = args(4)
+local channel, cap, action, prefix = args(4)
 return each(function()
   local name, id = args(2)
   if id ~= '' then
@@ -167,7 +148,7 @@ return each(function()
     redis.call('DEL', lockKey, action == 'evict' and entryKey or lockKey)
     if action == 'expire' then expire(entryKey, prefix) end
   end
-  evict(name, extent, keys(2))
+  evict(name, cap, keys(2))
   if action == 'sweep' then return end
   if id ~= '' then publish(channel, 'evicted', id) else publish(channel, 'tag-evicted', name) end
 end)

@@ -13,14 +13,6 @@ local KEY = '${nameOfKey('')}'
 local function writeId(entry)
   return entry and string.match(entry, '^cg%d+|([0-9a-f]+)|') or ''
 end
-
--- Whether the ledger shows that the key was not evicted after a mark. A lost ledger shows nothing.
-local function isUnevicted(id, ledgerKey, epoch, position)
-  if epoch == '' then return true end
-  local ledger, mark = findLedger(ledgerKey), tonumber(position)
-  if not ledger or ledger.epoch ~= tonumber(epoch) or ledger.last < mark then return false end
-  return ledger.last == mark or notedAt(ledger, KEY .. id) <= mark
-end
 `;
 
 /** KEYS: entry, lock, running, ledger, and the result of each awaited load. Returns the time too. */
@@ -46,35 +38,30 @@ local function tokensOf(list)
   return unpack(tokens)
 end
 
-local function mark(list, process, keepFor)
-  local index = indexOf(list, '+')
-  local last = index and table.remove(list, index) or {name = '+' .. process, ends = 0}
-  local name = last.name == '+' .. process and last.name or '+*'
-  table.insert(list, {name = name, ends = math.max(last.ends, now() + keepFor)})
-end
-
-local function win(id, token, base, ledgerKey, notesFor, lease)
-  local ledger = openLedger(ledgerKey, notesFor, lease)
+local function win(id, token, base, ledgerKey)
+  local ledger = openLedger(ledgerKey)
   local noted = notedAt(ledger, KEY .. id)
   return {'won', token, base, ledger.epoch, ledger.last, noted > 0 and math.max(0, nowInMicros() - noted) or -1}
 end
 
 local replies = each(function()
   local entryKey, lockKey, runningKey, ledgerKey = keys(4)
-  local id, mode, seen, process, prefix, lease, keepFor, awaited = args(8)
+  local id, mode, seen, process, prefix, lease, awaited = args(7)
   local entry, holder, running = get(entryKey, lockKey, runningKey)
+  local list = readList(running)
   local result = awaited ~= '0' and findResult(entry, awaited)
-  if result then return {'result', result[1], result[2], tokensOf(readList(running))} end
+  if mode == 'look' then return {'free', 0, tokensOf(list)} end
+  if result then return {'result', result[1], result[2], tokensOf(list)} end
   -- An entry that is marked as expired needs the load as much as the one that was seen.
   local current = writeId(entry)
   if current ~= '' and current ~= seen and not string.find(entry, '^cg1|%x+|1|') then
     return {'changed'}
   end
 
-  local list, token = readList(running), prefix .. uniqueEnd()
+  local token = newId(prefix)
   local resent = mode ~= 'watch' and indexOf(list, prefix)
   if resent then token = list[resent].name end
-  if resent or mode == 'uncounted' then return win(id, token, current, ledgerKey, keepFor, lease) end
+  if resent or mode == 'uncounted' then return win(id, token, current, ledgerKey) end
 
   local count, loadLeft = 0, tonumber(lease)
   for _, member in ipairs(list) do
@@ -89,11 +76,15 @@ local replies = each(function()
     if mode ~= 'unlocked' then put(lockKey, token, lease) end
     list[#list + 1] = {name = token, ends = now() + lease}
     writeList(runningKey, list)
-    return win(id, token, current, ledgerKey, keepFor, lease)
+    return win(id, token, current, ledgerKey)
   end
 
   if mode ~= 'refresh' then
-    mark(list, process, mode == 'watch' and keepFor or ${WAITER_KEPT_FOR})
+    local index = indexOf(list, '+') or #list + 1
+    local mark = list[index] or {name = '+' .. process, ends = 0}
+    mark.ends = math.max(mark.ends, now() + math.max(lease, ${WAITER_KEPT_FOR}))
+    if mark.name ~= '+' .. process then mark.name = '+*' end
+    list[index] = mark
     writeList(runningKey, list)
   end
   if isBusy then return {'busy', lockLeft + 1, tokensOf(list)} end
@@ -104,31 +95,18 @@ return replies
 `,
 );
 
-/** KEYS: entry, lock, running, ledger. */
-export const RENEW = script(
-  HELPERS,
-  `
-return each(function()
-  local entryKey, lockKey, runningKey, ledgerKey = keys(4)
-  local id, token, base, epoch, position, lease, notesFor = args(7)
-  local holder, running = get(lockKey, runningKey)
-  local isLocked, list = owns(holder, token), readList(running)
-  if isLocked then redis.call('PEXPIRE', lockKey, lease) end
-  local index = indexOf(list, token)
-  if index then
-    list[index].ends = now() + lease
-    writeList(runningKey, list)
-  end
-  if epoch ~= '' and findLedger(ledgerKey) then keepNotes(findLedger(ledgerKey), notesFor, lease) end
-  return (isLocked or writeId(get(entryKey)) == base) and isUnevicted(id, ledgerKey, epoch, position) and 1
-end)
-`,
-);
-
 /** KEYS: entry, lock, running, ledger, result. */
 export const COMMIT = script(
   HELPERS,
   `
+-- Whether the ledger shows that the key was not evicted after a mark. A lost ledger shows nothing.
+local function isUnevicted(id, ledgerKey, epoch, position)
+  if epoch == '' then return true end
+  local ledger, mark = findLedger(ledgerKey), tonumber(position)
+  if not ledger or ledger.epoch ~= tonumber(epoch) or ledger.last < mark then return false end
+  return ledger.last == mark or notedAt(ledger, KEY .. id) <= mark
+end
+
 local channel = args(1)
 return each(function()
   local entryKey, lockKey, runningKey, ledgerKey, resultKey = keys(5)
@@ -139,15 +117,22 @@ return each(function()
   if not isLocked and token ~= '' and writeId(entry) == token then return 1 end
   local isHeld = (isLocked or writeId(entry) == base) and isUnevicted(id, ledgerKey, epoch, position)
   local list = readList(running)
-  local marked = indexOf(list, '+')
-  local mark = marked and list[marked].name
-  local othersWait = mark and mark ~= '+' .. process
+  local index, mark = action ~= 'unlock' and indexOf(list, token), list[indexOf(list, '+') or 0]
+  local othersWait = mark and mark.name ~= '+' .. process
+  if action == 'renew' then
+    if isLocked then redis.call('PEXPIRE', lockKey, keepFor) end
+    if index then
+      list[index].ends = now() + keepFor
+      writeList(runningKey, list)
+    end
+    if findLedger(ledgerKey) then redis.pcall('ZADD', ledgerKey, -nowInMicros(), 'held') end
+    return isHeld and 1
+  end
 
   local isStored = isHeld and action == 'write'
   if isStored then put(entryKey, text, keepFor) end
 
   -- Deletions come first: once a script has written, OOM does not stop it.
-  local index = action ~= 'unlock' and indexOf(list, token)
   if index then table.remove(list, index) end
   if index and isLocked then redis.call('DEL', lockKey, runningKey)
   elseif index or isLocked then redis.call('DEL', index and runningKey or lockKey) end
@@ -161,16 +146,5 @@ return each(function()
   elseif othersWait then publish(channel, 'released', id) end
   return isHeld and 1
 end)
-`,
-);
-
-/** KEYS: entry, lock, running, ledger. */
-export const IS_RUNNING = script(
-  LEASE_HELPERS,
-  `
-local holder, running = get(KEYS[2], KEYS[3])
-local list = readList(running)
-local isCounted = #list > (indexOf(list, '+') and 1 or 0)
-return {(isCounted or (holder and holder ~= 'paused')) and 1 or 0}
 `,
 );

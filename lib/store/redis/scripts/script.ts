@@ -1,5 +1,4 @@
 import { createHash } from 'node:crypto';
-import { randomId } from '../../../runtime/runtime.js';
 import { TOKEN_PREFIX_LENGTH } from '../../load-store.interface.js';
 
 // Users' text reaches a script only as KEYS and ARGV.
@@ -28,10 +27,10 @@ local function nowInMicros()
   return timeInMicros
 end
 
--- Ten hex digits of the time. An id that ends in them cannot be revived by a resent command.
-local function uniqueEnd()
+-- It ends in ten hex digits of the time, so a resent command cannot revive it.
+local function newId(random)
   now()
-  return timeDigits
+  return string.sub(random, 1, ${TOKEN_PREFIX_LENGTH}) .. timeDigits
 end
 
 -- A script for a set takes each member's KEYS and ARGV in turn, and gives a reply for each.
@@ -97,11 +96,6 @@ local function indexOf(list, prefix)
   end
 end
 `;
-
-/** The start of an id, to which a script adds its `uniqueEnd`. */
-export function randomPrefix(): string {
-  return randomId().slice(0, TOKEN_PREFIX_LENGTH);
-}
 
 export function script(...parts: string[]): Script {
   const source = HELPERS + parts.join('');
