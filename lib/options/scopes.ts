@@ -50,7 +50,8 @@ const settingText: parse.Parser<string> = (value, place) => {
 /** The scope that was given, or else the running code's; `undefined` if its context is lost. */
 export function findScope({ scope }: Scoped, given?: Scope): Scope | undefined {
   if (given !== undefined) return given;
-  const current = scope ? scope() : null;
+  if (!scope) return null;
+  const current = scope();
   return current === undefined ? undefined : scopeName(current, OF_MODULE);
 }
 

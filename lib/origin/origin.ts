@@ -201,8 +201,10 @@ class Booking implements SlotRequest {
       parent.slot.users++;
       return this.granted(parent.slot);
     }
+    const { maxConcurrentLoads, maxLoadsInOutage } = this.origin.parts.settings;
+    const hasLimit = (maxConcurrentLoads ?? maxLoadsInOutage) !== undefined;
     // A filter must neither queue behind the flood that it would stop, nor hold up callers.
-    if (call.target.isFilter) return this.granted({ users: 1, giveBack() {} });
+    if (!hasLimit || call.target.isFilter) return this.granted({ users: 1 });
     this.origin.parts.slots.request(this);
   }
 
@@ -257,7 +259,7 @@ class Booking implements SlotRequest {
       results = await (this.group ? new MergedLoad(run).run(applicants) : run.attempt(applicants));
     }
     for (const report of this.reports) report(results, run.calls);
-    if (--slot.users === 0) slot.giveBack(places.length > 0);
+    if (--slot.users === 0) slot.giveBack?.(places.length > 0);
     for (let at = 0; at < places.length; at++) places[at]!.resolve!(results[at]!);
   }
 

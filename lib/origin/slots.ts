@@ -24,7 +24,7 @@ export interface SlotRequest extends Queued {
 export interface Slot {
   users: number;
   /** A slot is not used if another process had the key. */
-  giveBack(wasUsed: boolean): void;
+  giveBack?(wasUsed: boolean): void;
 }
 
 /** Keeps the fleet within `maxConcurrentLoads`, and loads without Redis within `maxLoadsInOutage`. */

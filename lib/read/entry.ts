@@ -1,4 +1,5 @@
 import { detach } from '../runtime/objects.js';
+import type { Asked } from '../runtime/runtime.js';
 import type { CacheType } from '../values/cache-type.js';
 import type { Envelope, EnvelopeSerializer, StampedNames } from '../values/envelope.serializer.js';
 import { isSameTypes, SharedValue } from '../values/shared-value.js';
@@ -31,11 +32,13 @@ export function fromList(list: StampedNames): Listed {
 
 /** An envelope in this process, decoded once for all the calls that read it. */
 export class Entry implements Listed {
-  stamps: StampedNames;
+  readonly stamps: StampedNames;
   readonly version: string | undefined;
   readonly renewUntil: number | undefined;
-  /** Whether the local cache has it. */
-  isKept = false;
+  /** Set while the local cache has it: when the store last confirmed it, or its load began. */
+  keptSince: Asked | undefined = undefined;
+  /** How far the fleet's clock is ahead, so that a hit reads one clock. `Infinity`: never fresh. */
+  clockLead = Infinity;
   /** The `resultTags` of a policy, once it is known to have all the tags that they give. */
   hasTagsOf: unknown;
   private value: SharedValue | undefined;
@@ -74,7 +77,7 @@ export class Entry implements Listed {
 
   /** Throws if the payload cannot be decoded with these types. */
   open(types: readonly CacheType[]): SharedValue {
-    if (!this.value || !isSameTypes(types, this.types)) {
+    if (!this.value || (types !== this.types && !isSameTypes(types, this.types))) {
       this.value = new SharedValue(this.envelope.payload, this.serializer, types);
       this.types = types;
     }

@@ -15,26 +15,18 @@ const SELECTIVE_FROM = 1 / 4;
 /** The share of reads that are kept from then on. A hot key soon gets in. */
 const SHARE_ADMITTED = 1 / 64;
 
-interface Kept {
-  readonly entry: Entry;
-  /** When the store last confirmed it, or when its load began if the store was away. */
-  asked: Asked;
-  /** How far the fleet's clock is ahead, so that a hit reads one clock. `Infinity`: never fresh. */
-  clockLead: number;
-}
-
 /**
  * The entries that this process has read or loaded, dropped when the fleet's notices say so. It
  * answers for the store under `memoryTtl` and `outageTtl`. Otherwise it saves decoding the same
  * text again, and knows which stamps to read with an entry.
  */
 export class LocalCache {
-  private readonly kept: LRUCache<string, Kept>;
+  private readonly kept: LRUCache<string, Entry>;
   private readonly idsByName = new Index<string>();
 
   constructor(private readonly parts: Environment & { readonly validity: Validity }) {
-    const dispose = ({ entry }: Kept, id: string): void => {
-      entry.isKept = false;
+    const dispose = (entry: Entry, id: string): void => {
+      entry.keptSince = undefined;
       for (const [name] of entry.stamps) this.idsByName.delete(name, id);
     };
     this.kept = new LRUCache({ maxSize: parts.settings.maxBytes, dispose });
@@ -43,25 +35,26 @@ export class LocalCache {
 
   /** The entry, if it may be served without asking the store. */
   fresh({ id, policy, outer }: Call): Entry | undefined {
-    const kept = this.kept.get(id);
+    const entry = this.kept.get(id);
+    if (!entry) return undefined;
+    const { moment, time } = entry.keptSince!;
     // It may lag behind an eviction, and a load would store that for the whole fleet.
-    if (!kept || (outer && kept.asked.moment < outer.began)) return undefined;
-    const { entry, asked, clockLead } = kept;
-    const expiry = expiryOf(entry.envelope, policy) - clockLead;
-    return this.parts.runtime.now() < Math.min(expiry, asked.time + policy.memoryTtl)
-      ? entry
-      : undefined;
+    if (outer && moment < outer.began) return undefined;
+    const expiry = expiryOf(entry.envelope, policy) - entry.clockLead;
+    return this.parts.runtime.now() < Math.min(expiry, time + policy.memoryTtl) ? entry : undefined;
   }
 
   /** The entry, if it may stand in for a store that does not answer. */
   inOutage({ id, policy: { outageTtl } }: Call): Entry | undefined {
-    const kept = outageTtl > 0 ? this.kept.get(id) : undefined;
-    return kept && this.parts.runtime.now() < kept.asked.time + outageTtl ? kept.entry : undefined;
+    const entry = outageTtl > 0 ? this.kept.get(id) : undefined;
+    return entry && this.parts.runtime.now() < entry.keptSince!.time + outageTtl
+      ? entry
+      : undefined;
   }
 
   /** The entry as it last was. It may not be served on that alone. */
   last(id: string): Entry | undefined {
-    return this.kept.get(id)?.entry;
+    return this.kept.get(id);
   }
 
   /**
@@ -75,21 +68,20 @@ export class LocalCache {
   keep(call: Call, entry: Entry, asked: Asked, isConfirmed = true): void {
     const { id, policy } = call;
     const mayAnswer = policy.memoryTtl > 0 || policy.outageTtl > 0;
-    if (!mayAnswer && (entry.isKept || !this.admits(call, entry))) return;
+    if (!mayAnswer && (entry.keptSince || !this.admits(call, entry))) return;
 
     const last = this.kept.peek(id);
     // A read that was asked for after a commit can still reach the store before it.
-    const isLaterWrite =
-      isConfirmed && last && entry.envelope.loadedAt > last.entry.envelope.loadedAt;
-    if (last && last.asked.moment >= asked.moment && !isLaterWrite) return;
-    const mayBeFresh = isConfirmed && !entry.envelope.expired;
-    const clockLead = mayBeFresh ? this.parts.store.now() - this.parts.runtime.now() : Infinity;
-    if (last?.entry === entry) {
-      last.asked = asked;
-      last.clockLead = clockLead;
-    } else if (!this.parts.validity.fences.recent.since(asked.moment, id, entry.stamps)) {
-      this.add(detach(id), { entry, asked, clockLead }, entry.open(policy.types).bytes);
+    const isLaterWrite = isConfirmed && last && entry.envelope.loadedAt > last.envelope.loadedAt;
+    if (last && last.keptSince!.moment >= asked.moment && !isLaterWrite) return;
+    const { store, runtime, validity } = this.parts;
+    if (last !== entry) {
+      if (validity.fences.recent.since(asked.moment, id, entry.stamps)) return;
+      if (!this.add(detach(id), entry, entry.open(policy.types).bytes)) return;
     }
+    entry.keptSince = asked;
+    const mayBeFresh = isConfirmed && !entry.envelope.expired;
+    entry.clockLead = mayBeFresh ? store.now() - runtime.now() : Infinity;
   }
 
   drop(id: string): void {
@@ -104,16 +96,15 @@ export class LocalCache {
     return hasRoom || this.parts.runtime.random() < SHARE_ADMITTED;
   }
 
-  private add(id: string, kept: Kept, valueBytes: number): void {
-    const { stamps } = kept.entry;
+  /** Whether it could: one that is larger than the whole cache is not kept. */
+  private add(id: string, entry: Entry, valueBytes: number): boolean {
+    const { stamps } = entry;
     const characters = stamps.reduce((sum, [name]) => sum + name.length, id.length);
     const overhead =
       BYTES.perEntry + BYTES.perName * stamps.length + BYTES.perCharacter * characters;
-    this.kept.set(id, kept, { size: valueBytes + overhead });
-    // One that is larger than the whole cache is not kept.
-    if (!this.kept.has(id)) return;
-    kept.entry.isKept = true;
+    if (!this.kept.set(id, entry, { size: valueBytes + overhead }).has(id)) return false;
     for (const [name] of stamps) this.idsByName.add(name, id);
+    return true;
   }
 
   private hear({ type, name }: Notice): void {

@@ -1,7 +1,6 @@
 import { acceptsVersion, resultTagsOf } from '../options/policy.js';
 import type { Asked } from '../runtime/runtime.js';
 import { readAll, type Stored } from '../store/store.interface.js';
-import type { Meter } from '../telemetry/meter.js';
 import { evictedName } from '../validity/fence.js';
 import type { Environment, Validity } from '../validity/validity.js';
 import { type StampedNames, writeIdOf } from '../values/envelope.serializer.js';
@@ -52,8 +51,6 @@ type Stamps = Map<string, Stored> & { held?: StampedNames };
 export class Reader {
   /** The reads that have not been sent yet. */
   private requests = new Map<string, Request>();
-  /** A method's entries often list the same names. They share one list, which a read checks once. */
-  private readonly lists = new Map<Meter, StampedNames>();
 
   constructor(private readonly parts: ReadParts) {}
 
@@ -100,11 +97,7 @@ export class Reader {
   unpack(call: Call, text: string): Entry | undefined {
     const { serializer, telemetry } = this.parts;
     try {
-      const entry = new Entry(serializer.unpack(text), serializer, text);
-      const list = this.lists.get(call.meter);
-      if (list && isSameList(list, entry.stamps)) entry.stamps = list;
-      else this.lists.set(call.meter, entry.stamps);
-      return entry;
+      return new Entry(serializer.unpack(text), serializer, text);
     } catch (error) {
       telemetry.error('decode', error, call);
       return undefined;
@@ -119,8 +112,9 @@ export class Reader {
     let listed: StampedNames | undefined;
     for (const { call, last } of requests) {
       if (!last) for (const name of call.names) stamps.set(name, undefined);
-      else if (last.stamps !== listed)
-        for (const [name] of (listed = last.stamps)) stamps.set(name, undefined);
+      else if (last.envelope.tags !== listed)
+        for (const [name] of last.stamps) stamps.set(name, undefined);
+      listed = last?.envelope.tags;
     }
     const [names, asked] = [[...stamps.keys()], runtime.ask()];
     stamps.clear();
@@ -168,25 +162,21 @@ export class Reader {
 
   /** Whether it could: it cannot while a stamp of the entry has not been read. */
   private answer({ call, last, resolve }: Request, reading: Reading, stamps: Stamps): boolean {
-    const listed = reading.entry?.stamps;
-    if (listed && listed !== stamps.held) {
+    const { entry } = reading;
+    if (entry && entry.envelope.tags !== stamps.held) {
+      const listed = entry.stamps;
       const evictedBy = evictedName(listed, stamps);
       if (evictedBy !== undefined) reading = { ...reading, found: 'evicted', evictedBy };
-      else if (listed.every((pair) => stamps.get(pair[0]) !== undefined)) stamps.held = listed;
+      else if (listed.every((pair) => stamps.get(pair[0]) !== undefined))
+        stamps.held = entry.envelope.tags;
       else if (listed.some(([name]) => !stamps.has(name))) return false;
       else reading = { ...reading, found: 'unknown', entry: undefined };
     }
-    const isSame = reading.found === 'entry' && reading.entry === last;
+    const isSame = reading.found === 'entry' && entry === last;
     if (last && !isSame && reading.found !== 'unknown') this.parts.local.drop(call.id);
     resolve(reading);
     return true;
   }
-}
-
-function isSameList(one: StampedNames, other: StampedNames): boolean {
-  const isSame = (pair: StampedNames[number], at: number): boolean =>
-    pair[0] === other[at]![0] && pair[1] === other[at]![1];
-  return one.length === other.length && one.every(isSame);
 }
 
 /** An entry may be from before the method had these `resultTags`. */

@@ -1,4 +1,5 @@
 import { Injectable } from '@nestjs/common';
+import { LRUCache } from 'lru-cache';
 import { CacheConfigError } from '../errors.js';
 import { detach, type Fields, prototypeOf } from '../runtime/objects.js';
 import type { CacheType } from './cache-type.js';
@@ -137,17 +138,22 @@ export function writeIdOf(text: string | null | undefined): string {
   return ANY_VERSION.exec(text ?? '')?.[1] ?? '';
 }
 
-/** The entries of one method mostly list the same names, and then share one list. */
-let last = { json: '', tags: NO_TAGS };
+/** The entries of one method mostly list the same names. They share a list, which a read checks once. */
+const recentLists = new LRUCache<string, StampedNames>({
+  max: 200,
+  maxEntrySize: 2_000,
+  sizeCalculation: (_, json) => json.length,
+});
 
 function parseTags(json: string): StampedNames {
-  if (json === last.json) return last.tags;
+  const known = recentLists.get(json);
+  if (known) return known;
   const tags: unknown = JSON.parse(json);
   const isPair = (pair: unknown): boolean =>
     Array.isArray(pair) && pair.length === 2 && pair.every((part) => typeof part === 'string');
   if (!Array.isArray(tags) || !tags.every(isPair)) throw new Error('The entry has damaged tags.');
-  last = { json: detach(json), tags: tags as StampedNames };
-  return last.tags;
+  recentLists.set(detach(json), tags as StampedNames);
+  return tags as StampedNames;
 }
 
 const damaged = (): Error => new Error('The payload is damaged.');

@@ -83,7 +83,6 @@ export class SharedValue {
 
 /** Whether two lists decode alike. A codec that is written inline is a new object in each call. */
 export function isSameTypes(one: readonly CacheType[], other: readonly CacheType[]): boolean {
-  if (one === other) return true;
   return one.length === other.length && one.every((type, at) => isSameType(type, other[at]!));
 }
 

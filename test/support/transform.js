@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import { createRequire } from 'node:module';
+import { fileURLToPath } from 'node:url';
 
 const require = createRequire(import.meta.url);
 
@@ -15,11 +16,18 @@ const options = {
   },
 };
 
+/** And what tsconfig.build.json adds for the library. */
+const ofLibrary = {
+  ...options,
+  jsc: { ...options.jsc, transform: { ...options.jsc.transform, useDefineForClassFields: false } },
+};
+const LIBRARY = fileURLToPath(new URL('../../lib/', import.meta.url));
+
 /** Loads the compiler when it is first needed: most files come from Jest's cache. */
 export const compile = (source, filename) =>
-  require('@swc/core').transformSync(source, { ...options, filename });
+  require('@swc/core').transformSync(source, { ...(filename.startsWith(LIBRARY) ? ofLibrary : options), filename });
 
-const settings = JSON.stringify([require('@swc/core/package.json').version, options]);
+const settings = JSON.stringify([require('@swc/core/package.json').version, options, ofLibrary]);
 
 /** Jest's transformer. */
 export default {

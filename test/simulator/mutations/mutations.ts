@@ -19,7 +19,7 @@ const EDITS: Edits = {
     "the check of a late call's tags": ['call.required.every(isChecked)', 'true'],
     'the ban on keeping a fenced result': [
       "telemetry.record('fenced', call);",
-      'local.keep(call, built.entry!, ask(this.parts.runtime));',
+      'local.keep(call, built.entry!, this.parts.runtime.ask());',
     ],
     "the check of a waiter's version": ['call.policy.version !== policy.version'],
     "the retry after another caller's abort": ['if (this.wasAborted) {', 'if (false) {'],
@@ -59,13 +59,12 @@ const EDITS: Edits = {
   },
   'read/local-cache.ts': {
     'the check for an eviction during a read': [
-      '!this.parts.validity.fences.recent.since(asked.moment, id, entry.stamps)',
-      'true',
+      'validity.fences.recent.since(asked.moment, id, entry.stamps)',
     ],
     'the drop of an evicted key from memory': ["this.drop(idInName(name) ?? '');", ';'],
     'the drop of an evicted tag from memory': ['this.idsByName.get(name)', '[]'],
-    "memoryTtl's limit": ['asked.time + policy.memoryTtl', 'Infinity'],
-    "outageTtl's limit": ['this.parts.runtime.now() < kept.asked.time + outageTtl', 'true'],
+    "memoryTtl's limit": ['time + policy.memoryTtl', 'Infinity'],
+    "outageTtl's limit": ['this.parts.runtime.now() < entry.keptSince!.time + outageTtl', 'true'],
   },
   'core/read-path.ts': {
     'a copy for each caller': [

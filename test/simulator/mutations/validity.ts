@@ -24,7 +24,7 @@ export const VALIDITY_EDITS: Edits = {
   },
   'read/local-cache.ts': {
     'the ban on memory that is older than the outer load': [
-      '(outer && kept.asked.moment < outer.began)',
+      'outer && moment < outer.began',
     ],
   },
   'read/call.ts': {
