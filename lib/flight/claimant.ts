@@ -7,7 +7,7 @@ import { isTagName } from '../runtime/store-name.js';
 import { ANSWERED, FAILED, PAUSE, TOKEN_PREFIX_LENGTH } from '../store/load-store.interface.js';
 import type { Claim, ClaimMode } from '../store/load-store.interface.js';
 import { Fence } from '../validity/fence.js';
-import type { FlightParts, Permit } from './load.js';
+import { type FlightParts, Permit } from './load.js';
 import type { Cause, Outcome, Waiter, Waiters } from './waiters.js';
 
 /** The flight's next state, when it may not load. */
@@ -69,8 +69,8 @@ export class Claimant {
   async claim(leader: Waiter): Promise<Permit | Next> {
     const { runtime, telemetry, settings } = this.parts;
     const { call } = leader;
-    const { found, writeId } = this.reading;
-    if (found === 'unknown') return this.claimWithoutStore(leader);
+    const { reading } = this;
+    if (reading.found === 'unknown') return this.claimWithoutStore(leader);
     const mode = this.mode(leader);
     const asked = runtime.moment();
     const reply = await this.send(call, mode, settings.lease, this.namesFor(call));
@@ -79,9 +79,7 @@ export class Claimant {
       return this.learn(reply, asked);
     }
     if (mode === 'unlocked') telemetry.bypassed(call.meter, 'starving');
-    const passId = found === 'pass' && reply.hold.base === writeId ? writeId : undefined;
-    const isUnlocked = mode === 'unlocked';
-    return this.grant({ fence: reply, passId, isUnlocked, replacesEntry: found === 'entry' });
+    return this.grant(new Permit(reading, reply, mode === 'unlocked'));
   }
 
   /** Asks what has become of the loads that were running, and says that this process waits. */
@@ -164,13 +162,13 @@ export class Claimant {
     if (rest > 0) return this.waitFor('untimed', rest, PAUSE);
 
     const lock = await locks.standIn(call.id);
-    if (!lock) return this.grant({});
+    if (!lock) return this.grant(new Permit());
     if ('won' in lock) {
       const release = (): Promise<unknown> => (
         (this.quorumFreedAt = runtime.now()),
         lock.won.release()
       );
-      return this.grant({ release });
+      return this.grant(new Permit(undefined, undefined, false, release));
     }
     // A fault of Redis must not fail a read, so after `waitTimeout` the load runs without the lock.
     this.quorumBusySince = Math.min(this.quorumBusySince, runtime.now());
@@ -178,7 +176,7 @@ export class Claimant {
     const timeLeft = this.quorumBusySince + patience - runtime.now();
     if (timeLeft > 0) return this.waitFor('untimed', Math.min(lock.retryIn, timeLeft), PAUSE);
     telemetry.bypassed(call.meter, 'starving');
-    return this.grant({});
+    return this.grant(new Permit());
   }
 
   /** Acts on a claim that was not won. */

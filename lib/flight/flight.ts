@@ -6,7 +6,7 @@ import { idInName } from '../runtime/store-name.js';
 import { PAUSE } from '../store/load-store.interface.js';
 import { type Notice, WAITER_KEPT_FOR } from '../store/store.interface.js';
 import { Claimant } from './claimant.js';
-import { type FlightParts, giveUp, Load, type Permit } from './load.js';
+import { type FlightParts, Load, type LoadListener, Permit } from './load.js';
 import { type Purpose, Waiter, Waiters } from './waiters.js';
 
 type State = 'queued' | 'claiming' | 'waiting' | 'looking' | 'loading';
@@ -65,7 +65,7 @@ export class Flights {
  *       │          ▼           │
  *       └────── looking ◀──────┘
  */
-class Flight {
+class Flight implements LoadListener {
   private state: State = 'queued';
   /** The calls that none of this flight's running loads is sure to answer. */
   private readonly waiters: Waiters;
@@ -102,6 +102,7 @@ class Flight {
     } finally {
       this.place?.leave();
       flights.delete(id);
+      this.place = this.waiters.leader = undefined;
     }
   }
 
@@ -124,6 +125,21 @@ class Flight {
   hear(): void {
     this.claimant.hasNews = true;
     this.change.check();
+  }
+
+  get mayRetry(): boolean {
+    return this.aborts < MAX_ABORT_RETRIES;
+  }
+
+  overtaken(): void {
+    this.change.check();
+  }
+
+  ended(load: Load): void {
+    this.running--;
+    this.aborts = load.wasAborted ? this.aborts + 1 : 0;
+    if (load === this.load) this.load = undefined;
+    this.hear();
   }
 
   dropQueuedRefreshes(): void {
@@ -153,7 +169,7 @@ class Flight {
     const { waiters, claimant } = this;
     const leader = waiters.leader!;
     const place = this.place!;
-    if (!this.isGuarded) return this.begin(leader, place, {});
+    if (!this.isGuarded) return this.begin(leader, place, new Permit());
     if (waiters.cause !== 'untimed') waiters.waitFor('own-load');
     if (place.wasDelayed && claimant.isBlind) await claimant.read();
 
@@ -185,8 +201,9 @@ class Flight {
 
   /** Waits until the latest load has ended or was overtaken, and some call needs another. */
   private loading(): State | Promise<void> {
-    const { waiters, load } = this;
-    const isOver = (): boolean => !load?.isCurrent && (waiters.all.size > 0 || this.running === 0);
+    const { waiters } = this;
+    const isOver = (): boolean =>
+      !this.load?.isCurrent && (waiters.all.size > 0 || this.running === 0);
     if (!isOver()) return this.change.until(isOver);
     waiters.elect();
     waiters.waitFor('own-load');
@@ -231,27 +248,13 @@ class Flight {
   private begin(leader: Waiter, place: Place, permit: Permit): State {
     // A breaker may have opened while it claimed the key.
     if (!place.booking!.admits(place)) {
-      giveUp(permit);
+      permit.giveUp();
       return 'queued';
     }
-    const load = (this.load = new Load(
-      this.parts,
-      leader,
-      this.waiters,
-      permit,
-      this.change.check,
-    ));
+    const load = (this.load = new Load(this.parts, leader, this.waiters, permit, this));
     this.running++;
     this.waiters.waitFor('own-load');
-
-    const end = (wasAborted: boolean): void => {
-      this.running--;
-      this.aborts = wasAborted ? this.aborts + 1 : 0;
-      this.hear();
-    };
-    leader.context.runInAsyncScope(
-      () => void load.run(place, this.aborts < MAX_ABORT_RETRIES, end),
-    );
+    place.load((result) => void leader.context.runInAsyncScope(() => load.finish(result)));
     return 'loading';
   }
 }

@@ -1,16 +1,17 @@
 import { CacheConfigError } from '../errors.js';
 import { isNotFound } from '../options/answers.js';
 import { MAX_NAMES, resultTagsOf } from '../options/policy.js';
-import type { Origin, Place } from '../origin/origin.js';
+import type { Origin } from '../origin/origin.js';
 import type { LoadResult } from '../origin/run.js';
 import type { Call } from '../read/call.js';
+import type { Entry } from '../read/entry.js';
 import { isFresh } from '../read/freshness.js';
-import type { Reader, ReadParts } from '../read/reader.js';
+import type { Reader, Reading, ReadParts } from '../read/reader.js';
 import { isObject } from '../runtime/objects.js';
 import type { Asked } from '../runtime/runtime.js';
 import { ANSWERED, FAILED, type Step } from '../store/load-store.interface.js';
 import { type Fence, unstamped } from '../validity/fence.js';
-import { tooManyNames } from '../validity/sources.js';
+import { type Sources, tooManyNames } from '../validity/sources.js';
 import { copyUnstored } from '../values/copier.js';
 import { isReadOnce, readOnceError } from '../values/refusal.js';
 import { type Built, type EntryBuilder, kindOf } from './entry-builder.js';
@@ -30,21 +31,33 @@ export interface FlightParts extends ReadParts {
   readonly origin: Origin;
 }
 
+// The next two are classes, as V8 takes object literals that live as long as a load for permanent.
+// It then keeps all that they lead to until a full collection, which makes a miss a tenth slower.
+
 /** Permission to run the method. The result is stored only if there is a fence. */
-export interface Permit {
-  readonly fence?: Fence;
-  /** The load is counted, but another has the lock, so it stores nothing. */
-  readonly isUnlocked?: boolean;
-  /** The write id of the pass marker that the load runs under. */
-  readonly passId?: string;
-  /** Whether it replaces a valid entry, fresh or not. */
-  readonly replacesEntry?: boolean;
-  /** Frees a lock that is held in place of a fence. */
-  readonly release?: () => Promise<unknown>;
+export class Permit {
+  constructor(
+    /** What the store held when it was asked. */
+    readonly reading?: Reading,
+    readonly fence?: Fence,
+    /** The load is counted, but another has the lock, so it stores nothing. */
+    readonly isUnlocked = false,
+    /** Frees a lock that is held in place of a fence. */
+    readonly release?: () => Promise<unknown>,
+  ) {}
+
+  giveUp(): void {
+    void (this.fence?.commit({ action: 'release' }) ?? this.release?.());
+  }
 }
 
-export function giveUp({ fence, release }: Permit): void {
-  void (fence?.commit({ action: 'release' }) ?? release?.());
+class Loaded {
+  readonly status = 'entry';
+
+  constructor(
+    readonly entry: Entry,
+    readonly sources: Sources,
+  ) {}
 }
 
 /** A load's result, and what the store said of it. */
@@ -58,13 +71,19 @@ interface Ended {
   readonly isFenced: boolean;
 }
 
+export interface LoadListener {
+  /** Whether an `AbortError` of unknown cause is taken for the leader's own. */
+  readonly mayRetry: boolean;
+  overtaken(): void;
+  ended(load: Load): void;
+}
+
 /** One load in this process: it runs the method, stores the result, and answers the waiters. */
 export class Load {
   /** Whether its result may still answer calls that come now. An eviction ends that. */
   isCurrent = true;
-  private hasResult = false;
   /** Whether it failed because its leader's caller had aborted. */
-  private wasAborted = false;
+  wasAborted = false;
   private readonly call: Call;
   private readonly began: Asked;
   /** The calls that began before it. They may take its result, whatever the fence says. */
@@ -76,7 +95,7 @@ export class Load {
     private readonly leader: Waiter,
     private readonly late: Waiters,
     private readonly permit: Permit,
-    private readonly onOvertaken: () => void,
+    private readonly flight: LoadListener,
   ) {
     this.call = leader.call;
     this.began = parts.runtime.ask();
@@ -86,26 +105,27 @@ export class Load {
     if (permit.fence) permit.fence.onBroken = () => this.overtake();
   }
 
-  /** `mayRetry`: whether an `AbortError` of unknown cause is taken for the leader's own. */
-  async run(place: Place, mayRetry: boolean, onEnd: (wasAborted: boolean) => void): Promise<void> {
+  /** Takes the method's result. Never rejects. */
+  async finish(result: LoadResult): Promise<void> {
+    const { fence } = this.permit;
+    // From here on, the commit tells of an eviction.
+    if (fence) fence.onBroken = undefined;
     try {
-      const result = await place.load();
-      this.hasResult = true;
       if (result.status === 'failure') {
         const isAbort = isObject(result.error) && result.error.name === 'AbortError';
-        this.wasAborted = this.call.mayHaveAborted(result.error) || (isAbort && mayRetry);
+        this.wasAborted =
+          this.call.mayHaveAborted(result.error) || (isAbort && this.flight.mayRetry);
       }
       const ended = await this.commit(result);
       this.keepInMemory(ended);
       this.answer(ended);
     } catch (error) {
       // Whatever went wrong, no lock is kept and no call hangs.
-      giveUp(this.permit);
+      this.permit.giveUp();
       this.early.settle(() => ({ status: 'failure', error }));
-    } finally {
-      this.isCurrent = false;
-      onEnd(this.wasAborted);
     }
+    this.isCurrent = false;
+    this.flight.ended(this);
   }
 
   /** Stamps the names that the load has found, writes the entry if it may, and frees the lock. */
@@ -138,7 +158,7 @@ export class Load {
     let tags: readonly string[] = [];
     try {
       const isShared = result.status === 'value' && result.value !== call.target.unshared;
-      if (isShared) tags = resultTagsOf(call, result.value);
+      if (isShared && call.policy.resultTags) tags = resultTagsOf(call, result.value);
     } catch (error) {
       refusal = error instanceof Error ? error : new Error(String(error));
     }
@@ -152,14 +172,18 @@ export class Load {
   /** What to store. Of errors, only the `NotFoundException` of a load of one key is stored. */
   private build(result: LoadResult, found: string[], error?: Error): Built | undefined {
     const { builder, runtime, store, telemetry } = this.parts;
-    const { fence, passId, replacesEntry = false } = this.permit;
+    const { fence, reading } = this.permit;
+    const isUnderMarker = reading?.found === 'pass' && reading.writeId === fence?.hold.base;
+    const passId = isUnderMarker ? reading.writeId : undefined;
     const { call } = this;
     const { sources, duration: loadDuration } = result;
     // An entry is fresh no longer than what it was built from. But a slow load must not have to
     // run again and again, so it lasts at least as long as it took.
     const soonest = Math.floor(store.now() + loadDuration);
     const end = sources.isDegraded ? 0 : Math.max(sources.expiresAt, soonest);
-    const { expiresBy, keepAtMost } = fence?.limit(end, replacesEntry) ?? { expiresBy: end };
+    const { expiresBy, keepAtMost } = fence?.limit(end, reading?.found === 'entry') ?? {
+      expiresBy: end,
+    };
     const writeId = fence?.hold.token ?? runtime.randomId();
     const stamps = fence && !error ? fence.names : unstamped([...call.names, ...found]);
     const facts = { writeId, stamps, loadDuration, passId, error, expiresBy, keepAtMost };
@@ -260,8 +284,7 @@ export class Load {
   private outcomeOf(waiter: Waiter, { result, built }: Ended): Outcome | undefined {
     const { call } = waiter;
     const { target, policy } = this.call;
-    const ofEntry =
-      built?.entry && ({ status: 'entry', entry: built.entry, sources: result.sources } as const);
+    const ofEntry = built?.entry && new Loaded(built.entry, result.sources);
     // A 404 has an entry too, but the leader gets the exception that was thrown.
     const own = ofEntry && result.status === 'value' ? ofEntry : result;
     call.source = waiter === this.leader ? 'own-load' : 'shared-load';
@@ -297,9 +320,9 @@ export class Load {
 
   /** An eviction came after it began. It runs on for its early calls, and frees the lock for a new load. */
   private overtake(): void {
-    if (!this.isCurrent || this.hasResult) return;
+    if (!this.isCurrent) return;
     this.isCurrent = false;
     void this.permit.fence?.commit({ action: 'unlock' });
-    this.onOvertaken();
+    this.flight.overtaken();
   }
 }

@@ -122,7 +122,7 @@ export class Place {
   wasServed = false;
   refusal: Refusal | undefined;
   booking: Booking | undefined;
-  resolve: ((result: LoadResult) => void) | undefined;
+  onResult: ((result: LoadResult) => void) | undefined;
 
   constructor(
     readonly applicant: Applicant,
@@ -143,13 +143,10 @@ export class Place {
     return 'refused';
   }
 
-  /** Never rejects. */
-  load(): Promise<LoadResult> {
+  load(onResult: (result: LoadResult) => void): void {
     this.state = 'loading';
-    return new Promise((resolve) => {
-      this.resolve = resolve;
-      this.booking!.decided();
-    });
+    this.onResult = onResult;
+    this.booking!.decided();
   }
 
   /** Does nothing once it loads. */
@@ -251,7 +248,7 @@ class Booking implements SlotRequest {
   }
 
   private async run(slot: Slot): Promise<void> {
-    const places = this.places.filter(({ state }) => state === 'loading');
+    const places = this.places.splice(0).filter(({ state }) => state === 'loading');
     const applicants = places.map(({ applicant }) => applicant);
     const run = new Run(this.origin.parts, this.first, applicants, slot);
     let results: LoadResult[] = [];
@@ -260,7 +257,7 @@ class Booking implements SlotRequest {
     }
     for (const report of this.reports) report(results, run.calls);
     if (--slot.users === 0) slot.giveBack?.(places.length > 0);
-    for (let at = 0; at < places.length; at++) places[at]!.resolve!(results[at]!);
+    for (let at = 0; at < places.length; at++) places[at]!.onResult!(results[at]!);
   }
 
   /** No more ids may join. */

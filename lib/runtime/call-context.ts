@@ -3,9 +3,9 @@ import { AsyncLocalStorage, executionAsyncId, executionAsyncResource } from 'nod
 interface Frame {
   /** The application's context. Another application does not see the frame. */
   readonly owner: object;
-  readonly subjects: readonly object[];
+  /** None once it has ended: a timer or a socket that was made inside keeps the frame alive. */
+  subjects: readonly object[];
   readonly parent: Frame | undefined;
-  running: boolean;
 }
 
 interface Shared {
@@ -57,14 +57,14 @@ export class CallContext {
   /** Runs `work` inside the subjects. When `detached`, it is inside nothing else. */
   async run<T>(subjects: object[], work: () => T | PromiseLike<T>, detached = false): Promise<T> {
     const parent = detached ? undefined : innermost();
-    const frame: Frame = { owner: this, subjects, parent, running: true };
+    const frame: Frame = { owner: this, subjects, parent };
     this.running++;
     countUsers(1);
     try {
       // Some ORMs' queries start only when `then` is called, so that is done inside.
       return await storage.run({ frame, note: contextNote.get() }, () => Promise.resolve(work()));
     } finally {
-      frame.running = false;
+      frame.subjects = [];
       this.running--;
       countUsers(-1);
     }
@@ -88,7 +88,7 @@ export function findEnclosing(
   owner?: object,
 ): object | undefined {
   for (let frame = innermost(); frame; frame = frame.parent) {
-    if (!frame.running || (owner && frame.owner !== owner)) continue;
+    if (owner && frame.owner !== owner) continue;
     for (const subject of frame.subjects) if (test(subject)) return subject;
   }
   return undefined;
@@ -97,6 +97,6 @@ export function findEnclosing(
 function innermost(): Frame | undefined {
   let frame = shared.users === 0 ? undefined : storage.getStore()?.frame;
   // Work that was started and not awaited outlives its frame.
-  while (frame && !frame.running) frame = frame.parent;
+  while (frame?.subjects.length === 0) frame = frame.parent;
   return frame;
 }

@@ -61,22 +61,18 @@ export class NodeRuntime extends Runtime {
   }
 
   after(delay: number, action: () => void): Cancel {
-    let timer: NodeJS.Timeout;
-    const start = (left: number): void => {
-      timer = setTimeout(
-        () => {
-          this.timers.delete(timer);
-          if (left > LONGEST_TIMEOUT) start(left - LONGEST_TIMEOUT);
-          else action();
-        },
-        Math.min(left, LONGEST_TIMEOUT),
-      );
-      this.timers.add(this.closed ? timer.unref() : timer);
+    let rest: Cancel | undefined;
+    const fire = (): void => {
+      this.timers.delete(timer);
+      if (delay > LONGEST_TIMEOUT) rest = this.after(delay - LONGEST_TIMEOUT, action);
+      else action();
     };
-    start(Math.max(0, Math.ceil(delay)));
+    const timer = setTimeout(fire, Math.min(Math.max(0, Math.ceil(delay)), LONGEST_TIMEOUT));
+    this.timers.add(this.closed ? timer.unref() : timer);
     return () => {
       this.timers.delete(timer);
       clearTimeout(timer);
+      rest?.();
     };
   }
 
@@ -104,25 +100,26 @@ export function randomId(): string {
 
 /** Lets one task sleep until some state has changed. Whoever changes that state calls `check`. */
 export class Condition {
-  private sleeper?: { isMet: () => boolean; wake: () => void };
+  private isMet: (() => boolean) | undefined;
+  private wake: (() => void) | undefined;
 
   constructor(private readonly runtime: Runtime) {}
 
   until(isMet: () => boolean, timeout?: number): Promise<void> {
     return new Promise((resolve) => {
       if (isMet()) return resolve();
-      const wake = (): void => {
-        this.sleeper = undefined;
+      this.isMet = isMet;
+      this.wake = () => {
+        this.isMet = this.wake = undefined;
         cancel?.();
         resolve();
       };
-      const cancel = timeout === undefined ? undefined : this.runtime.after(timeout, wake);
-      this.sleeper = { isMet, wake };
+      const cancel = timeout === undefined ? undefined : this.runtime.after(timeout, this.wake);
     });
   }
 
   readonly check = (): void => {
-    if (this.sleeper?.isMet()) this.sleeper.wake();
+    if (this.isMet?.()) this.wake!();
   };
 }
 

@@ -57,7 +57,7 @@ export class Request extends Command {
     return reply;
   }
 
-  override toWritable(socket: Socket): string | Buffer {
+  override toWritable(socket: Socket): string {
     if (this.isCancelled) return PING;
     if (this.socket?.destroyed) this.socketsLost++;
     this.socket = socket;
@@ -70,11 +70,10 @@ export class Request extends Command {
       this.reject(new Error(refusal));
       return PING;
     }
-    const { args } = this;
-    this.args = this.allArgs;
-    const bytes = super.toWritable(socket);
-    this.args = args;
-    return bytes;
+    const lines = [`*${this.allArgs.length + 1}`, `$${this.name.length}`, this.name];
+    for (const arg of this.allArgs) lines.push(`$${Buffer.byteLength(arg)}`, arg);
+    lines.push('');
+    return lines.join('\r\n');
   }
 }
 
@@ -133,7 +132,7 @@ export class Watch {
   lastLookup: Promise<unknown> | undefined;
 
   /** Oldest first. */
-  private readonly waiting = new Set<Waiting>();
+  private waiting = new Set<Waiting>();
   /** The time spent waiting for the link, as a share of what a read may wait. */
   private waited = 0;
   private idleAt = 0;
@@ -157,7 +156,8 @@ export class Watch {
 
   /** Settles as `reply` does, unless the server goes silent first, or passes it by. */
   add<T>(reply: Reply<T>, isOptional = false, explain?: (cause: unknown) => Error): Promise<T> {
-    if (this.waiting.size === 0) this.silentChecks = -1;
+    // A set that has grown old makes the garbage collector keep what has passed through it.
+    if (this.waiting.size === 0) [this.waiting, this.silentChecks] = [new Set(), -1];
     if (!this.timer) this.startChecking();
     const place = ++this.lastSent;
     const { request } = reply;
