@@ -139,9 +139,7 @@ export class Operations {
     const { settings, store, serializer, validity } = this.parts;
     if (!settings.enabled) return { state: 'missing', loading: false };
     const { id, required, policy } = this.callsOf(address)[0]!;
-    const found = await validity.aside(() =>
-      inspect(store, id, (text) => serializer.unpack(text), policy),
-    );
+    const found = await validity.aside(() => inspect(store, id, serializer, policy));
     const has = (name: string): unknown =>
       found.tags?.includes(name) || found.dependsOn?.includes(name.slice(1));
     const fits = acceptsVersion(policy, found.version) && required.every(has);

@@ -59,7 +59,7 @@ export class EntryBuilder {
     let entry: Entry | undefined;
     try {
       const renewUntil = policy.renew && expiresBy < Infinity ? expiresBy : undefined;
-      const tags = toList({ stamps, version: policy.version, renewUntil });
+      const tags = toList(stamps, policy.version, renewUntil);
       const envelope = this.envelope(kind, serializer.encode(value, policy.types), tags, facts);
       const made = new Entry(envelope, serializer);
       // What cannot be decoded must not be left for the fleet to trip over.

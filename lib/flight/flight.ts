@@ -6,7 +6,7 @@ import { idInName } from '../runtime/store-name.js';
 import { PAUSE } from '../store/load-store.interface.js';
 import { type Notice, WAITER_KEPT_FOR } from '../store/store.interface.js';
 import { Claimant } from './claimant.js';
-import { type FlightParts, Load, type LoadListener, Permit } from './load.js';
+import { type FlightParts, Load, Permit } from './load.js';
 import { type Purpose, Waiter, Waiters } from './waiters.js';
 
 type State = 'queued' | 'claiming' | 'waiting' | 'looking' | 'loading';
@@ -65,7 +65,7 @@ export class Flights {
  *       │          ▼           │
  *       └────── looking ◀──────┘
  */
-class Flight implements LoadListener {
+class Flight {
   private state: State = 'queued';
   /** The calls that none of this flight's running loads is sure to answer. */
   private readonly waiters: Waiters;
@@ -102,6 +102,7 @@ class Flight implements LoadListener {
     } finally {
       this.place?.leave();
       flights.delete(id);
+      // The map keeps a deleted member for a while, and must not keep the result with it.
       this.place = this.waiters.leader = undefined;
     }
   }
@@ -125,21 +126,6 @@ class Flight implements LoadListener {
   hear(): void {
     this.claimant.hasNews = true;
     this.change.check();
-  }
-
-  get mayRetry(): boolean {
-    return this.aborts < MAX_ABORT_RETRIES;
-  }
-
-  overtaken(): void {
-    this.change.check();
-  }
-
-  ended(load: Load): void {
-    this.running--;
-    this.aborts = load.wasAborted ? this.aborts + 1 : 0;
-    if (load === this.load) this.load = undefined;
-    this.hear();
   }
 
   dropQueuedRefreshes(): void {
@@ -251,10 +237,17 @@ class Flight implements LoadListener {
       permit.giveUp();
       return 'queued';
     }
-    const load = (this.load = new Load(this.parts, leader, this.waiters, permit, this));
+    const load = new Load(this.parts, leader, this.waiters, permit, this.change.check);
+    this.load = load;
     this.running++;
     this.waiters.waitFor('own-load');
-    place.load((result) => void leader.context.runInAsyncScope(() => load.finish(result)));
+    const end = (wasAborted: boolean): void => {
+      this.running--;
+      this.aborts = wasAborted ? this.aborts + 1 : 0;
+      if (load === this.load) this.load = undefined;
+      this.hear();
+    };
+    place.load((result) => void load.finish(result, this.aborts < MAX_ABORT_RETRIES, end));
     return 'loading';
   }
 }

@@ -71,19 +71,12 @@ interface Ended {
   readonly isFenced: boolean;
 }
 
-export interface LoadListener {
-  /** Whether an `AbortError` of unknown cause is taken for the leader's own. */
-  readonly mayRetry: boolean;
-  overtaken(): void;
-  ended(load: Load): void;
-}
-
 /** One load in this process: it runs the method, stores the result, and answers the waiters. */
 export class Load {
   /** Whether its result may still answer calls that come now. An eviction ends that. */
   isCurrent = true;
   /** Whether it failed because its leader's caller had aborted. */
-  wasAborted = false;
+  private wasAborted = false;
   private readonly call: Call;
   private readonly began: Asked;
   /** The calls that began before it. They may take its result, whatever the fence says. */
@@ -95,7 +88,7 @@ export class Load {
     private readonly leader: Waiter,
     private readonly late: Waiters,
     private readonly permit: Permit,
-    private readonly flight: LoadListener,
+    private readonly onOvertaken: () => void,
   ) {
     this.call = leader.call;
     this.began = parts.runtime.ask();
@@ -105,16 +98,19 @@ export class Load {
     if (permit.fence) permit.fence.onBroken = () => this.overtake();
   }
 
-  /** Takes the method's result. Never rejects. */
-  async finish(result: LoadResult): Promise<void> {
+  /** `mayRetry`: whether an `AbortError` of unknown cause is taken for the leader's own. */
+  async finish(
+    result: LoadResult,
+    mayRetry: boolean,
+    onEnd: (wasAborted: boolean) => void,
+  ): Promise<void> {
     const { fence } = this.permit;
     // From here on, the commit tells of an eviction.
     if (fence) fence.onBroken = undefined;
     try {
       if (result.status === 'failure') {
         const isAbort = isObject(result.error) && result.error.name === 'AbortError';
-        this.wasAborted =
-          this.call.mayHaveAborted(result.error) || (isAbort && this.flight.mayRetry);
+        this.wasAborted = this.call.mayHaveAborted(result.error) || (isAbort && mayRetry);
       }
       const ended = await this.commit(result);
       this.keepInMemory(ended);
@@ -125,7 +121,7 @@ export class Load {
       this.early.settle(() => ({ status: 'failure', error }));
     }
     this.isCurrent = false;
-    this.flight.ended(this);
+    onEnd(this.wasAborted);
   }
 
   /** Stamps the names that the load has found, writes the entry if it may, and frees the lock. */
@@ -323,6 +319,6 @@ export class Load {
     if (!this.isCurrent) return;
     this.isCurrent = false;
     void this.permit.fence?.commit({ action: 'unlock' });
-    this.flight.overtaken();
+    this.onOvertaken();
   }
 }

@@ -159,13 +159,14 @@ export class Waiters {
     const { runtime, telemetry } = this.parts;
     const { call, timeLeft } = waiter;
     const isOwn = this.cause === 'own-load';
-    if (waiter.isBackground || (isOwn && waiter === this.leader)) return stopClock(waiter, runtime);
-    if (!call.hasWaited) telemetry.record('wait', call);
-    call.hasWaited = true;
+    const isWaiting = !waiter.isBackground && !(isOwn && waiter === this.leader);
+    if (isWaiting && !call.hasWaited) telemetry.record('wait', call);
+    call.hasWaited ||= isWaiting;
 
     const outlastsLoad = call.policy.waitTimeout >= (this.leader ?? waiter).call.policy.loadTimeout;
-    if (this.cause === 'untimed' || (isOwn && outlastsLoad)) return stopClock(waiter, runtime);
-    if (waiter.clock || timeLeft === Infinity) return;
+    const isTimed = isWaiting && this.cause !== 'untimed' && !(isOwn && outlastsLoad);
+    if (waiter.clock && !isTimed) stopClock(waiter, runtime);
+    if (waiter.clock || !isTimed || timeLeft === Infinity) return;
     if (timeLeft <= 0) return this.giveUp(waiter);
     const cancel = runtime.after(timeLeft, () => this.giveUp(waiter));
     waiter.clock = { startedAt: runtime.now(), cancel };

@@ -34,7 +34,8 @@ const signalOrNone: Parser<AbortSignal | undefined> = (value, place) =>
 
 const types: Parser<readonly CacheType[]> = (value, place) => {
   if (!Array.isArray(value)) throw parse.invalid(place, 'an array of classes', value);
-  return value.map((type, index) => cacheType(type, { ...place, option: `types[${index}]` }));
+  const listed = value.map((type, at) => cacheType(type, { ...place, option: `types[${at}]` }));
+  return oneForEachName(listed, place.owner);
 };
 
 const ration = parse.number('a whole number from 0 up', (n) => Number.isInteger(n) && n >= 0);
@@ -130,7 +131,8 @@ export function completePolicy(
   policy.isAnswer = (error) => isOwnAnswer?.(error) ?? isAnswer(error);
   policy.hasOwnTags = own.tags !== undefined || own.resultTags !== undefined;
   policy.bypass = either(defaults.bypass, own.bypass);
-  policy.types = mergeTypes(defaults.types, own.types, owner);
+  if (defaults.types && own.types)
+    policy.types = oneForEachName([...defaults.types, ...own.types], owner);
   return policy as Policy;
 }
 
@@ -181,20 +183,6 @@ function cacheType(value: unknown, place: Place): CacheType {
     throw parse.misconfigured(place, `has private or native state. ${listing} ${fix ?? ''}`.trim());
   }
   return value;
-}
-
-/** The module's `defaults.types`, once merged: they may be many, and `getOrLoad` merges per call. */
-const merged = new WeakMap<readonly CacheType[], readonly CacheType[]>();
-
-/** Adds a policy's own types to the defaults. */
-function mergeTypes(
-  defaults = DEFAULTS.types,
-  own = DEFAULTS.types,
-  owner: string,
-): readonly CacheType[] {
-  if (own.length > 0) return oneForEachName([...defaults, ...own], owner);
-  if (!merged.has(defaults)) merged.set(defaults, oneForEachName(defaults, owner));
-  return merged.get(defaults)!;
 }
 
 /** The name is all that an entry keeps of a class. */

@@ -58,12 +58,13 @@ export class Origin {
     if (verdict === 'refused') return place;
     const { call, isBackground } = applicant;
     const { batch } = call.target;
-    const priority = isBackground ? 'refresh' : verdict === 'rationed' ? 'unknownId' : 'caller';
-    const group = batch && `${priority} ${this.groupOf(applicant)}`;
+    const kind = isBackground ? 'refresh' : verdict === 'rationed' ? 'unknownId' : 'caller';
+    const priority = isReturning && kind === 'caller' ? 'returning' : kind;
+    const group = batch && `${kind} ${this.groupOf(applicant)}`;
     const open = batch && this.open.get(group!);
     if (open && open.size < batch.size && !(isReturning && open.isDelayed)) return open.add(place);
 
-    const booking = new Booking(this, applicant, priority, isReturning, group);
+    const booking = new Booking(this, applicant, priority, group);
     booking.add(place);
     if (group === undefined) booking.enqueue();
     else this.parts.runtime.soon(() => booking.size > 0 && booking.enqueue());
@@ -143,6 +144,7 @@ export class Place {
     return 'refused';
   }
 
+  /** `onResult` is called in the async context of its applicant. */
   load(onResult: (result: LoadResult) => void): void {
     this.state = 'loading';
     this.onResult = onResult;
@@ -173,7 +175,6 @@ class Booking implements SlotRequest {
     private readonly origin: Origin,
     private readonly first: Applicant,
     readonly priority: SlotRequest['priority'],
-    readonly isReturning: boolean,
     private readonly group: string | undefined,
   ) {
     this.scope = first.call.scope;
@@ -257,7 +258,9 @@ class Booking implements SlotRequest {
     }
     for (const report of this.reports) report(results, run.calls);
     if (--slot.users === 0) slot.giveBack?.(places.length > 0);
-    for (let at = 0; at < places.length; at++) places[at]!.onResult!(results[at]!);
+    for (const [at, { applicant, onResult }] of places.entries()) {
+      applicant.context.runInAsyncScope(onResult!, undefined, results[at]);
+    }
   }
 
   /** No more ids may join. */

@@ -73,7 +73,7 @@ export class Run {
 
   /** Runs the method in the first one's async context, and gives each a result. Never rejects. */
   attempt(some: readonly Applicant[]): Promise<LoadResult[]> {
-    return some[0]!.context.runInAsyncScope(() => this.measure(some.map(callOf)));
+    return some[0]!.context.runInAsyncScope(this.measure.bind(this, some.map(callOf)));
   }
 
   private async measure(calls: readonly Call[]): Promise<LoadResult[]> {

@@ -2,8 +2,6 @@ import type { Runtime } from '../runtime/runtime.js';
 
 export interface Queued {
   readonly scope: string | null;
-  /** It has had its wait, and goes before all others. */
-  readonly isReturning: boolean;
   /** The queue is full. */
   dropped(): void;
 }
@@ -11,7 +9,6 @@ export interface Queued {
 /** Requests that wait for a slot. Scopes take turns: each has a line, and the lines form a line. */
 export class SlotQueue<Request extends Queued> {
   size = 0;
-  private readonly returning = new Set<Request>();
   private readonly lines = new Map<string | null, Line<Request>>();
   private readonly turns: Line<Line<Request>>;
   /** The longest of the lines that have grown lately. */
@@ -25,7 +22,7 @@ export class SlotQueue<Request extends Queued> {
   }
 
   has(request: Request): boolean {
-    return this.returning.has(request) || this.lines.get(request.scope)?.has(request) === true;
+    return this.lines.get(request.scope)?.has(request) === true;
   }
 
   /** Under overload, a request that is wanted again counts as new. */
@@ -43,7 +40,6 @@ export class SlotQueue<Request extends Queued> {
       if (dropped === request) return false;
     }
     this.size++;
-    if (request.isReturning) return Boolean(this.returning.add(request));
     let line = this.lines.get(request.scope);
     if (!line) {
       this.lines.set(request.scope, (line = new Line(this.runtime)));
@@ -56,9 +52,9 @@ export class SlotQueue<Request extends Queued> {
 
   delete(request: Request): boolean {
     const line = this.lines.get(request.scope);
-    if (!this.returning.delete(request) && !line?.delete(request)) return false;
+    if (!line?.delete(request)) return false;
     this.size--;
-    if (line?.size === 0) {
+    if (line.size === 0) {
       this.lines.delete(request.scope);
       this.turns.delete(line);
     }
@@ -67,8 +63,7 @@ export class SlotQueue<Request extends Queued> {
 
   takeNext(): Request | undefined {
     if (this.size === 0) return undefined;
-    const [returning] = this.returning;
-    const request = returning ?? this.turns.rotate().next!;
+    const request = this.turns.rotate().next!;
     this.delete(request);
     return request;
   }

@@ -7,9 +7,11 @@ import { type Queued, SlotQueue } from './slot-queue.js';
 const BEATS_PER_LEASE = 5;
 /** To pass a slot on costs a notice to every process, so a larger fleet takes longer turns. */
 const TURN = { perProcess: 10, longest: 500 };
-/** How many requests may queue, in the order in which they are served. */
-const LIMITS = { caller: 50_000, refresh: 1_000, unknownId: 1_000 };
+/** How many requests may queue, in the order in which they are served. `returning` has had its wait. */
+const LIMITS = { returning: Infinity, caller: 50_000, refresh: 1_000, unknownId: 1_000 };
 const PRIORITIES = Object.keys(LIMITS);
+/** The first queues are those of callers. */
+const URGENT_QUEUES = 4;
 
 export interface SlotRequest extends Queued {
   readonly priority: keyof typeof LIMITS;
@@ -124,7 +126,7 @@ export class Slots {
     do {
       this.syncing = 'yes';
       const asked = this.unanswered.splice(0);
-      const urgent = sum(this.ready.slice(0, 2));
+      const urgent = sum(this.ready.slice(0, URGENT_QUEUES));
       const lazy = sum(this.ready) - urgent;
       const granted = await (this.closed ? undefined : this.tell(this.using, urgent, lazy));
       this.grant(granted ?? Math.min(sum(this.ready), this.ownLimit - this.using));
@@ -176,7 +178,8 @@ export class Slots {
     this.usingInOutage -= inOutage;
     if (this.queued === 0 && settings.maxConcurrentLoads === undefined) return;
     const keeps = (!wasUsed || runtime.now() < turnEnds) && this.using < this.ownLimit;
-    const next = keeps && this.queues[this.ready.slice(0, 2).findIndex(Boolean)]?.takeNext();
+    const next =
+      keeps && this.queues[this.ready.slice(0, URGENT_QUEUES).findIndex(Boolean)]?.takeNext();
     if (next) this.hand(next, turnEnds);
     else void this.sync();
   }

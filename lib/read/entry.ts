@@ -4,36 +4,22 @@ import type { CacheType } from '../values/cache-type.js';
 import type { Envelope, EnvelopeSerializer, StampedNames } from '../values/envelope.serializer.js';
 import { isSameTypes, SharedValue } from '../values/shared-value.js';
 
-/** What an envelope's list of names holds, besides the names. */
-export interface Listed {
-  readonly stamps: StampedNames;
-  /** The `version` of the policy that stored it. */
-  readonly version?: string;
-  /** No renewal may take it past this time, when something that it was built from expires. */
-  readonly renewUntil?: number;
-}
-
-// Format 1 has no field for these two, so they lead the list, under texts that no name has.
+// Format 1 has no field for a version or a limit of renewals, so they lead the list of names.
 const [VERSION, UNTIL] = ['~version', '~until'];
 
-export function toList({ stamps, version, renewUntil }: Listed): StampedNames {
+export function toList(stamps: StampedNames, version?: string, renewUntil?: number): StampedNames {
   // A tag may be a slice of a large string, and the entry may stay in memory.
   stamps = stamps.map((pair) => [detach(pair[0]), pair[1]]);
   if (renewUntil !== undefined) stamps = [[UNTIL, String(renewUntil)], ...stamps];
   return version === undefined ? stamps : [[VERSION, version], ...stamps];
 }
 
-export function fromList(list: StampedNames): Listed {
-  let at = 0;
-  const version = list[at]?.[0] === VERSION ? list[at++]![1] : undefined;
-  const renewUntil = list[at]?.[0] === UNTIL ? Number(list[at++]![1]) : undefined;
-  return { stamps: at === 0 ? list : list.slice(at), version, renewUntil };
-}
-
 /** An envelope in this process, decoded once for all the calls that read it. */
-export class Entry implements Listed {
+export class Entry {
   readonly stamps: StampedNames;
+  /** The `version` of the policy that stored it. */
   readonly version: string | undefined;
+  /** No renewal may take it past this time, when something that it was built from expires. */
   readonly renewUntil: number | undefined;
   /** Set while the local cache has it: when the store last confirmed it, or its load began. */
   keptSince: Asked | undefined = undefined;
@@ -51,10 +37,11 @@ export class Entry implements Listed {
     private readonly serializer: EnvelopeSerializer,
     readonly text?: string,
   ) {
-    const listed = fromList(envelope.tags);
-    this.stamps = listed.stamps;
-    this.version = listed.version;
-    this.renewUntil = listed.renewUntil;
+    const list = envelope.tags;
+    let at = 0;
+    this.version = list[at]?.[0] === VERSION ? list[at++]![1] : undefined;
+    this.renewUntil = list[at]?.[0] === UNTIL ? Number(list[at++]![1]) : undefined;
+    this.stamps = at === 0 ? list : list.slice(at);
   }
 
   get names(): ReadonlySet<string> {

@@ -1,11 +1,11 @@
-import { type Envelope, parseEnvelope } from '../values/envelope.serializer.js';
+import { type Envelope, EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { CacheUnavailableError } from '../errors.js';
 import { readAll, type Store } from '../store/store.interface.js';
 import type { Policy } from '../options/policy.js';
 import { isTagName } from '../runtime/store-name.js';
 import { isLeadingName } from '../validity/eviction-set.js';
 import { evictedName } from '../validity/fence.js';
-import { fromList } from './entry.js';
+import { Entry } from './entry.js';
 import { expiryOf, isFresh } from './freshness.js';
 
 const LOOK = {
@@ -49,12 +49,12 @@ export interface CacheInspection {
 
 /**
  * Describes the entry that has this store name. It only reads, and rejects if the store cannot say.
- * `unpack` is that of a serializer that writes its own envelopes. `policy` may shorten the entry's life.
+ * `policy` may shorten the entry's life.
  */
 export async function inspect(
   store: Store,
   name: string,
-  unpack: (text: string) => Envelope = parseEnvelope,
+  serializer = new EnvelopeSerializer(),
   policy?: Policy,
 ): Promise<CacheInspection> {
   await store.open();
@@ -63,11 +63,11 @@ export async function inspect(
   if (claim?.status !== 'free') throw new CacheUnavailableError(NO_ANSWER);
   const loading = claim.running.length > 0;
   const [text] = await read(store, [name], []);
-  const stored = text ? envelopeIn(text, unpack) : undefined;
+  const stored = text ? envelopeIn(text, serializer) : undefined;
   if (!text || !stored) return { state: 'missing', loading };
   const envelope = policy ? { ...stored, expiresAt: expiryOf(stored, policy) } : stored;
 
-  const { stamps, version } = fromList(envelope.tags);
+  const { stamps, version } = new Entry(envelope, serializer);
   const names = stamps.map(([each]) => each);
   const current = new Map((await read(store, [], names)).map((stamp, at) => [names[at]!, stamp]));
   const gone = evictedName(stamps, current);
@@ -95,9 +95,9 @@ function stateOf(envelope: Envelope, now: number): CacheInspection['state'] {
 }
 
 /** A pass marker, a text that is no envelope and one that no load made are misses for every call. */
-function envelopeIn(text: string, unpack: (text: string) => Envelope): Envelope | undefined {
+function envelopeIn(text: string, serializer: EnvelopeSerializer): Envelope | undefined {
   try {
-    const envelope = unpack(text);
+    const envelope = serializer.unpack(text);
     return envelope.kind === 'pass' || envelope.loadedAt === 0 ? undefined : envelope;
   } catch {
     return undefined;

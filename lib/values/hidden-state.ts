@@ -7,6 +7,7 @@ import type { Kind } from './kinds.js';
 
 /** Up to this length, it is quicker to list the keys of an array than to inspect it. */
 const MAX_LISTED_INDEXES = 32;
+const SYMBOL_KEY = 'a symbol as a key';
 
 /**
  * Describes an own property that is no part of a value, if it has one. `fields` is the number of
@@ -24,7 +25,7 @@ export function extraProperty(value: object, kind?: Kind, fields = 0): string | 
     const name = names.find((name) => !shown.has(name) && !isRecord(name));
     if (name !== undefined) return `the non-enumerable property "${name}"`;
   }
-  return describe(Object.getOwnPropertySymbols(value).find(isState));
+  return Object.getOwnPropertySymbols(value).some(isState) ? SYMBOL_KEY : undefined;
 }
 
 export function isMikroEntity(value: object): boolean {
@@ -33,10 +34,6 @@ export function isMikroEntity(value: object): boolean {
 
 /** Prisma tells Node how to print a row that has computed fields. */
 const isState = (key: string | symbol): boolean => key !== inspect.custom;
-
-function describe(key: string | symbol | undefined): string | undefined {
-  return typeof key === 'string' ? `the property "${key}"` : key && 'a symbol as a key';
-}
 
 function besideContents(value: object, kind: Kind): string | undefined {
   const isArray = Array.isArray(value);
@@ -51,7 +48,8 @@ function besideContents(value: object, kind: Kind): string | undefined {
   if (first === keys.length) return undefined;
   // An `immutable` value has its mutators hidden, and may be a part of another.
   const own = [kind.property, ...((Object.isFrozen(value) && kind.mutators) || [])];
-  return describe(keys.slice(first).find((key) => isState(key) && !own.includes(key as string)));
+  const key = keys.slice(first).find((key) => isState(key) && !own.includes(key as string));
+  return typeof key === 'string' ? `the property "${key}"` : key && SYMBOL_KEY;
 }
 
 /** Only `inspect` lists the properties of an array without making a string of every index. */
