@@ -45,6 +45,10 @@ export class Renewer<Member> {
     private readonly renew: (members: Member[]) => unknown,
   ) {}
 
+  get size(): number {
+    return this.members.size;
+  }
+
   get all(): Member[] {
     return [...this.members];
   }

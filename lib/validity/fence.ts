@@ -18,6 +18,7 @@ const MARGIN = 1_000;
  * that want the same ids would each win some, and one query would become many.
  */
 const COMMITS_PER_PART = 32;
+const CHECKS_PER_MILLISECOND = 200;
 
 export interface FenceParts {
   readonly settings: Settings;
@@ -133,7 +134,8 @@ export class Fence {
     for (const [name, stamp] of listed) {
       const now = stamps.get(name)?.stamp;
       if (now !== undefined && now !== stamp) return 'fenced';
-      if (now === undefined && status === 'held') status = 'unreachable';
+      // A lease is renewed whether or not its stamps can be read.
+      if (now === undefined && status === 'held' && step.action !== 'renew') status = 'unreachable';
     }
     return status;
   }
@@ -230,14 +232,17 @@ export class Fences {
     await Promise.all(this.held.all.map((fence) => fence.commit({ action: 'release' })));
   }
 
-  /** One pass over the running loads serves all the notices of a tick. */
+  /** One pass over the running loads serves many notices. With more loads, passes are rarer. */
   private checkSoon(): void {
-    if (this.isCheckDue) return;
+    const { held, parts } = this;
+    if (this.isCheckDue || held.size === 0) return;
     this.isCheckDue = true;
-    this.parts.runtime.soon(() => {
+    const checkAll = (): void => {
       this.isCheckDue = false;
-      for (const fence of this.held.all) void fence.check();
-    });
+      for (const fence of held.all) void fence.check();
+    };
+    if (held.size < CHECKS_PER_MILLISECOND) parts.runtime.soon(checkAll);
+    else parts.runtime.after(held.size / CHECKS_PER_MILLISECOND, checkAll);
   }
 
   private async renew(fences: Fence[]): Promise<void> {

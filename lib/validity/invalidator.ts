@@ -59,12 +59,12 @@ export class Invalidator {
     if (transaction) return transaction.takeOver(write);
 
     // A hook may keep the eviction until its transaction commits, and after a rollback for ever.
-    const { runtime } = this.parts;
-    const cancel = runtime.after(LONGEST_DEFERRAL, () => this.intents.abandon(write.intents));
+    const abandon = (): void => this.intents.abandon(write.intents);
+    const cancel = write.intents[0] && this.parts.runtime.after(LONGEST_DEFERRAL, abandon);
     const evictLast = async (): Promise<void> => {
-      cancel();
+      if (cancel) cancel();
       if (await this.trySend(write.evictions, report)) this.intents.drop(write.intents);
-      else this.intents.abandon(write.intents);
+      else abandon();
     };
     // The write may have gone through another connection than the open transaction's, and have
     // committed already. So the eviction is sent now as well.

@@ -3,7 +3,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { gate, track } from '../support/async.js';
 import { advance, settle, useFakeClock } from '../support/clock.js';
 import { Database, range } from '../support/database.js';
-import { SHAPES, type Shape, startShop } from '../support/shop.js';
+import { keyOf, SHAPES, type Shape, startShop } from '../support/shop.js';
 
 useFakeClock();
 
@@ -220,4 +220,32 @@ describe.each(SHAPES)('scopes in the queue, on a method for %s', (shape) => {
     await ask(31, 32);
     expect(await drain()).toEqual([31, 22, 12, 32, 21, 11]);
   });
+});
+
+it('a call that a full queue turns away gets its stale value, or else its fallback', async () => {
+  // Unknown ids have the shortest queue, of 1,000.
+  const knownIds = { all: () => [1], unknownPerSecond: 2_000 };
+  const fallback = (error: any) => error.message;
+  const policy = { knownIds, fallback, staleIfError: true };
+  const { find, db, cache } = await startShop('one id', policy, { maxConcurrentLoads: 1 });
+  await cache.getOrLoad(keyOf(7), async () => ({ id: 7, price: 'old' }), {
+    ttl: '1s',
+    staleIfError: true,
+  });
+  await advance(1_000);
+  const slow = gate();
+  db.during = slow.pass;
+  const queued = [find(1)];
+  await settle();
+  queued.push(...range(100, 1_000).map((id) => find(id)));
+  await settle();
+
+  const turnedAway = [find(7), find(8)].map(track);
+  await settle();
+  expect(turnedAway.map(({ value }) => value)).toEqual([
+    { id: 7, price: 'old' },
+    'The queue for load slots is full.',
+  ]);
+  slow.open();
+  await Promise.all(queued);
 });

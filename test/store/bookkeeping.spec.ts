@@ -118,6 +118,30 @@ test('a load that is older than a dropped note is not stored', async () => {
   expect([await early, await read(app, 'row', 'new')]).toEqual(['old', 'new']);
 });
 
+test('a new ledger has the members without which earlier releases begin it anew', async () => {
+  const { app, key } = await setUp();
+  await app.cache.clear();
+  expect(await redis.admin.zmscore(key, 'epoch', 'floor', 'last', 'keep')).not.toContain(null);
+});
+
+test('a lease is renewed with no complaint while Redis is full', async () => {
+  const { app, key } = await setUp(redis, { lock: { lease: 900 } });
+  onCleanUp(() => redis.admin.config('SET', 'maxmemory', 0));
+  const slow = gate<string>();
+  const call = app.cache.getOrLoad('report', slow.pass, { tags: 'reports' });
+  await slow.reached;
+  await redis.admin.config('SET', 'maxmemory', 1);
+  await read(app, 'cold', 1);
+  const renewedAt = () => redis.admin.zscore(key, 'held');
+  for (let renewals = 0; renewals < 3; renewals++) {
+    const last = await renewedAt();
+    await until(async () => (await renewedAt()) !== last);
+  }
+  slow.open('done');
+  await call;
+  expect(app.eventsOf('error').filter(({ phase }) => phase === 'lock')).toEqual([]);
+});
+
 test('`clear` leaves no stamp of entries that never expire', async () => {
   const { app, key } = await setUp();
   const policy = { strategy: 'logical-expire', staleTtl: Infinity, tags: ['tag'] } as const;

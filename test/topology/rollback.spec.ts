@@ -41,6 +41,16 @@ describe('a restart from a snapshot', () => {
     expect(changes(app)).toEqual(['degraded', 'recovered']);
   });
 
+  it('answers reads if the server then refuses every write', async () => {
+    const { redis, app } = await withSnapshot();
+    // As if another server had written the record, and no check could store a new one.
+    await redis.admin.set(RECORD, (await redis.admin.get(RECORD))!.replace(/^\w+/, 'another'));
+    await redis.admin.call('acl', 'setuser', 'default', '-set');
+    await redis.admin.call('client', 'kill', 'type', 'normal');
+    await until(() => changes(app).length > 0);
+    expect(await read(app, 'cold', 'loaded')).toBe('loaded');
+  });
+
   it('keeps the cache if no eviction is lost', async () => {
     const { redis, app, restart } = await withSnapshot();
     await app.cache.evict('another');

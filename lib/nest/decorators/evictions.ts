@@ -107,7 +107,7 @@ export async function runWrite(
     const given: unknown = await fromResult?.call(self, result, ...args);
     const { methods = [], key, tags } = named(given ?? {}, { owner, option: 'fromResult()' });
     const parts = [{ key }, ...methods.map((one) => ({ methods: [one] })), { tags }];
-    await Promise.all(parts.map(async (part) => void hear(part, rule)));
+    await Promise.all(parts.map((part) => Promise.resolve().then(() => void hear(part, rule))));
   } catch (error) {
     report(error);
   }

@@ -47,7 +47,9 @@ export class RedisLoads implements LoadStore {
     });
     // A claim that timed out may still take the lock, with no one to use it.
     const undo = (places: number[]): void => {
-      const sent = places.map((place) => requests[place]!).filter(({ mode }) => mode !== 'watch');
+      const sent = places
+        .map((place) => requests[place]!)
+        .filter(({ mode }) => mode !== 'watch' && mode !== 'look');
       this.releaseLater(sent.map(({ id, tokenPrefix }) => ({ id, token: tokenPrefix, base: '' })));
     };
     const access = requests.every(({ mode }) => mode === 'look') ? 'read' : 'write';

@@ -4,13 +4,9 @@ import DataLoader from 'dataloader';
 import { HotCache } from 'nestjs-cache-guard';
 import { gate, times } from '../../../test/support/async.js';
 import type { Author, Blog } from '../../blogs/blog.js';
-import { prisma } from '../../blogs/prisma.js';
-import { ORMS, useBlog } from './support.js';
+import { ORMS, ROUTES, useBlog } from './support.js';
 
-const CASES = [
-  ...ORMS.map(([name, setUp]) => [name, 'directly', setUp] as const),
-  ['Prisma', 'behind PgBouncer', prisma] as const,
-];
+const CASES = ORMS.flatMap(([name, setUp]) => ROUTES.map((route) => [name, route, setUp] as const));
 
 type Loader = DataLoader<number, Author>;
 

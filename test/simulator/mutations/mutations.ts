@@ -40,6 +40,10 @@ const EDITS: Edits = {
       'flights.delete(id);',
     ],
     'the poll behind a notice': ['hasNewcomer(), claimant.retryIn)', 'hasNewcomer())'],
+    'the last question to the breaker': [
+      '!place.booking!.admits(place)',
+      '!place.booking!.admits(place) && false',
+    ],
     'one flight for each key': ['this.byId.get(id)', 'undefined'],
   },
   'flight/waiters.ts': {

@@ -23,9 +23,7 @@ export const VALIDITY_EDITS: Edits = {
     ],
   },
   'read/local-cache.ts': {
-    'the ban on memory that is older than the outer load': [
-      'outer && moment < outer.began',
-    ],
+    'the ban on memory that is older than the outer load': ['outer && moment < outer.began'],
   },
   'read/call.ts': {
     "the outer load's dependence on the inner key": ['nameOfKey(this.id), ', ''],

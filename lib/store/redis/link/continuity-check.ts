@@ -228,7 +228,8 @@ export class ContinuityCheck {
     const witnessed =
       seen && !isExcused ? { ...seen, age: Math.ceil(sentAt - seen.at) } : undefined;
     const verdict = judgeShard(record, witnessed);
-    if (verdict === 'vouch') return this.visit(shard, 'vouch', term);
+    // Once only: a server that refuses writes would ask for it again and again.
+    if (verdict === 'vouch' && step !== 'vouch') return this.visit(shard, 'vouch', term);
     if (verdict === 'believe' || verdict === 'sweep') {
       this.remember(key, record, count + Number(step === 'count'));
     }

@@ -2,12 +2,13 @@ import { script } from './script.js';
 
 // A ledger is one sorted set, so Redis cannot lose a part of it. A note is a hash of a name, scored
 // by a position: Redis's time in microseconds, or more if that has not advanced. Two names with one
-// hash only cost a load. Four more members hold a number each, negated to stay below the notes:
+// hash only cost a load. Five more members hold a number each, negated to stay below the notes:
 //
 //   epoch  the position at which the ledger began
 //   floor  every note after this position is still there
 //   last   the position of the latest note
 //   held   when a load last renewed its lease. It may need any note, so none goes by its age
+//   keep   a part of the stored format: without it, other releases take the ledger for lost
 export const LEDGER_HELPERS = `
 local ledgers = {}
 
@@ -22,7 +23,7 @@ end
 local function beginLedger(key)
   local start = nowInMicros()
   redis.call('DEL', key)
-  redis.call('ZADD', key, -start, 'epoch', -start, 'floor', -start, 'last')
+  redis.call('ZADD', key, -start, 'epoch', -start, 'floor', -start, 'last', -35000, 'keep')
   ledgers[key] = nil
   return findLedger(key)
 end
