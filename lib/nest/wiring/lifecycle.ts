@@ -28,44 +28,36 @@ import { refuseRivals } from './registrations.js';
  * Runs its tasks after every other module's `onApplicationShutdown`, so that those can still evict.
  *
  * Nest calls hooks in the order of each module's distance from the root, and its versions differ on
- * the direction. So one empty module stands at each end, and the second to be called runs the tasks.
+ * the direction. So one module stands at each end, and the second to be called runs the tasks.
  * `CacheGuardModule` itself keeps its place, which also decides when it starts.
  */
 @Injectable()
-export class Shutdown {
+class Shutdown implements OnApplicationShutdown {
   readonly tasks: (() => Promise<void>)[] = [];
-  endsReached = 0;
-}
+  private endsReached = 0;
 
-abstract class End implements OnApplicationShutdown {
-  constructor(
-    private readonly shutdown: Shutdown,
-    modules: ModulesContainer,
-    distance: number,
-  ) {
+  constructor(modules: ModulesContainer) {
     for (const module of modules.values()) {
-      if (module.metatype === this.constructor) module.distance = distance;
+      if (module.metatype === CacheGuardShutdown) module.distance = -Infinity;
+      if (module.metatype === CacheGuardFarEnd) module.distance = Infinity;
     }
   }
 
   async onApplicationShutdown(): Promise<void> {
-    if (++this.shutdown.endsReached % 2 === 0)
-      await Promise.all(this.shutdown.tasks.map((task) => task()));
+    if (++this.endsReached % 2 === 0) await Promise.all(this.tasks.map((task) => task()));
   }
 }
 
 @Module({ providers: [Shutdown], exports: [Shutdown] })
-class CacheGuardFarEnd extends End {
-  constructor(shutdown: Shutdown, modules: ModulesContainer) {
-    super(shutdown, modules, Infinity);
-  }
-}
+class CacheGuardFarEnd {}
 
-/** Provides `Shutdown`. */
+/** Provides `Shutdown`, and is its near end. */
 @Module({ imports: [CacheGuardFarEnd], exports: [CacheGuardFarEnd] })
-export class CacheGuardShutdown extends End {
-  constructor(shutdown: Shutdown, modules: ModulesContainer) {
-    super(shutdown, modules, -Infinity);
+export class CacheGuardShutdown implements OnApplicationShutdown {
+  constructor(private readonly shutdown: Shutdown) {}
+
+  onApplicationShutdown(): Promise<void> {
+    return this.shutdown.onApplicationShutdown();
   }
 }
 
