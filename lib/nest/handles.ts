@@ -45,17 +45,19 @@ export interface BoundMethod {
   readonly whyNoInstance?: () => Error;
 }
 
+export const argumentList: parse.Parser<readonly unknown[]> = (value, place) => {
+  if (Array.isArray(value)) return value as unknown[];
+  throw parse.invalid(place, "an array of that method's arguments, such as [id]", value);
+};
+
 /** Checks the arguments for a cached method. */
 export function addressOf(
   { target, self }: BoundMethod,
-  args: unknown,
+  given: unknown,
   owner: string,
   scope?: Scope,
 ): Address {
-  if (!Array.isArray(args)) {
-    const expected = `an array of the arguments of ${target.meter.method}, such as [id]`;
-    throw parse.invalid({ owner, option: 'args' }, expected, args);
-  }
+  const args = argumentList(given, { owner, option: 'args' });
   if (target.batch) idsOf(args[0], owner);
   return { owner, target, self, args, scope };
 }

@@ -8,7 +8,7 @@ import { Telemetry } from '../../telemetry/telemetry.js';
 import type { KeysAndTags, Write } from '../../validity/write.js';
 import { EvictionSet } from '../../validity/eviction-set.js';
 import { copyOf } from '../../values/arguments.js';
-import { addressOf, MethodFinder } from '../handles.js';
+import { addressOf, argumentList, MethodFinder } from '../handles.js';
 import { type Declaration, type Invoker, labelOf, NO_CACHE, runOriginal } from './decorators.js';
 
 /** An object with a value for each name of a method. */
@@ -19,11 +19,6 @@ function byMethod<T>(parseValue: parse.Parser<T>): parse.Parser<[name: string, v
     return Object.entries(parse.options(schema)(given, place)) as [string, T][];
   };
 }
-
-const argumentList: parse.Parser<readonly unknown[]> = (value, place) => {
-  if (Array.isArray(value)) return value as unknown[];
-  throw parse.invalid(place, "an array of that method's arguments, such as [id]", value);
-};
 
 const named = parse.options({
   key: parse.texts,
@@ -39,7 +34,7 @@ const evictOptions = parse.options({
 });
 
 export type Names = Partial<KeysAndTags> & Pick<ReturnType<typeof named>, 'methods'>;
-type Rule = ReturnType<typeof evictOptions> & { owner: string };
+export type Rule = ReturnType<typeof evictOptions> & { owner: string };
 
 /** Enforces `@HotCacheEvict`. */
 @Injectable()

@@ -67,10 +67,9 @@ export class Methods {
     const state = this.instances.changes + this.instances.modules.size;
     if (found.state === state) return found.called;
 
-    const { target, called } = found;
+    const { target } = found;
     const why = target.keyPrefix === undefined ? undefined : this.instances.of(prototype).differ;
-    if (!why) found.called = target;
-    else if (called === target) found.called = this.bypassing(target, why);
+    found.called = why ? this.bypassing(target, why) : target;
     found.state = state;
     return found.called;
   }
