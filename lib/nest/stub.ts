@@ -1,6 +1,7 @@
 import type { Abstract, DynamicModule } from '@nestjs/common';
 import { ModuleRef, ModulesContainer } from '@nestjs/core';
 import { Core } from '../core/core.js';
+import type { Address, Operations } from '../core/operations.js';
 import { RedisLockService } from '../lock/redis-lock.service.js';
 import type { ScopeOptions } from '../options/cache-policy.interface.js';
 import { Settings } from '../options/settings.js';
@@ -17,9 +18,9 @@ import { EnvelopeSerializer } from '../values/envelope.serializer.js';
 import { CacheGuardService } from './cache-guard.service.js';
 import type { Bound, Invoker } from './decorators/decorators.js';
 import { cachedMethodsOf, INTERCEPTOR, labelOf, runOriginal } from './decorators/decorators.js';
-import { type Names, runWrite } from './decorators/evictions.js';
+import { type Names, type Rule, runWrite } from './decorators/evictions.js';
 import { Methods } from './decorators/methods.js';
-import { type BoundMethod, type CacheHandle, declarationOf, MethodFinder } from './handles.js';
+import { addressOf, type BoundMethod, declarationOf, MethodFinder } from './handles.js';
 import { Instances } from './wiring/instances.js';
 
 /**
@@ -99,17 +100,13 @@ class Stub extends CacheGuardService implements CacheGuardStub {
     private readonly methods: StubFinder,
   ) {
     super(core.environment.settings, core, methods, core.environment.telemetry);
+    this.recordChanges(core.operations);
   }
 
   attach<Instance extends object>(instance: Instance): Instance {
     (instance as Bound)[INTERCEPTOR] = this.link;
     this.methods.lookups.push((type) => (instance instanceof type ? instance : undefined));
     return instance;
-  }
-
-  override async set(key: string, value: unknown, policy?: ScopeOptions): Promise<void> {
-    await super.set(key, value, policy);
-    this.stored.push({ key, ...scopeIn(policy), value });
   }
 
   override async evict(keys: Keys, options?: ScopeOptions): Promise<void> {
@@ -136,46 +133,38 @@ class Stub extends CacheGuardService implements CacheGuardStub {
     return hearingEvictAfter((names) => this.record(names), work);
   }
 
-  override of(holder: object, name: PropertyKey, options?: ScopeOptions): never {
-    const handle = super.of(holder, name as string) as CacheHandle<unknown[], unknown>;
-    const find = (): BoundMethod => this.methods.find(holder, name, 'cache.of');
-    const call = (args: readonly unknown[]): StubRecord => ({
-      ...callOf(find(), args),
-      ...scopeIn(options),
-    });
-    /* eslint-disable @typescript-eslint/require-await -- a mistake rejects, as in a real handle */
-    return {
-      ...handle,
-      evict: async (...args) => void this.evicted.push(call(args)),
-      expire: async (...args) => void this.expired.push(call(args)),
-      set: async (args, value) => void this.stored.push({ ...call(args), value }),
-      refresh: async (...args) => {
-        const { target, self } = find();
-        const signal = (): AbortSignal => new AbortController().signal;
-        const record = { ...call(args), value: await target.load(self, args, signal) };
-        this.stored.push(record);
-        return record.value;
-      },
-    } satisfies typeof handle as never;
+  /** Replaces the operations that `set` and the handles use to change entries. */
+  private recordChanges(operations: Operations): void {
+    /* eslint-disable @typescript-eslint/require-await -- a record needs no waiting */
+    operations.invalidate = async (operation, address) => {
+      (operation === 'evict' ? this.evicted : this.expired).push(recordOf(address));
+    };
+    operations.set = async (address, value) => {
+      this.stored.push({ ...recordOf(address), value });
+    };
+    operations.refresh = async (address) => {
+      const { target, self, args } = address;
+      const signal = (): AbortSignal => new AbortController().signal;
+      const record = { ...recordOf(address), value: await target.load(self, args, signal) };
+      this.stored.push(record);
+      return record.value;
+    };
   }
 
   private async invoke(...call: Parameters<Invoker['invoke']>): Promise<unknown> {
     const [{ decorator }, self] = call;
     if (decorator !== 'HotCacheEvict') return runOriginal(...call);
-    return this.aroundTransaction(() =>
-      runWrite(
-        call,
-        (names, { of, owner }) => {
-          this.record(names);
-          for (const [name, args] of names.methods ?? []) {
-            this.evicted.push(callOf(this.methods.find(of ? of() : self, name, owner), args));
-          }
-        },
-        (error) => {
-          throw error;
-        },
-      ),
-    );
+    const hear = (names: Names, { of, owner }: Rule): void => {
+      this.record(names);
+      for (const [name, args] of names.methods ?? []) {
+        const method = this.methods.find(of ? of() : self, name, owner);
+        this.evicted.push(recordOf(addressOf(method, args, owner)));
+      }
+    };
+    const fail = (error: unknown): never => {
+      throw error;
+    };
+    return this.aroundTransaction(() => runWrite(call, hear, fail));
   }
 
   private record({ key = [], tags = [] }: Names): void {
@@ -217,8 +206,10 @@ class StubFinder extends MethodFinder {
   }
 }
 
-function callOf({ target }: BoundMethod, args: readonly unknown[]): StubRecord {
-  return { method: target.meter.method, args: [...copyOf(args)] };
+function recordOf({ target, args, scope }: Address): StubRecord {
+  // The service's own operations have their key as the only argument.
+  if (target.hasManySources) return { key: args[0] as string, ...scopeIn({ scope }) };
+  return { method: target.meter.method, args: [...copyOf(args)], ...scopeIn({ scope }) };
 }
 
 function scopeIn({ scope }: ScopeOptions = {}): { scope?: string | null } {
