@@ -1,9 +1,10 @@
+import { Index } from '../runtime/objects.js';
 import { Condition, onAbort, type Runtime } from '../runtime/runtime.js';
 
 export const MAX_WAITERS = 50_000;
 
-interface Line {
-  readonly waiters: Set<Condition>;
+interface Waiter {
+  readonly condition: Condition;
   /** Whether the lock may have been freed since it was last tried. */
   hasNews: boolean;
 }
@@ -13,7 +14,7 @@ export type Attempt<T> = { won: T } | { retryIn: number };
 
 /** A line for each busy lock. Only the first in it asks Redis, however many wait behind. */
 export class WaitingLines {
-  private readonly lines = new Map<string, Line>();
+  private readonly lines = new Index<Waiter>();
   private size = 0;
 
   constructor(private readonly runtime: Runtime) {}
@@ -29,60 +30,49 @@ export class WaitingLines {
     attempt: () => Promise<Attempt<T>>,
   ): Promise<T | undefined> {
     const deadline = this.runtime.now() + timeout;
-    const me = new Condition(this.runtime);
-    const line = this.enter(name, me);
+    const me: Waiter = { condition: new Condition(this.runtime), hasNews: false };
     const until = async (isMet: () => boolean, longest: number): Promise<void> => {
-      await me.until(() => isMet() || signal?.aborted === true, longest);
+      await me.condition.until(() => isMet() || signal?.aborted === true, longest);
       signal?.throwIfAborted();
     };
 
-    const stopListening = signal && onAbort(signal, me.check);
+    this.lines.add(name, me);
+    this.size++;
+    const stopListening = signal && onAbort(signal, me.condition.check);
     try {
-      await until(() => firstOf(line) === me, timeout);
-      while (firstOf(line) === me) {
-        line.hasNews = false;
+      await until(() => this.firstIn(name) === me, timeout);
+      while (this.firstIn(name) === me) {
+        me.hasNews = false;
         const result = await attempt();
         if ('won' in result) return result.won;
         const timeLeft = deadline - this.runtime.now();
         if (timeLeft <= 0) break;
-        await until(() => line.hasNews, Math.min(result.retryIn, timeLeft));
+        await until(() => me.hasNews, Math.min(result.retryIn, timeLeft));
       }
       return undefined;
     } finally {
       stopListening?.();
-      this.leave(name, line, me);
+      this.lines.delete(name, me);
+      this.size--;
+      this.firstIn(name)?.condition.check();
     }
   }
 
   /** Returns whether anyone waits. */
   wake(name: string): boolean {
-    const line = this.lines.get(name);
-    if (!line) return false;
-    line.hasNews = true;
-    firstOf(line)?.check();
+    const first = this.firstIn(name);
+    if (!first) return false;
+    first.hasNews = true;
+    first.condition.check();
     return true;
   }
 
   wakeAll(): void {
-    for (const name of this.lines.keys()) this.wake(name);
+    for (const name of this.lines.byName.keys()) this.wake(name);
   }
 
-  private enter(name: string, waiter: Condition): Line {
-    const line = this.lines.get(name) ?? { waiters: new Set(), hasNews: false };
-    this.lines.set(name, line);
-    line.waiters.add(waiter);
-    this.size++;
-    return line;
+  private firstIn(name: string): Waiter | undefined {
+    const [first] = this.lines.get(name);
+    return first;
   }
-
-  private leave(name: string, line: Line, waiter: Condition): void {
-    line.waiters.delete(waiter);
-    this.size--;
-    if (line.waiters.size === 0) this.lines.delete(name);
-    else firstOf(line)?.check();
-  }
-}
-
-function firstOf({ waiters }: Line): Condition | undefined {
-  return waiters.values().next().value;
 }
