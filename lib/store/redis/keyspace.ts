@@ -8,8 +8,9 @@ const SLOTS = 16_384;
 /** Enough to find a key for a server that has a single slot. */
 const NAMES_TO_TRY = 200_000;
 
-/** For each slot, the lowest number whose digits fall in it. Made when a Cluster first needs it. */
-let numbers: Int32Array | undefined;
+/** For each slot, the lowest number whose digits fall in it. Filled as a Cluster needs them. */
+const numbers: number[] = [];
+let nextNumber = 0;
 
 /**
  * Names a namespace's keys: `<namespace>:{<name>}:<kind>`.
@@ -104,17 +105,9 @@ export class Keyspace {
   }
 
   private ledgerIn(slot: number): string {
-    return this.key('ledger', String((numbers ??= findNumbers())[slot]));
+    for (; numbers[slot] === undefined; nextNumber++) {
+      numbers[slotOf(String(nextNumber))] ??= nextNumber;
+    }
+    return this.key('ledger', String(numbers[slot]));
   }
-}
-
-function findNumbers(): Int32Array {
-  const found = new Int32Array(SLOTS).fill(-1);
-  for (let [number, left] = [0, SLOTS]; left > 0; number++) {
-    const slot = slotOf(number.toString());
-    if (found[slot] !== -1) continue;
-    found[slot] = number;
-    left--;
-  }
-  return found;
 }
