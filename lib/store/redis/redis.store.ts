@@ -98,7 +98,6 @@ export class RedisStore extends Store {
 
   async close(): Promise<void> {
     this.subscriber.close();
-    this.continuity.close();
     await this.link.close();
     this.ledgers.close();
   }

@@ -50,7 +50,6 @@ export class ContinuityCheck {
   private readonly checks = new Map<Shard, Promise<void>>();
   private readonly counts = new Map<Shard, Promise<void>>();
   private readonly mending = new Set<Shard>();
-  private readonly closing = new AbortController();
   /** The `+commands` that the user lacks. They are tried until there are none. */
   private denied: string | undefined;
 
@@ -61,14 +60,10 @@ export class ContinuityCheck {
 
   /** Checks each primary now and whenever it may have changed, so that an idle process can vouch. */
   async start(): Promise<void> {
-    if (this.closing.signal.aborted) return;
+    if (this.link.state === 'closed') return;
     this.link.recovery.onBack = (shard) => this.check(shard);
     this.link.connection.listen('ready', () => void this.review());
     await this.checkAll();
-  }
-
-  close(): void {
-    this.closing.abort();
   }
 
   /** Learns of the counts of other processes. Returns whether the notice is of such a count. */
@@ -183,11 +178,10 @@ export class ContinuityCheck {
     this.link.recovery.start(new CacheUnavailableError(IN_DOUBT));
     if (this.mending.has(shard)) return;
     this.mending.add(shard);
-    const { signal } = this.closing;
-    while (shard.doubt && !signal.aborted) {
+    while (shard.doubt && this.link.state !== 'closed') {
       visit = await this.act(shard, visit).catch(() => undefined);
       if (this.accept(shard, visit)) continue;
-      await sleep(RETRY_EVERY, undefined, { signal }).catch(() => {});
+      await sleep(RETRY_EVERY, undefined, { ref: false });
       // It is no primary any more. If it is one again, it is checked as any new connection.
       if (!this.link.shards.primaries.includes(shard)) shard.doubt = '';
     }
