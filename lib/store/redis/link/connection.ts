@@ -3,6 +3,7 @@ import { type Cluster, Command, Redis, type RedisOptions } from 'ioredis';
 import { isIP, type Socket } from 'node:net';
 import { performance } from 'node:perf_hooks';
 import type { ConnectionOptions } from 'node:tls';
+import { promisify } from 'node:util';
 import { firstValueFrom, fromEvent, interval, map, merge, mergeMap, type Observable } from 'rxjs';
 import { of, skip, Subject, takeUntil } from 'rxjs';
 import { isClient, type RedisSource } from '../redis-source.js';
@@ -180,17 +181,7 @@ export class Connection {
     const { cluster } = this;
     if (!cluster) return;
     if (!this.isReady) throw new Error('The Cluster client is not connected.');
-    await new Promise<void>((resolve, reject) =>
-      cluster.refreshSlotsCache((error) => (error ? reject(error) : resolve())),
-    );
-  }
-
-  /** Every primary's address, as the client last heard. */
-  knownPrimaries(): string[] {
-    if (!this.cluster) return [''];
-    const addresses = new Set<string>();
-    this.cluster.slots.forEach(([primary]) => primary && addresses.add(primary));
-    return [...addresses];
+    await promisify(cluster.refreshSlotsCache.bind(cluster))();
   }
 
   nodeOf(shard: string): Redis | undefined {
@@ -212,8 +203,7 @@ export class Connection {
   }
 
   /** A new connection to one primary, not yet opened, that never reconnects by itself. */
-  duplicate(shard: string): Redis | undefined {
-    const node = this.nodeOf(shard);
+  duplicate(node: Redis | undefined): Redis | undefined {
     if (!node || this.checkDatabase(node.stream)) return undefined;
     return node.duplicate({
       db: this.database,

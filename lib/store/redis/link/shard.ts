@@ -41,7 +41,8 @@ export class Shards {
 
   /** As the client last heard. */
   get primaries(): Shard[] {
-    return this.connection.knownPrimaries().map((address) => this.at(address));
+    const owners = new Set(this.connection.cluster?.slots.map(([primary]) => primary) ?? ['']);
+    return [...owners].filter((owner) => owner !== undefined).map((owner) => this.at(owner));
   }
 
   of(key: string): Shard {
@@ -200,7 +201,7 @@ class SideLine {
     const { main, shards } = this;
     const { server } = main;
     if (!main.isTrusted || performance.now() - this.failedAt < SIDE_RETRY_AFTER) return undefined;
-    const client = shards.connection.duplicate(main.address);
+    const client = shards.connection.duplicate(main.node);
     if (!client) return undefined;
     client.on('error', () => {}).on('end', () => this.line === line && this.close());
     const watch = new Watch(shards.timeout, { node: client }, Infinity);

@@ -26,7 +26,6 @@ export class Subscriber {
   isListening = false;
   /** The primary that it is connected to. */
   private shard: Shard | undefined;
-  private isSubscribed = false;
   private client: Redis | undefined;
   private timer: NodeJS.Timeout | undefined;
   private silentBeats = 0;
@@ -44,8 +43,7 @@ export class Subscriber {
     const { connection } = this.link;
     const { primaries } = this.link.shards;
     this.shard = primaries[Math.floor(Math.random() * primaries.length)];
-    const address = this.shard?.address ?? '';
-    const client = !this.closed && connection.isReady && connection.duplicate(address);
+    const client = !this.closed && connection.isReady && connection.duplicate(this.shard?.node);
     if (!client) return Promise.resolve(this.retry(RETRY_AFTER));
     this.client = client;
 
@@ -96,7 +94,6 @@ export class Subscriber {
     const trial = client.publish(channel, TRIAL_NOTICE).then(() => '', reasonOf);
     const [refusal] = await Promise.all([trial, client.subscribe(channel)]);
     if (client !== this.client) return;
-    this.isSubscribed = true;
     this.isListening = !isDenied(refusal);
     this.silentBeats = this.failures = 0;
     if (this.isListening) this.hasComplained = false;
@@ -107,7 +104,7 @@ export class Subscriber {
   /** A subscriber sends nothing, so without a ping it would never notice a dead server. */
   private beat(client: Redis): void {
     if (this.silentBeats++ === SILENT_BEATS) return this.fail(client, 'Redis was silent.');
-    if (!this.isSubscribed) return;
+    if (client.status !== 'ready') return;
     // A node that has left its Cluster still answers.
     if (!this.link.shards.primaries.includes(this.shard!)) return this.retry(0);
     const heard = (): void => void (this.silentBeats = 0);
@@ -138,7 +135,7 @@ export class Subscriber {
   private drop(): void {
     const { client } = this;
     this.client = undefined;
-    this.isListening = this.isSubscribed = false;
+    this.isListening = false;
     clearTimeout(this.timer);
     client?.disconnect();
   }
