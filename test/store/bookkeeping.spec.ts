@@ -24,7 +24,7 @@ async function setUp(server = redis, options = {}) {
     local pairs = redis.call('ZRANGE', KEYS[1], 0, -1, 'WITHSCORES')
     for at = 1, #pairs, 2 do
       local score = tonumber(pairs[at + 1])
-      local isTime = pairs[at] ~= 'epoch'
+      local isTime = pairs[at] ~= 'keep' and pairs[at] ~= 'epoch'
       if isTime then redis.call('ZADD', KEYS[1], score + (score > 0 and -6e7 or 6e7), pairs[at]) end
     end`;
   const timers = jest.spyOn(globalThis, 'setTimeout');
