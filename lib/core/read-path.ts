@@ -37,6 +37,7 @@ export class ReadPath {
     const { parts } = this;
     const { runtime, settings, telemetry, validity } = parts;
     const reason = this.reasonToBypass(target, self, args);
+    // With no scope the call runs uncached: it has a reason to, or its tenant was lost.
     const scope = reason ? undefined : findScope(settings, givenScope);
     if (scope === undefined) {
       if (reason !== 'disabled') telemetry.bypassed(target.meter, reason ?? 'lost-scope');
@@ -46,6 +47,7 @@ export class ReadPath {
       return this.answerBatch(target, callsOf({ target, self, args }, scope, parts));
     const call = new Call(target, self, args, scope, runtime.moment(), validity);
     onCall?.(call);
+    // The cache's own trips to Redis are no reads of the outer load.
     return call.outer ? validity.aside(() => this.answer(call)) : this.answer(call);
   }
 
@@ -61,7 +63,7 @@ export class ReadPath {
     return validity.follower?.reasonToBypass(policy, args);
   }
 
-  /** A `reload` loads whatever is stored. */
+  /** A `reload` runs the method even if a fresh entry is stored. */
   answer(call: Call, purpose: 'miss' | 'reload' = 'miss'): Promise<unknown> {
     const { local, reader, origin, telemetry } = this.parts;
     if (call.outer) {
@@ -91,6 +93,7 @@ export class ReadPath {
       const reading = kept ? { ...read, entry: kept } : read;
       const freshness = reader.judge(call, reading);
       if (!isServed(freshness)) {
+        // A follower that lags objects to entries. Once it has caught up, this one may be served.
         const catchingUp = (call.policy.postgres || read.entry) && validity.follower?.catchUp();
         if (catchingUp) return catchingUp.then(() => this.read(call));
         const evictedBy = read.evictedBy ?? validity.fences.recent.causeOfMiss(call.id);
@@ -124,10 +127,11 @@ export class ReadPath {
       const waiter = span.within(() => flights.join(call, purpose, reading));
       let outcome = await this.wait(waiter, stale);
       // `busy`: it is inside a load, and to wait could deadlock. `alone`: the result cannot be
-      // shared. Either way it runs the method with no lock, and stores nothing.
+      // shared. Either way it loads unguarded. Only `busy` calls of one outer load share that, so
+      // there are two more rounds at most.
       while (outcome.status === 'busy' || outcome.status === 'alone') {
-        const isShared: boolean = outcome.status === 'busy';
-        const next = span.within(() => flights.joinUnguarded(call, 'reload', reading, isShared));
+        const mayShare: boolean = outcome.status === 'busy';
+        const next = span.within(() => flights.joinUnguarded(call, 'reload', reading, mayShare));
         outcome = await this.wait(next, stale);
       }
       if (call.outer) tellOuterOfLoad(call, outcome);
@@ -142,7 +146,7 @@ export class ReadPath {
       }
       if ('error' in outcome) throw outcome.error;
       if (outcome.status === 'entry') return this.serve(call, outcome.entry, outcome.freshness);
-      return 'value' in outcome ? outcome.value : undefined;
+      return (outcome as { value: unknown }).value;
     } finally {
       span.end();
     }
@@ -153,6 +157,7 @@ export class ReadPath {
     const { call } = waiter;
     const { signal, policy } = call;
     if (!signal && !stale) return waiter.outcome;
+    // An `answer`, so that no stale value or fallback replaces it.
     const abort = (): void => waiter.settle({ status: 'answer', error: signal!.reason as unknown });
     const takeStale = async (error: Error): Promise<void> => {
       const outcome = await this.staleFor(call, stale!, error, waiter);

@@ -36,7 +36,7 @@ export class Claimant {
   lastAsked: Moment = 0;
   /** Other processes' loads by token, each with a cutoff: a call that began before it is early. */
   private others: Map<string, Moment> | undefined;
-  /** How many of those loads have failed, and how many in a row have answered no call here. */
+  /** How many of those loads have thrown, and how many in a row have answered no call here. */
   private failures = 0;
   private useless = 0;
   /** Without the store: since when the quorum's lock is busy, and when it was last freed here. */
@@ -59,7 +59,10 @@ export class Claimant {
     return !this.isBlind && !!this.others?.size && this.mode(this.waiters.leader!) !== 'uncounted';
   }
 
-  /** Goes by what a call that joins has read. If that is old, the next claim says so. */
+  /**
+   * Goes by what a call that joins has read. If that is old, the next claim says so. Only an older
+   * read that failed is ignored.
+   */
   adopt(reading: Reading): void {
     const isNewer = reading.asked.moment > this.reading.asked.moment;
     if (isNewer || reading.found !== 'unknown') this.reading = reading;
@@ -179,7 +182,7 @@ export class Claimant {
     return this.grant(new Permit());
   }
 
-  /** Acts on a claim that was not won. */
+  /** Acts on a reply that gave no fence. It is never `won`, which only the type allows. */
   private async learn(reply: Claim, asked: Moment): Promise<Next> {
     if (reply.status === 'won' || reply.status === 'unreachable') return 'queued';
     this.quorumBusySince = Infinity;
@@ -210,6 +213,7 @@ export class Claimant {
     if (reply.status === 'free') return 'queued';
     // `crowded`: no load has the lock, but as many as may run have been overtaken by evictions.
     if (reply.status === 'crowded') return this.waitFor('untimed', reply.retryIn);
+    // `busy`: another load has the lock. After enough useless ones, it claims again as `unlocked`.
     const next = this.waitFor('other-load', reply.retryIn);
     return this.useless >= ENOUGH ? 'queued' : next;
   }

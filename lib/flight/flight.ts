@@ -57,7 +57,7 @@ export class Flights {
 
 /**
  * This process's work on one key, from its first miss until its last waiter is answered. Each
- * state is a method that returns the next:
+ * state is a method that returns the next. These are the usual steps:
  *
  *     queued ─▶ claiming ─▶ loading ─▶ done
  *       ▲          ▼           │
@@ -113,7 +113,7 @@ class Flight {
     if (!canLead && this.isGuarded && waiter.mustNotWait) return waiter.settle({ status: 'busy' });
     this.claimant.adopt(reading);
     this.newest = Math.max(this.newest, waiter.call.began);
-    waiters.add(waiter);
+    waiters.takeOver(waiter);
     if (state === 'queued' && place) {
       // A caller must not queue behind refreshes, nor a nested load for the slot of its parent.
       if (waiter.rank > waiters.leader!.rank) this.enqueue();

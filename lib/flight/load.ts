@@ -31,8 +31,8 @@ export interface FlightParts extends ReadParts {
   readonly origin: Origin;
 }
 
-// The next two are classes, as V8 takes object literals that live as long as a load for permanent.
-// It then keeps all that they lead to until a full collection, which makes a miss a tenth slower.
+// `Permit` and `Loaded` are classes for speed. V8 would move object literals that live this long
+// to its old heap, with all that they lead to, and a miss would be a tenth slower.
 
 /** Permission to run the method. The result is stored only if there is a fence. */
 export class Permit {
@@ -71,7 +71,7 @@ interface Ended {
   readonly isFenced: boolean;
 }
 
-/** One load in this process: it runs the method, stores the result, and answers the waiters. */
+/** One load. `origin/` runs the method, and `finish` stores the result and answers the waiters. */
 export class Load {
   /** Whether its result may still answer calls that come now. An eviction ends that. */
   isCurrent = true;
@@ -94,7 +94,7 @@ export class Load {
     this.began = parts.runtime.ask();
     this.early = new Waiters(parts);
     this.early.leader = leader;
-    for (const waiter of late.all) this.early.add(waiter);
+    for (const waiter of late.all) this.early.takeOver(waiter);
     if (permit.fence) permit.fence.onBroken = () => this.overtake();
   }
 
@@ -169,6 +169,7 @@ export class Load {
   private build(result: LoadResult, found: string[], error?: Error): Built | undefined {
     const { builder, runtime, store, telemetry } = this.parts;
     const { fence, reading } = this.permit;
+    // A new pass marker keeps the write id of the last, or it would fence the other loads under it.
     const isUnderMarker = reading?.found === 'pass' && reading.writeId === fence?.hold.base;
     const passId = isUnderMarker ? reading.writeId : undefined;
     const { call } = this;
@@ -177,6 +178,7 @@ export class Load {
     // run again and again, so it lasts at least as long as it took.
     const soonest = Math.floor(store.now() + loadDuration);
     const end = sources.isDegraded ? 0 : Math.max(sources.expiresAt, soonest);
+    // A degraded result, or one that was loaded soon after an eviction, lasts only `settleTime`.
     const { expiresBy, keepAtMost } = fence?.limit(end, reading?.found === 'entry') ?? {
       expiresBy: end,
     };
@@ -201,7 +203,10 @@ export class Load {
     return built;
   }
 
-  /** What the store is to do, and what it is to tell the processes that wait. */
+  /**
+   * What the store is to do. `drop` deletes the old entry, and `pause` holds off other refreshes.
+   * A `text` that is not stored is left for the processes that wait.
+   */
   private endingOf(result: LoadResult, built: Built | undefined, mayStore: boolean): Step {
     const { isBackground } = this.leader;
     if (built) {
@@ -247,12 +252,12 @@ export class Load {
       if (result.status !== 'failure' && !confirmed && !isFenced) late.resetClocks();
     }
     // Those that were answered have left. The rest return to the flight, for another load.
-    for (const waiter of early.all) late.add(waiter);
+    for (const waiter of early.all) late.takeOver(waiter);
   }
 
   /**
-   * A call that began after the load may have begun after an eviction too. It takes the result
-   * only if the store confirmed the fence, for all of that call's names, after it began:
+   * A call that began after the load may have begun after an eviction too. It takes a value only
+   * if the store confirmed the fence, for all of that call's names, after it began:
    *
    *     this process: load reads the old row ............ call begins ... load ends
    *     another:                  update, evict resolves
@@ -296,8 +301,9 @@ export class Load {
 
     // So may a result: it is of other arguments, of one session, or of another method's shape.
     if (result.hasChangedKey || result.sources.isPrivate) return { status: 'alone' };
-    const isOfBatch = result.status === 'answer' && target.batch && call.target !== target;
-    if (isOfBatch || call.policy.version !== policy.version) return undefined;
+    const isErrorOfOtherBatch =
+      result.status === 'answer' && target.batch && call.target !== target;
+    if (isErrorOfOtherBatch || call.policy.version !== policy.version) return undefined;
 
     // Each caller gets a copy of its own, from the entry if the value could be encoded.
     if (ofEntry) return call.target.batch ? ofEntry : own;

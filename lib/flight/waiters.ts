@@ -103,8 +103,8 @@ export class Waiters {
     private readonly onLeave?: () => void,
   ) {}
 
-  /** Takes the waiter from any group that it was in. */
-  add(waiter: Waiter): void {
+  /** The waiter leaves any group that it was in. */
+  takeOver(waiter: Waiter): void {
     waiter.group?.delete(waiter);
     waiter.group = this;
     this.all.add(waiter);

@@ -25,7 +25,10 @@ const LIBRARY = fileURLToPath(new URL('../../lib/', import.meta.url));
 
 /** Loads the compiler when it is first needed: most files come from Jest's cache. */
 export const compile = (source, filename) =>
-  require('@swc/core').transformSync(source, { ...(filename.startsWith(LIBRARY) ? ofLibrary : options), filename });
+  require('@swc/core').transformSync(source, {
+    ...(filename.startsWith(LIBRARY) ? ofLibrary : options),
+    filename,
+  });
 
 const settings = JSON.stringify([require('@swc/core/package.json').version, options, ofLibrary]);
 
