@@ -113,7 +113,8 @@ export class SessionCheck {
   /** A replica's earlier position is always safe to use, but fewer loads are stored with it. */
   private mayHaveReplayedMore(): boolean {
     const { replayed } = this.session.place!;
-    if (replayed === undefined || !this.mayAsk()) return false;
+    // It leaves most of the free questions to those without which a load is refused.
+    if (replayed === undefined || !this.mayAsk(FREE_QUESTIONS / 4)) return false;
     return this.outbox.primaryWasAt(replayed) !== this.outbox.primaryWasAt(1n << 64n);
   }
 
@@ -157,8 +158,8 @@ export class SessionCheck {
     return row.slice(all.length);
   }
 
-  private mayAsk(): boolean {
+  private mayAsk(free = FREE_QUESTIONS): boolean {
     const { costs, counts } = this.subject.meter;
-    return costs.added < FREE_QUESTIONS + counts.hits + costs.statements / 20;
+    return costs.added < free + counts.hits + costs.statements / 20;
   }
 }

@@ -1,7 +1,7 @@
 import findServers from '../support/global-setup.js';
 import { chromiumBinary } from './chromium-binary.js';
 
-export default function globalSetup() {
-  findServers();
+export default async function globalSetup() {
+  await findServers();
   process.env.CHROMIUM = chromiumBinary();
 }

@@ -1,5 +1,6 @@
 import { beforeAll, expect, it } from '@jest/globals';
 import { until } from '../support/async.js';
+import { onCleanUp } from '../support/cleanup.js';
 import type { PostgresServer } from '../support/postgres-server.js';
 import { connect, retitle, TITLE, useServers } from './support.js';
 
@@ -43,6 +44,21 @@ it.each([[[]], [['BEGIN ISOLATION LEVEL REPEATABLE READ', 'COMMIT']]])(
     expect(app.errors()).toEqual([]);
   },
 );
+
+it('still asks a new connection where it is, after many loads from a standby that lags', async () => {
+  const app = await startOnStandby();
+  await standby.psql('postgres', 'SELECT pg_wal_replay_pause()');
+  onCleanUp(() => standby.psql('postgres', 'SELECT pg_wal_replay_resume()'));
+  await app.pool.query(retitle('New'));
+  await app.caughtUp();
+  for (let call = 0; call < 80; call++) await app.title();
+
+  for (const key of ['a', 'b', 'c']) {
+    const fresh = await connect(app.url);
+    await app.load(key, async () => (await fresh.query(TITLE)).rows);
+  }
+  expect(app.errors()).toEqual([]);
+});
 
 it('stores nothing from a standby that has become a primary of its own', async () => {
   const app = await startOnStandby();

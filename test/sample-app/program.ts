@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import { until } from '../support/async.js';
 import { onCleanUp } from '../support/cleanup.js';
-import { compiled } from '../support/compiled.js';
+import { compiled, V8_FLAGS } from '../support/compiled.js';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 
@@ -31,7 +31,7 @@ const SETTINGS = {
 /** Runs a program of the sample app in a process group of its own, as a shell would. */
 export function run([file, ...args]: [string, ...string[]], env: NodeJS.ProcessEnv = {}) {
   const program = file.endsWith('.ts') ? compiled(file) : file;
-  const child = spawn(process.execPath, [program, ...args], {
+  const child = spawn(process.execPath, [...V8_FLAGS, program, ...args], {
     cwd: ROOT,
     env: { ...process.env, ...SETTINGS, ...env },
     detached: true,

@@ -16,6 +16,12 @@ const FOLDERS = ['lib', 'sample-app', 'test'];
 const MANIFEST = { name: 'nestjs-cache-guard', type: 'module', exports: './lib/index.js' };
 
 /**
+ * Most of a test's code ends before optimising it would pay, and each file or process compiles it
+ * anew. Later versions of V8 have no such flag.
+ */
+export const V8_FLAGS = process.version.startsWith('v20.') ? ['--interrupt-budget=2000000'] : [];
+
+/**
  * The path of a source file as JavaScript, for a child process. The project is compiled once for a
  * run: with a loader, each child would take four times as long to start.
  *

@@ -2,10 +2,9 @@ import { TestEnvironment } from 'jest-environment-node';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { setFlagsFromString } from 'node:v8';
 import { runInContext } from 'node:vm';
+import { V8_FLAGS } from './compiled.js';
 
-// Each test file compiles its code anew, and most end before optimised code would pay. Later
-// versions of V8 have no such flag.
-if (process.versions.node.startsWith('20.')) setFlagsFromString('--interrupt-budget=2000000');
+for (const flag of V8_FLAGS) setFlagsFromString(flag);
 
 /** Built-ins that no test replaces. Fake timers replace `Date`, `performance` and the timers. */
 const BUILT_INS = `Array, ArrayBuffer, BigInt, Boolean, Buffer, Error, Function, JSON, Map, Math,

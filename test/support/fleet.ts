@@ -2,7 +2,7 @@ import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import { onCleanUp } from './cleanup.js';
-import { compiled } from './compiled.js';
+import { compiled, V8_FLAGS } from './compiled.js';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 
@@ -19,7 +19,7 @@ type Remote<Commands> = {
 export async function startWorker<Commands>(file: URL, env: NodeJS.ProcessEnv = {}) {
   const child = fork(compiled(file), {
     cwd: ROOT,
-    execArgv: ['--expose-gc'],
+    execArgv: ['--expose-gc', ...V8_FLAGS],
     env: { ...process.env, ...env },
     serialization: 'advanced',
   });

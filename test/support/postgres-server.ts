@@ -8,6 +8,7 @@ import pg from 'pg';
 import { postgresBinary } from '../../sample-app/servers/postgres-binary.js';
 import { account } from '../../sample-app/servers/temporary-postgres.js';
 import { onCleanUp } from './cleanup.js';
+import { INITDB_FLAGS } from './postgres-template.js';
 import { freePort, HOST } from './redis-server.js';
 
 const SETTINGS = [
@@ -20,6 +21,8 @@ const SETTINGS = [
   // Some systems send the log to a file, and the start is read from it.
   'logging_collector=off',
 ];
+
+let started = 0;
 
 /** A real, empty server on a free loopback port. It is stopped when the test or the file ends. */
 export class PostgresServer {
@@ -41,8 +44,11 @@ export class PostgresServer {
 
   static async start(settings: string[] = []) {
     const server = new PostgresServer(settings);
-    const flags = ['--username=postgres', '--auth=trust', '--encoding=UTF8', '--no-sync'];
-    await server.tool('initdb', ...flags, server.directory);
+    // A copy is ten times cheaper than initdb. Only a file's first server is one, as all copies
+    // have the same system identifier.
+    const template = started++ === 0 && process.env.POSTGRES_TEMPLATE;
+    if (template) await promisify(execFile)('cp', ['-Rp', `${template}/.`, server.directory]);
+    else await server.tool('initdb', ...INITDB_FLAGS, server.directory);
     return server.listen();
   }
 
