@@ -1,4 +1,3 @@
-import { LRUCache } from 'lru-cache';
 import { types as is } from 'node:util';
 import { type Fields, isObject, prototypeOf } from '../runtime/objects.js';
 import { type CacheType, isCodec, type TypeCodec } from './cache-type.js';
