@@ -156,8 +156,11 @@ export class RedisCluster {
     }
   }
 
-  /** Gives a primary's slots to another, without their keys, and forgets it. It still answers. */
-  async remove(node: RedisServer) {
+  /**
+   * Gives a primary's slots to another, without their keys, and forgets it. It still answers.
+   * `halfway` runs while the slots have no owner.
+   */
+  async remove(node: RedisServer, halfway?: () => unknown) {
     const staying = this.primaries.filter((other) => other !== node);
     const ranges = (await node.admin.cluster('SLOTS')).filter(
       (range) => range[2]![1] === node.port,
@@ -169,6 +172,7 @@ export class RedisCluster {
     await node.admin.call('cluster', 'reset', 'hard');
     for (const { admin } of [...staying, ...this.replicas])
       await admin.call('cluster', 'forget', id);
+    await halfway?.();
     await staying[0]!.admin.call('cluster', 'addslots', ...slots);
     for (const { admin } of staying) {
       await until(async () => /slots_ok:16384/.test(await admin.cluster('INFO')));

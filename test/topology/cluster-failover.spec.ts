@@ -124,7 +124,7 @@ describe('a whole Cluster that is away', () => {
 });
 
 describe('a node that is removed', () => {
-  it('loses its subscription to a node that stays', async () => {
+  async function subscribedToLast(cluster: RedisCluster) {
     const [client, removed] = [cluster.client(), cluster.primaries[2]!];
     const namespace = await cluster.namespace();
     const hasSubscriber = async ({ admin }: RedisServer) =>
@@ -135,12 +135,36 @@ describe('a node that is removed', () => {
       if (await hasSubscriber(removed)) return next;
       await next.close();
     });
+    const expectMovedTo = async (staying: RedisServer[]) => {
+      const hasMoved = async () => (await Promise.all(staying.map(hasSubscriber))).includes(true);
+      await until(hasMoved, 15_000);
+      await recovered(app);
+      await expectNotices(app, await start(client, { namespace }), 'kept');
+    };
+    return { app, client, removed, expectMovedTo };
+  }
+
+  it('loses its subscription to a node that stays', async () => {
+    const { app, removed, expectMovedTo } = await subscribedToLast(cluster);
     const staying = await cluster.remove(removed);
 
     // A read of one of its slots is what tells a client.
     await read(app, cluster.keyOn(2), 'any');
-    await until(async () => (await Promise.all(staying.map(hasSubscriber))).includes(true), 15_000);
-    await recovered(app);
-    await expectNotices(app, await start(client, { namespace }), 'kept');
+    await expectMovedTo(staying);
+  });
+
+  it('loses it too if the client last looked while its slots had no owner', async () => {
+    const own = await RedisCluster.start();
+    const { client, removed, expectMovedTo } = await subscribedToLast(own);
+    const look = () =>
+      until(async () => {
+        await new Promise((resolve) => client.refreshSlotsCache(resolve));
+        const ports = client.nodes().map(({ options }) => options.port);
+        return client.status === 'ready' && ports.length > 0 && !ports.includes(removed.port);
+      });
+
+    // An app sends a command soon after its boot, and one that fails would tell the client.
+    await sleep(1_000);
+    await expectMovedTo(await own.remove(removed, look));
   });
 });

@@ -107,6 +107,8 @@ export class Subscriber {
     if (client.status !== 'ready') return;
     // A node that has left its Cluster still answers.
     if (!this.link.shards.primaries.includes(this.shard!)) return this.retry(0);
+    // A client that dropped the node while its slots had no owner still lists it as their primary.
+    if (!this.shard!.node) this.link.connection.reroute();
     const heard = (): void => void (this.silentBeats = 0);
     // A borrowed client's `commandTimeout` is no answer.
     client.ping().then(heard, (error) => isFromServer(reasonOf(error)) && heard());
