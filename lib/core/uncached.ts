@@ -17,12 +17,7 @@ export async function runUncached(
   const { target, self, args } = request;
   const { batch, policy } = target;
   const outer = parts.validity.sources;
-  try {
-    const scope = outer && (findScope(parts.settings, givenScope) ?? null);
-    if (outer) for (const call of callsOf(request, scope!, parts)) call.tellOuter();
-  } catch {
-    // Its arguments make no key, as a transaction's manager does not, so it has no entry.
-  }
+  if (outer) tellOuter(request, givenScope, parts);
 
   const calls = batch ? callsOf(request, null, parts) : [];
   const values = !batch
@@ -39,4 +34,13 @@ export async function runUncached(
     outer!.refuse(error as Error);
   }
   return resultOf(target, calls, values);
+}
+
+function tellOuter(request: Request, givenScope: Scope | undefined, parts: ReadParts): void {
+  try {
+    const scope = findScope(parts.settings, givenScope) ?? null;
+    for (const call of callsOf(request, scope, parts)) call.tellOuter();
+  } catch {
+    // Its arguments make no key, as a transaction's manager does not, so it has no entry.
+  }
 }
