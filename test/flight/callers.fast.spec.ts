@@ -141,12 +141,18 @@ describe('an object that the caller reuses', () => {
 
 describe('the load gets', () => {
   it('its own copy, so that what it changes reaches no later load', async () => {
-    const { pages, cache } = await start({ softTimeout: 0, tags: 'pages' });
+    const { pages, cache, module } = await start({ softTimeout: 0, tags: 'pages' });
     const key = cache.keyFor(pages, 'next', { page: 1 });
     await cache.set(key, 0);
     await cache.expire(key);
     const slow = gate();
     pages.pause = slow.pass;
+    // The soft timeout adds a refresh. That needs a second load only if it comes during the first.
+    const runtime = module.get(Runtime);
+    const after = runtime.after.bind(runtime);
+    jest
+      .spyOn(runtime, 'after')
+      .mockImplementation((delay, action) => after(delay, () => void slow.reached.then(action)));
     expect(await pages.next({ page: 1 })).toBe(0);
     await slow.reached;
 
