@@ -3,7 +3,7 @@ import { findScope, type Scope } from '../options/scopes.js';
 import type { ReadParts } from '../read/reader.js';
 import { callsOf, inParts, type Request, resultOf } from './calls.js';
 
-const neverAborts = (): AbortSignal => new AbortController().signal;
+export const neverAborts = (): AbortSignal => new AbortController().signal;
 
 /**
  * Runs a method with no cache. A batch still gets `maxBatch` ids at most. A load around it is still

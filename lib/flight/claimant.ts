@@ -167,10 +167,10 @@ export class Claimant {
     const lock = await locks.standIn(call.id);
     if (!lock) return this.grant(new Permit());
     if ('won' in lock) {
-      const release = (): Promise<unknown> => (
-        (this.quorumFreedAt = runtime.now()),
-        lock.won.release()
-      );
+      const release = (): Promise<unknown> => {
+        this.quorumFreedAt = runtime.now();
+        return lock.won.release();
+      };
       return this.grant(new Permit(undefined, undefined, false, release));
     }
     // A fault of Redis must not fail a read, so after `waitTimeout` the load runs without the lock.

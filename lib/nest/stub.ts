@@ -2,6 +2,7 @@ import type { Abstract, DynamicModule } from '@nestjs/common';
 import { ModuleRef, ModulesContainer } from '@nestjs/core';
 import { Core } from '../core/core.js';
 import type { Address, Operations } from '../core/operations.js';
+import { neverAborts } from '../core/uncached.js';
 import { RedisLockService } from '../lock/redis-lock.service.js';
 import type { ScopeOptions } from '../options/cache-policy.interface.js';
 import { Settings } from '../options/settings.js';
@@ -144,8 +145,7 @@ class Stub extends CacheGuardService implements CacheGuardStub {
     };
     operations.refresh = async (address) => {
       const { target, self, args } = address;
-      const signal = (): AbortSignal => new AbortController().signal;
-      const record = { ...recordOf(address), value: await target.load(self, args, signal) };
+      const record = { ...recordOf(address), value: await target.load(self, args, neverAborts) };
       this.stored.push(record);
       return record.value;
     };

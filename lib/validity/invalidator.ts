@@ -17,10 +17,10 @@ export class Invalidator {
   }
 
   /** In a transaction they are sent again at its end, since until then others load the old row. */
-  async now(name: (evictions: EvictionSet) => unknown): Promise<void> {
+  async now(collect: (evictions: EvictionSet) => unknown): Promise<void> {
     if (!this.parts.settings.enabled) return;
     const evictions = new EvictionSet();
-    name(evictions);
+    collect(evictions);
     void this.parts.validity.transaction?.add(evictions);
     this.parts.validity.follower?.afterTransaction(
       async () => void (await this.trySend(evictions)),
@@ -60,9 +60,10 @@ export class Invalidator {
 
     // A hook may keep the eviction until its transaction commits, and after a rollback for ever.
     const abandon = (): void => this.intents.abandon(write.intents);
-    const cancel = write.intents[0] && this.parts.runtime.after(LONGEST_DEFERRAL, abandon);
+    const hasIntents = write.intents.length > 0;
+    const cancel = hasIntents ? this.parts.runtime.after(LONGEST_DEFERRAL, abandon) : undefined;
     const evictLast = async (): Promise<void> => {
-      if (cancel) cancel();
+      cancel?.();
       if (await this.trySend(write.evictions, report)) this.intents.drop(write.intents);
       else abandon();
     };
